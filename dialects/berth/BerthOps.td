@@ -1,0 +1,2 @@
+include "BufferOps.td"
+include "KernelOps.td"

@@ -1,0 +1,11 @@
+# Each folder here is one small library that the runtime loads with ctypes.
+find_package(Threads REQUIRED)
+file(GLOB libraries CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "*")
+list(REMOVE_ITEM libraries CMakeLists.txt)
+foreach(library ${libraries})
+  file(GLOB sources CONFIGURE_DEPENDS "${library}/*.cpp")
+  add_library(berth_${library} MODULE ${sources})
+  target_compile_options(berth_${library} PRIVATE -Wall -Wextra)
+  target_link_libraries(berth_${library} PRIVATE Threads::Threads)
+  install(TARGETS berth_${library} LIBRARY DESTINATION berth/_native)
+endforeach()

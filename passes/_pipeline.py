@@ -1,0 +1,50 @@
+"""The order of the passes, and the driver that runs them."""
+
+from collections.abc import Callable, Iterable
+
+from mlir import ir
+
+from ._registry import find_pass
+from ._support import run_upstream
+
+GRAPH = (
+    "simplify-graph",
+    "recognize-attention",
+    "fuse-kernels",
+    "bufferize",
+)
+MEMORY = (
+    "split-reductions",
+    "choose-layouts",
+    "adjust-allocation",
+    "erase-dead-writes",
+    "elide-copies",
+    "reuse-in-place",
+    "pack-weights",
+    "reserve-scratch",
+    "plan-memory",
+    "verify-memory",
+)
+LOWERING = (
+    "split-host-device",
+    "expand-math",
+    "lower-to-llvm",
+)
+PIPELINE = GRAPH + MEMORY + LOWERING
+
+
+def run_passes(
+    module: ir.Module,
+    names: Iterable[str],
+    after_each: Callable[[str, ir.Module], None] | None = None,
+) -> None:
+    """Runs Berth's or upstream's passes by name, and verifies the IR after each."""
+    with module.context, ir.Location.unknown():
+        for name in names:
+            if python_pass := find_pass(name):
+                python_pass(module.operation)
+            else:
+                run_upstream(module.operation, name)
+            if after_each:
+                after_each(name, module)
+            module.operation.verify()

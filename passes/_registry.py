@@ -1,0 +1,49 @@
+"""The passes written in Python, by name. MLIR's own registry can't hold them."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
+
+Pass = Callable[..., None]
+_P = TypeVar("_P", bound=Pass)
+
+_PASSES: dict[str, Pass] = {}
+_GROUPS = ("graph", "memory", "lowering")
+
+
+def register_pass(name: str) -> Callable[[_P], _P]:
+    """Registers `function(module: ir.Operation, *, option: int = 0, ...)`.
+
+    Its keyword arguments are its options, and the docstring of its module is its help.
+    """
+
+    def register(function: _P) -> _P:
+        _PASSES[name] = function
+        return function
+
+    return register
+
+
+def find_pass(name: str) -> Pass | None:
+    """Imports only the file that is named after the pass."""
+    if name not in _PASSES and (module := _modules().get(name.replace("-", "_"))):
+        importlib.import_module(module)
+    return _PASSES.get(name)
+
+
+def registered_passes() -> dict[str, Pass]:
+    for module in _modules().values():
+        importlib.import_module(module)
+    return dict(sorted(_PASSES.items()))
+
+
+@cache
+def _modules() -> dict[str, str]:
+    packages = (importlib.import_module(f"{__package__}.{group}") for group in _GROUPS)
+    return {
+        found.name: f"{package.__name__}.{found.name}"
+        for package in packages
+        for found in pkgutil.iter_modules(package.__path__)
+    }

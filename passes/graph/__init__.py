@@ -1,0 +1,1 @@
+"""Passes on tensors, up to `bufferize`. Private: run them by name."""

@@ -1,0 +1,1 @@
+"""Passes that turn kernels into code for a target. Private: run them by name."""

@@ -1,0 +1,1 @@
+"""Passes on the `berth` dialect that decide where data lives. Private: run them by name."""

@@ -1,0 +1,106 @@
+"""Recognises products and convolutions by their indexing maps and payload."""
+
+from dataclasses import dataclass
+from math import prod
+
+from mlir import ir
+from mlir.dialects import arith, linalg, tensor
+
+from .._ir.generic import Access, Loops, read_loops
+from .._ir.types import is_float
+from .kernel import KernelFunction, combiner, payload, yielded
+
+
+@dataclass(frozen=True)
+class Factor:
+    """`tensor` is `source`, or a `tensor.pad` of it that puts `low` elements before each axis."""
+
+    tensor: ir.Value
+    source: ir.Value
+    access: Access  # into `tensor`, over the contraction's loops
+    low: tuple[int, ...]
+
+    @property
+    def is_padded(self) -> bool:
+        return self.tensor != self.source
+
+    @property
+    def argument(self) -> int:
+        return self.source.arg_number
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """`total[batch, m, n] += lhs[batch, m, k] * rhs[batch, k, n]` in floats.
+
+    Each of the four is a group of loops, without those of extent 1, and may be empty. `rhs` is
+    the second factor: a convolution's filter, whose output channels are `n`.
+    """
+
+    op: linalg.GenericOp
+    extents: tuple[int, ...]
+    lhs: Factor
+    rhs: Factor
+    batch: tuple[int, ...]
+    m: tuple[int, ...]
+    n: tuple[int, ...]
+    k: tuple[int, ...]
+
+    def size(self, loops: tuple[int, ...]) -> int:
+        return prod(self.extents[number] for number in loops)
+
+
+def as_contraction(op: linalg.GenericOp, loops: Loops | None = None) -> Contraction | None:
+    loops = loops or read_loops(op)
+    combine = combiner(op) if loops.reduced else None
+    if not combine or combine.name != "arith.addf" or not is_float(op.result.type.element_type):
+        return None
+    total, (new_total,) = list(payload(op).arguments)[-1], yielded(payload(op))
+    product = next(term for term in new_total.owner.operands if term != total).owner
+    if not isinstance(product, arith.MulFOp):
+        return None
+    lhs, rhs = (_factor(op, loops, operand) for operand in product.operands)
+    if not lhs or not rhs:
+        return None
+    left, right = ({n for at in factor.access for n in at.loops} for factor in (lhs, rhs))
+    moving = [number for number, extent in enumerate(loops.extents) if extent > 1]
+    parallel = [number for number in moving if number < loops.rank]
+    return Contraction(
+        op,
+        loops.extents,
+        lhs,
+        rhs,
+        batch=tuple(d for d in parallel if (d in left) == (d in right)),
+        m=tuple(d for d in parallel if d in left - right),
+        n=tuple(d for d in parallel if d in right - left),
+        k=tuple(d for d in moving if d >= loops.rank),
+    )
+
+
+def _factor(op: linalg.GenericOp, loops: Loops, element: ir.Value) -> Factor | None:
+    if isinstance(element.owner, arith.ExtFOp):
+        element = element.owner.operands[0]
+    if not isinstance(element, ir.BlockArgument) or element.arg_number >= len(op.inputs):
+        return None
+    value, access = op.inputs[element.arg_number], loops.accesses[element.arg_number]
+    if isinstance(value.owner, tensor.PadOp):
+        return Factor(value, value.owner.source, access, tuple(value.owner.static_low))
+    return Factor(value, value, access, (0,) * len(access))
+
+
+def find_contraction(kernel: KernelFunction) -> Contraction | None:
+    """The kernel's contraction, if its factors are arguments and the rest is its epilogue.
+
+    The contraction starts from a splat constant, or from an argument if the launch accumulates.
+    """
+    if kernel.root or len(kernel.reductions) != 1:
+        return None
+    (op,) = kernel.reductions
+    found = as_contraction(op, kernel.loops[op])
+    if not found or tuple(op.result.type.shape) != kernel.shape:
+        return None
+    factors = (found.lhs, found.rhs)
+    if not all(isinstance(factor.source, ir.BlockArgument) for factor in factors):
+        return None
+    reads = (read for read in kernel.reads if read.tensor == op.result)
+    return found if all(read.access == kernel.point for read in reads) else None

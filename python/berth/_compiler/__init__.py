@@ -1,0 +1,1 @@
+"""Drives one compile, from a model to a variant's plan, code and weights."""

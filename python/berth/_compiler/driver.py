@@ -1,0 +1,60 @@
+"""Compiles a model for one signature, in this process."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from mlir import ir
+
+from .._codegen.backend import TARGET
+from .._errors import CompilerError
+from .._importer import Model, import_model
+from .._ir.ops import create_context
+from .._plan import Code, Variant
+from .._weights import PackedWeight, WeightStore
+from ..passes import PIPELINE, run_passes
+from ..passes._registry import find_pass
+from .assemble import assemble
+
+
+@dataclass(frozen=True)
+class Compiled:
+    variant: Variant
+    code: Code
+    weights: tuple[PackedWeight, ...]  # in the order of `variant.weights`
+
+
+def compile_variant(
+    model: Model,
+    target: str,
+    shapes: Mapping[str, tuple[int, ...]],
+    values: Mapping[str, np.ndarray],
+    *,
+    dump_ir: Path | None = None,
+    disabled_passes: Collection[str] = (),
+) -> Compiled:
+    """`shapes` has every input that will be fed. Raises `ValuesNeeded` if `values` lacks one."""
+    stages = [
+        "import",
+        *(name for name in PIPELINE if name not in disabled_passes and find_pass(name)),
+    ]
+
+    def dump(stage: str, module: ir.Module) -> None:
+        if dump_ir:
+            dump_ir.mkdir(parents=True, exist_ok=True)
+            text = module.operation.get_asm(enable_debug_info=True, use_local_scope=True)
+            (dump_ir / f"{stages.index(stage):02}-{stage}.mlir").write_text(text)
+
+    store = WeightStore()
+    with create_context(), ir.Location.unknown():
+        try:
+            imported = import_model(model, shapes, values, store)
+            module = imported.module
+            module.operation.attributes[TARGET] = ir.StringAttr.get(target)
+            dump("import", module)
+            module.operation.verify()
+            run_passes(module, stages[1:], dump)
+        except ir.MLIRError as error:
+            raise CompilerError(f"the compiler built invalid IR: {error}") from None
+        return Compiled(*assemble(imported, store))

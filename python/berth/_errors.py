@@ -1,0 +1,47 @@
+"""The errors that Berth raises."""
+
+
+class Error(Exception):
+    """The base class of every error that Berth raises."""
+
+
+class ModelError(Error):
+    """The model is not valid ONNX, or can't be read."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but uses something that Berth can't compile."""
+
+
+class InputError(Error):
+    """An argument, a feed or a value in a feed is wrong."""
+
+
+class ArtifactError(Error):
+    """An artifact is damaged, can't be written, or doesn't fit this machine."""
+
+
+class DeviceError(Error):
+    """A device is missing or has failed."""
+
+
+class OutOfMemoryError(Error):
+    """An allocator has no room for a request."""
+
+
+class CompilerError(Error):
+    """A fault of Berth's own."""
+
+
+class ValuesNeeded(InputError):
+    """The values of these inputs decide a shape, so a variant can't be compiled without them."""
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        super().__init__(names)
+        self.names = names
+
+    def __str__(self) -> str:
+        return (
+            f"the value of input {', '.join(map(repr, self.names))} decides a shape, so the model "
+            "can't be compiled ahead of time; make it a constant, or run the model in a Session"
+        )

@@ -1,0 +1,179 @@
+"""`linalg.generic` in the one form that Berth uses: build it, and read it back.
+
+The parallel loops come first and are the result's dimensions, in order; the reduction loops
+follow. Every indexing expression is linear. A reduction starts from a splat constant, or from
+an argument of its kernel.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith, linalg, tensor
+
+from .scalar import Scalar
+from .types import i, shape_of
+
+
+@dataclass(frozen=True)
+class Linear:
+    """`constant + sum(coefficient * loop)` over `terms`, sorted pairs of loop and coefficient."""
+
+    terms: tuple[tuple[int, int], ...] = ()
+    constant: int = 0
+
+    def __add__(self, other: "Linear | int") -> "Linear":
+        if isinstance(other, int):
+            return Linear(self.terms, self.constant + other)
+        sums = dict(self.terms)
+        for number, coefficient in other.terms:
+            sums[number] = sums.get(number, 0) + coefficient
+        terms = tuple(sorted(term for term in sums.items() if term[1]))
+        return Linear(terms, self.constant + other.constant)
+
+    def __mul__(self, factor: int) -> "Linear":
+        terms = tuple((number, c * factor) for number, c in self.terms) if factor else ()
+        return Linear(terms, self.constant * factor)
+
+    @property
+    def loops(self) -> tuple[int, ...]:
+        return tuple(number for number, _ in self.terms)
+
+    def coefficient(self, number: int) -> int:
+        return dict(self.terms).get(number, 0)
+
+    def substitute(self, loops: Sequence["Linear"]) -> "Linear":
+        return sum((loops[n] * c for n, c in self.terms), Linear((), self.constant))
+
+
+Access = tuple[Linear, ...]  # one expression per dimension of a tensor
+Payload = Callable[..., Scalar | Sequence[Scalar]]
+
+
+def loop(number: int) -> Linear:
+    return Linear(((number, 1),))
+
+
+def identity(rank: int) -> Access:
+    return tuple(map(loop, range(rank)))
+
+
+def broadcast_access(source: Sequence[int], result: Sequence[int]) -> Access:
+    """How a tensor of shape `source` is read when NumPy's rules broadcast it to `result`."""
+    added = len(result) - len(source)
+    return tuple(
+        loop(added + d) if n == result[added + d] else Linear() for d, n in enumerate(source)
+    )
+
+
+def loop_index(number: int) -> Scalar:
+    """In a payload: the position in a loop, as an i64."""
+    return Scalar(linalg.IndexOp(number).result).cast(i(64))
+
+
+def splat(shape: Sequence[int], value: ir.Attribute) -> ir.Value:
+    dense = ir.DenseElementsAttr.get_splat(ir.RankedTensorType.get(shape, value.type), value)
+    return arith.ConstantOp(dense.type, dense).result
+
+
+def splat_value(value: ir.Value) -> ir.Attribute | None:
+    """The one element of a splat constant; None for any other tensor."""
+    if not isinstance(value.owner, arith.ConstantOp):
+        return None
+    dense = value.owner.value
+    return dense.get_splat_value() if dense.is_splat else None
+
+
+def build_parallel(
+    shape: Sequence[int],
+    inputs: Sequence[tuple[ir.Value, Access]],
+    results: Sequence[ir.Type],
+    payload: Payload,
+) -> list[ir.Value]:
+    """Tensors of `shape` with the element types `results`. `payload` takes one element an input."""
+    empties = [tensor.EmptyOp(list(shape), element).result for element in results]
+    return _build(len(shape), 0, inputs, empties, lambda *v: payload(*v[: len(inputs)]))
+
+
+def build_reduction(
+    extents: Sequence[int],
+    inputs: Sequence[tuple[ir.Value, Access]],
+    initial: Sequence[ir.Value],
+    payload: Payload,
+) -> list[ir.Value]:
+    """Reduces over loops of `extents`. `payload` takes the inputs' elements, then the totals."""
+    rank = len(shape_of(initial[0]))
+    plain = {expression for _, access in inputs for expression in access}
+    if any(loop(rank + number) not in plain for number in range(len(extents))):
+        # linalg infers a loop's extent from a tensor that it indexes alone; a window has none.
+        window = tensor.EmptyOp(list(extents), i(8)).result
+        count = len(inputs)
+        inputs = [*inputs, (window, identity(rank + len(extents))[rank:])]
+        return _build(
+            rank, len(extents), inputs, initial, lambda *v: payload(*v[:count], *v[count + 1 :])
+        )
+    return _build(rank, len(extents), inputs, initial, payload)
+
+
+def _build(
+    rank: int,
+    reductions: int,
+    inputs: Sequence[tuple[ir.Value, Access]],
+    outputs: Sequence[ir.Value],
+    payload: Payload,
+) -> list[ir.Value]:
+    accesses = [access for _, access in inputs] + [identity(rank)] * len(outputs)
+    maps = [ir.AffineMap.get(rank + reductions, 0, list(map(_affine, a))) for a in accesses]
+    kinds = [linalg.IteratorType.parallel] * rank + [linalg.IteratorType.reduction] * reductions
+    values = [value for value, _ in inputs]
+    op = linalg.GenericOp([out.type for out in outputs], values, outputs, maps, kinds)
+    block = op.region.blocks.append(*(value.type.element_type for value in (*values, *outputs)))
+    with ir.InsertionPoint(block):
+        yielded = payload(*map(Scalar, block.arguments))
+        linalg.YieldOp([s.value for s in ([yielded] if isinstance(yielded, Scalar) else yielded)])
+    return list(op.results)
+
+
+def _affine(linear: Linear) -> ir.AffineExpr:
+    expression = ir.AffineConstantExpr.get(0)
+    for number, coefficient in linear.terms:
+        expression = expression + ir.AffineDimExpr.get(number) * coefficient
+    return expression + linear.constant
+
+
+def _linear(expression: ir.AffineExpr) -> Linear:
+    if isinstance(expression, ir.AffineDimExpr):
+        return loop(expression.position)
+    if isinstance(expression, ir.AffineConstantExpr):
+        return Linear((), expression.value)
+    if isinstance(expression, ir.AffineAddExpr):
+        return _linear(expression.lhs) + _linear(expression.rhs)
+    if isinstance(expression, ir.AffineMulExpr):
+        return _linear(expression.lhs) * _linear(expression.rhs).constant
+    raise ValueError(f"the indexing expression {expression} is not linear")
+
+
+@dataclass(frozen=True)
+class Loops:
+    """The loop nest of a `linalg.generic`."""
+
+    extents: tuple[int, ...]
+    rank: int  # how many of the loops are parallel
+    accesses: tuple[Access, ...]  # one per input
+
+    @property
+    def reduced(self) -> tuple[int, ...]:
+        return self.extents[self.rank :]
+
+
+def read_loops(op: linalg.GenericOp) -> Loops:
+    """Raises ValueError if `op` doesn't have the form that this module builds."""
+    maps = [attribute.value for attribute in op.indexing_maps]
+    accesses = [tuple(map(_linear, affine_map.results)) for affine_map in maps]
+    count, rank = len(op.inputs), len(accesses[-1])
+    if any(access != identity(rank) for access in accesses[count:]):
+        raise ValueError("the first loops of a linalg.generic must be its results' dimensions")
+    extents = {}
+    for operand, access in zip(op.operands, accesses, strict=True):
+        extents.update(zip(access, shape_of(operand), strict=True))
+    return Loops(tuple(extents[d] for d in identity(maps[0].n_dims)), rank, tuple(accesses[:count]))

@@ -1,0 +1,95 @@
+"""`berth.view` as a value: read one from an op, and build it on any tensor or buffer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from mlir import ir
+
+from . import ops
+from .layout import Layout, Shape
+from .types import shape_of
+
+
+@dataclass(frozen=True)
+class View:
+    kind: str
+    shape: Shape  # of the result
+    permutation: Shape = ()
+    starts: Shape = ()
+    steps: Shape = ()
+
+    @classmethod
+    def of(cls, op: ops.ViewOp) -> Self:
+        details = (tuple(attribute or ()) for attribute in (op.permutation, op.starts, op.steps))
+        return cls(op.kind.value, shape_of(op.result), *details)
+
+    def layout(self, source: Layout) -> Layout | None:
+        """The result's layout, or None for a reshape that has no strided form."""
+        match self.kind:
+            case "transpose":
+                return source.transposed(self.permutation)
+            case "slice":
+                return source.sliced(self.starts, self.shape, self.steps)
+            case "broadcast":
+                return source.broadcast(self.shape)
+        return source.reshaped(self.shape)
+
+    def inverse(self, source_shape: Shape) -> "View | None":
+        """The view that undoes this one, if it is a reshape or a transpose."""
+        if self.kind == "transpose":
+            back = tuple(map(self.permutation.index, range(len(self.shape))))
+            return View("transpose", source_shape, back)
+        return View("reshape", source_shape) if self.kind == "reshape" else None
+
+    def build(self, source: ir.Value) -> ir.Value:
+        """Applies the view. On a buffer it must have a strided form."""
+        element = source.type.element_type
+        if isinstance(source.type, ir.MemRefType):
+            layout = self.layout(Layout.of(source))
+            assert layout is not None, f"{source.type} has no strided form as {self.shape}"
+            result = layout.memref(element)
+        else:
+            result = ir.RankedTensorType.get(self.shape, element)
+        details = {
+            "transpose": {"permutation": self.permutation},
+            "slice": {"starts": self.starts, "steps": self.steps},
+        }.get(self.kind, {})
+        return ops.ViewOp(result, source, self.kind, **details).result
+
+
+def reshape(source: ir.Value, shape: Sequence[int]) -> ir.Value:
+    if shape_of(source) == tuple(shape):
+        return source
+    return View("reshape", tuple(shape)).build(source)
+
+
+def transpose(source: ir.Value, permutation: Sequence[int]) -> ir.Value:
+    if list(permutation) == sorted(permutation):
+        return source
+    shape = shape_of(source)
+    return View("transpose", tuple(shape[d] for d in permutation), tuple(permutation)).build(source)
+
+
+def broadcast(source: ir.Value, shape: Sequence[int]) -> ir.Value:
+    if shape_of(source) == tuple(shape):
+        return source
+    return View("broadcast", tuple(shape)).build(source)
+
+
+def sliced(
+    source: ir.Value, starts: Sequence[int], shape: Sequence[int], steps: Sequence[int] = ()
+) -> ir.Value:
+    if shape_of(source) == tuple(shape):
+        return source
+    steps = tuple(steps) or (1,) * len(shape)
+    return View("slice", tuple(shape), starts=tuple(starts), steps=steps).build(source)
+
+
+def view_chain(value: ir.Value) -> tuple[ir.Value, list[View]]:
+    """The value that the views above `value` start from, and those views in order."""
+    chain = []
+    while isinstance(value.owner, ops.ViewOp):
+        chain.append(View.of(value.owner))
+        value = value.owner.source
+    return value, chain[::-1]

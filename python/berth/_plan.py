@@ -1,0 +1,175 @@
+"""What the compiler hands to the runtime: plain data that an artifact's manifest holds.
+
+Element types go by their NumPy names ("float32", "bfloat16", "uint8", "bool").
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+# Of every planned buffer and weight. The runtime provides as much for the arena and each weight;
+# a caller's input or output is only sure to be aligned to its element.
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of one variant. It is dense and row-major."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class DeclaredTensor:
+    """An input or output as the model declares it: a dimension may be a name, or unknown."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None
+    has_default: bool = False  # an initializer that a feed may override
+
+
+class Space(StrEnum):
+    INPUT = "input"
+    OUTPUT = "output"
+    WEIGHT = "weight"
+    ARENA = "arena"
+    STATUS = "status"  # one 32-bit word per launch that checks indices, zero when a run starts
+
+
+@dataclass(frozen=True)
+class Region:
+    """`nbytes` bytes, `offset` bytes into input, output or weight number `index`, or the arena."""
+
+    space: Space
+    index: int
+    offset: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One pointer that a kernel takes. Strides count elements; a packed weight has none."""
+
+    region: Region
+    written: bool
+    dtype: str  # as the IR has it: integers are all signed, and bool is int8
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    value: str = ""  # the ONNX value that a written operand then holds, in row-major order
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A function of the compiled code.
+
+    On a GPU it takes the launch's operands as pointers. On the CPU it is
+    `void(void **operands, int64 begin, int64 end, void *scratch)`, and must be called once for
+    each of the `grid[0]` tasks, in ranges of any size, on any threads.
+    """
+
+    symbol: str
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int] = (1, 1, 1)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Each entry starts when the one before it has finished. Nearly all kernels have one."""
+
+    name: str
+    emitter: str
+    entries: tuple[Entry, ...]
+    flops: int
+    bytes_moved: int
+    # What the target adds to the report, such as registers and occupancy.
+    statistics: dict[str, int | float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Runs a kernel on its inputs, destinations, then its workspace and status word, if any.
+
+    A kernel stores `i + 1` in the status word if the node `checks[i]` met an index out of range.
+    `scratch` serves the first CPU thread; the runtime provides as much for each further one.
+    """
+
+    step: int  # its number among the variant's launches, in both branches of every If
+    kernel: int
+    operands: tuple[Operand, ...]
+    nodes: tuple[str, ...]
+    checks: tuple[str, ...] = ()
+    scratch: Region | None = None
+
+
+@dataclass(frozen=True)
+class If:
+    """Runs `then` if the byte at `condition` is not zero."""
+
+    condition: Region
+    then: tuple["Launch | If", ...]
+    otherwise: tuple["Launch | If", ...]
+
+
+Command = Launch | If
+
+
+@dataclass(frozen=True)
+class PlannedBuffer:
+    """An allocation in the arena, which launches `first_step` to `last_step` use."""
+
+    offset: int
+    nbytes: int
+    first_step: int
+    last_step: int
+    node: str
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    fills: tuple[str, ...] = ()  # the values that it is filled with
+    aliases: tuple[str, ...] = ()  # its views, and the results that take its place
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A weight as the kernels read it. The key is a hash of its content and its packing."""
+
+    key: str
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The model compiled for one signature."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    # Inputs whose values decide a shape: the hex of the little-endian bytes compiled for.
+    fixed_values: dict[str, str]
+    kernels: tuple[Kernel, ...]
+    commands: tuple[Command, ...]
+    weights: tuple[Weight, ...]
+    buffers: tuple[PlannedBuffer, ...]
+    arena_bytes: int
+    lower_bound_bytes: int
+    status_words: int
+
+
+@dataclass(frozen=True)
+class Code:
+    """A variant's machine code."""
+
+    binary: bytes  # a shared library, or an AMD code object
+    cpu_features: tuple[str, ...] = ()  # what the library needs, as /proc/cpuinfo spells it
+    llvm_ir: tuple[str, ...] = ()  # the modules that went to AMD's back end; `sim` runs these
+
+
+def launches(commands: tuple[Command, ...]) -> Iterator[Launch]:
+    """Every launch, in order of its step."""
+    for command in commands:
+        if isinstance(command, Launch):
+            yield command
+        else:
+            yield from launches(command.then + command.otherwise)

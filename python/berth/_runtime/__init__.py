@@ -1,0 +1,1 @@
+"""Runs compiled programs. Nothing here imports MLIR, LLVM or the compiler."""

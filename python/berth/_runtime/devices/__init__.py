@@ -1,0 +1,1 @@
+"""One module per device, each with `open_device(ordinal)`."""

@@ -1,0 +1,1 @@
+"""The `berth` and `berth-opt` commands. Private: use them from a shell."""
