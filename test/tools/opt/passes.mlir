@@ -1,0 +1,28 @@
+// RUN: berth-opt %s --cse --target gfx942 | FileCheck %s --check-prefixes=CHECK,TARGET
+// RUN: berth-opt -cse -o %t < %s && FileCheck %s < %t
+// RUN: berth-opt %s --canonicalize="top-down=false" --cse | FileCheck %s
+// RUN: berth-opt %s --pass-pipeline='builtin.module(func.func(cse), symbol-dce)' | FileCheck %s
+
+// A pass on functions is nested by itself.
+// RUN: berth-opt %s --affine-loop-fusion --cse | FileCheck %s
+
+// RUN: berth-opt %s --cse --symbol-dce --mlir-print-ir-after-all --mlir-timing -o %t 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=REPORT
+// RUN: berth-opt %s --mlir-print-debuginfo | FileCheck %s --check-prefix=LOCATED
+
+// TARGET: module attributes {berth.target = "gfx942"}
+// CHECK: %[[SUM:.+]] = arith.addf
+// CHECK-NEXT: return %[[SUM]], %[[SUM]]
+
+// REPORT: IR Dump After cse
+// REPORT: IR Dump After symbol-dce
+// REPORT: Execution time report
+// REPORT: %)  cse
+// REPORT: (100.0%)  Total
+
+// LOCATED: loc("first")
+func.func @twice(%x: f32) -> (f32, f32) {
+  %a = arith.addf %x, %x : f32 loc("first")
+  %b = arith.addf %x, %x : f32
+  return %a, %b : f32, f32
+}

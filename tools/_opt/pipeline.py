@@ -1,0 +1,131 @@
+"""Reads passes and their options from the command line."""
+
+import difflib
+import inspect
+import re
+import shlex
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from mlir import ir
+from mlir.passmanager import PassManager
+
+from berth._errors import InputError
+from berth.passes._registry import Pass, find_pass, registered_passes
+from berth.passes._support import run_upstream
+
+_ANCHOR = re.compile(r"\s*(?:builtin\.module|any)\((.*)\)\s*", re.DOTALL)
+_ELEMENT = re.compile(r"([\w.-]+)\s*(?:\{(.*)\})?", re.DOTALL)
+_BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
+# The bindings can't list upstream's passes, so only the usual ones are suggested.
+_USUAL_UPSTREAM = ("canonicalize", "cse", "inline", "symbol-dce")
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    run: Callable[[ir.Operation], None]
+
+
+def parse_flag(flag: str, other_flags: Iterable[str]) -> Step:
+    """`name` or `name=option=value ...`. A misspelt one may have meant one of `other_flags`."""
+    name, _, options = flag.partition("=")
+    if function := find_pass(name):
+        return _python_step(name, function, options)
+    suggestions = [other.lstrip("-") for other in other_flags]
+    return _upstream_step(f"{name}{{{options}}}" if options else name, suggestions)
+
+
+def parse_pipeline(text: str) -> list[Step]:
+    if not (anchored := _ANCHOR.fullmatch(text)):
+        raise InputError(f"write the pipeline as 'builtin.module(PASS,...)', not as {text!r}")
+    steps = []
+    for element in _split_at_commas(anchored[1]):
+        named = _ELEMENT.fullmatch(element)
+        if named and (function := find_pass(named[1])):
+            steps.append(_python_step(named[1], function, named[2] or ""))
+        else:
+            steps.append(_upstream_step(element))
+    return steps
+
+
+def pass_options(function: Pass) -> dict[str, object]:
+    """The defaults of a pass's options, by their names on the command line."""
+    parameters = inspect.signature(function).parameters.values()
+    return {p.name.replace("_", "-"): p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+def pass_documentation(function: Pass) -> str:
+    return inspect.getdoc(inspect.getmodule(function)) or inspect.getdoc(function) or ""
+
+
+def spell_option(name: str, value: object) -> str:
+    return f"{name}={str(value).lower() if isinstance(value, bool) else value}"
+
+
+def describe_passes() -> str:
+    lines = []
+    for name, function in registered_passes().items():
+        summary = pass_documentation(function).partition("\n\n")[0]
+        if options := [spell_option(*option) for option in pass_options(function).items()]:
+            summary += f" Options: {' '.join(options)}"
+        flag = f"  --{name} ".ljust(26)
+        lines.append(textwrap.fill(summary, 100, initial_indent=flag, subsequent_indent=" " * 26))
+    return "\n".join(lines)
+
+
+def _split_at_commas(text: str) -> Iterator[str]:
+    depth = start = 0
+    for position, character in enumerate(text):
+        depth += (character in "({") - (character in ")}")
+        if character == "," and depth == 0:
+            yield text[start:position].strip()
+            start = position + 1
+    if last := text[start:].strip():
+        yield last
+
+
+def _python_step(name: str, function: Pass, text: str) -> Step:
+    defaults, values = pass_options(function), {}
+    try:
+        settings = [setting.partition("=") for setting in shlex.split(text)]
+    except ValueError as error:
+        raise InputError(f"can't read the options of {name}: {error}") from None
+    for option, _, value in settings:
+        if option not in defaults:
+            known = ", ".join(defaults) or "none"
+            raise InputError(f"{name} has no option {option!r}; its options are: {known}")
+        kind = type(defaults[option])
+        try:
+            converted = _BOOLEANS[value] if kind is bool else kind(value)
+        except TypeError:
+            converted = value
+        except (KeyError, ValueError):
+            raise InputError(
+                f"option {option!r} of {name} takes a value of type {kind.__name__}, not {value!r}"
+            ) from None
+        values[option.replace("-", "_")] = converted
+    return Step(name, partial(function, **values))
+
+
+def _upstream_step(element: str, suggestions: Iterable[str] = ()) -> Step:
+    try:
+        PassManager.parse(f"builtin.module({element})", ir.Context())
+    except ValueError as error:
+        if nested := re.search(r"restricted to '(.+?)' on a .* 'builtin.module'", str(error)):
+            return _upstream_step(f"{nested[1]}({element})")
+        if unknown := re.search(r"'(.*?)' does not refer to a registered pass", str(error)):
+            raise InputError(_unknown_pass(unknown[1], suggestions)) from None
+        raise InputError(f"can't read the pass {element!r}: {str(error).strip()}") from None
+    return Step(element, partial(run_upstream, pipeline=element))
+
+
+def _unknown_pass(name: str, suggestions: Iterable[str]) -> str:
+    if find_pass(name):
+        return f"{name} runs on the whole module, so it can't be nested in a pipeline"
+    known = [*registered_passes(), *_USUAL_UPSTREAM, *suggestions]
+    close = difflib.get_close_matches(name, known, 1)
+    hint = f"did you mean {close[0]!r}?" if close else "--help lists them"
+    return f"unknown pass or option {name!r}; {hint}"
