@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 
 from mlir import ir
 
+from berth._ir.pipelines import run_upstream
+
 from ._registry import find_pass
-from ._support import run_upstream
 
 GRAPH = (
     "simplify-graph",
@@ -26,6 +27,7 @@ MEMORY = (
     "verify-memory",
 )
 LOWERING = (
+    "outline-transfers",
     "split-host-device",
     "expand-math",
     "lower-to-llvm",

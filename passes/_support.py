@@ -1,15 +1,16 @@
 """What every pass needs: pattern results, diagnostics, and ways to find ops."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from mlir import ir
 from mlir.dialects import func
-from mlir.passmanager import PassManager
+from mlir.rewrite import PatternRewriter, RewritePatternSet, walk_and_apply_patterns
 
 from berth._errors import CompilerError
 from berth._ir import ops
 from berth._ir.locations import node_names
+from berth._ir.pipelines import run_upstream  # noqa: F401
 
 _Op = TypeVar("_Op", bound=ir.OpView)
 
@@ -61,8 +62,22 @@ def host_ops(module: ir.Operation, kind: type[_Op]) -> list[_Op]:
     return [op for block in blocks for op in commands(block) if isinstance(op, kind)]
 
 
-def run_upstream(op: ir.Operation, pipeline: str) -> None:
-    """Runs upstream's passes, such as "cse,canonicalize", on `op`."""
-    manager = PassManager.parse(f"{op.operation.name}({pipeline})", op.context)
-    manager.enable_verifier(False)
-    manager.run(op.operation)
+def rewrite_each(
+    module: ir.Operation, kind: type[_Op], pattern: Callable[[_Op, PatternRewriter], bool]
+) -> None:
+    """Offers each op of one class in the module's programs to `pattern`, once and in order."""
+    patterns = RewritePatternSet()
+    patterns.add(kind, pattern)
+    frozen = patterns.freeze()
+    for function in host_functions(module):
+        walk_and_apply_patterns(function, frozen)
+
+
+def erase_unused(value: ir.Value) -> None:
+    """Erases a view or weight that nothing uses, and then those that only it used."""
+    while isinstance(op := value.owner, ops.ViewOp | ops.WeightOp) and not list(value.uses):
+        source = op.source if isinstance(op, ops.ViewOp) else None
+        op.erase()
+        if source is None:
+            return
+        value = source

@@ -13,7 +13,7 @@ from .._ir import ops
 from .._ir.buffers import accumulated
 from .._ir.layout import Layout, Packing, Shape
 from .._ir.types import i, itemsize
-from .._ir.views import view_chain
+from .._ir.views import weight_source
 from .._plan import Code, Entry
 from .._targets import check_target, is_amd
 from .._weights import RECIPES
@@ -36,7 +36,7 @@ class Port:
     def of(cls, buffer: ir.Value) -> Self:
         packing, shape = Packing.of(buffer), buffer.type.shape
         layout = Layout.dense(shape) if packing else Layout.of(buffer).at_offset(0)
-        is_weight = isinstance(view_chain(buffer)[0].owner, ops.WeightOp)
+        is_weight = weight_source(buffer) is not None
         return cls(layout, buffer.type.element_type, packing, is_weight)
 
     @property

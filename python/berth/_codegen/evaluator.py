@@ -31,7 +31,7 @@ class Evaluator(Variables):
 
     def __init__(self, site: Site, parameters: Sequence[ir.Value]) -> None:
         super().__init__()
-        self.site, self.kernel = site, site.kernel
+        self.site, self.kernel, self.parameters = site, site.kernel, parameters
         ports = site.inputs + site.results
         buffers = [Buffer(self, parameters[n], port.alignment) for n, port in enumerate(ports)]
         self.inputs, self.results = buffers[: len(site.inputs)], buffers[len(site.inputs) :]

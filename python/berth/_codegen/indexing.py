@@ -1,7 +1,8 @@
 """Index arithmetic that stays symbolic until a load or store needs an address."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 from math import gcd
 
 from mlir import ir
@@ -174,6 +175,21 @@ def extract(value: Scalar, lane: Bound) -> Scalar:
 def assemble(lanes: Sequence[Scalar]) -> Scalar:
     result = shaped(lanes[0].element, len(lanes))
     return Scalar(vector.from_elements(result, [lane.value for lane in lanes]))
+
+
+def reduce_lanes(value: Scalar, combine: Callable[[Scalar, Scalar], Scalar]) -> Scalar:
+    """Combines a vector's lanes into a scalar, half with half."""
+    odd_lanes = []
+    while (lanes := value.lanes or 1) > 1:
+        half = lanes // 2
+        if lanes % 2:
+            odd_lanes.append(extract(value, lanes - 1))
+        low, high = (
+            Scalar(vector.shuffle(value.value, value.value, list(range(start, start + half))))
+            for start in (0, half)
+        )
+        value = combine(low, high)
+    return reduce(combine, odd_lanes, extract(value, 0))
 
 
 def _iota(count: int) -> Scalar:

@@ -93,3 +93,17 @@ def view_chain(value: ir.Value) -> tuple[ir.Value, list[View]]:
         chain.append(View.of(value.owner))
         value = value.owner.source
     return value, chain[::-1]
+
+
+def weight_source(value: ir.Value) -> tuple[str, Layout] | None:
+    """For a weight or a view of one: the key of a stored array, and where in it the elements lie."""
+    root, chain = view_chain(value)
+    weight = root.owner
+    if not isinstance(weight, ops.WeightOp):
+        return None
+    strides = Layout.dense(shape_of(root)).strides if weight.strides is None else weight.strides
+    start = 0 if weight.start is None else weight.start.value
+    layout: Layout | None = Layout(shape_of(root), tuple(strides), start)
+    for view in chain:
+        layout = layout and view.layout(layout)
+    return (weight.source.value, layout) if layout else None

@@ -1,0 +1,1 @@
+"""The CPU back end: `vector` ops, LLVM, and a shared library."""

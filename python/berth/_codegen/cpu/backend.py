@@ -1,0 +1,56 @@
+"""The CPU targets as the passes see them."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import builtin, llvm
+
+from ..._ir.pipelines import run_upstream
+from ..._plan import Code
+from ..backend import Backend, Emitter, Site
+from ..linker import link
+from ..llvm import compile_objects, translate
+from ..serial import serial_kernel
+from .generic import GenericEmitter, SerialEmitter
+from .machine import machine_for
+from .tuned import tuned_emitter
+
+_TO_LLVM = (
+    "cse,convert-scf-to-cf,convert-vector-to-llvm,finalize-memref-to-llvm,convert-math-to-llvm,"
+    "convert-arith-to-llvm,convert-cf-to-llvm,convert-ub-to-llvm,convert-func-to-llvm,"
+    "reconcile-unrealized-casts"
+)
+
+
+class CpuBackend(Backend):
+    def __init__(self, target: str) -> None:
+        super().__init__(target)
+        self.machine = machine_for(target)
+
+    def emitter(self, site: Site) -> Emitter:
+        if serial_kernel(site.kernel):
+            return SerialEmitter(site, self.machine)
+        return tuned_emitter(site, self.machine) or GenericEmitter(site, self.machine)
+
+    def create_device_module(self, name: str) -> ir.OpView:
+        return builtin.ModuleOp(sym_name=name)
+
+    def lower(self, device_module: ir.OpView) -> None:
+        run_upstream(device_module, _TO_LLVM)
+        text = ir.StringAttr.get
+        # With builtins, LLVM would turn loops into calls of the C library's memset and memcpy.
+        attributes = [text("no-builtins"), text("nounwind")]
+        for name, value in (
+            ("tune-cpu", self.machine.tune),
+            ("prefer-vector-width", 8 * self.machine.vector_bytes),
+        ):
+            attributes.append(ir.ArrayAttr.get([text(name), text(str(value))]))
+        for op in device_module.regions[0].blocks[0]:
+            if isinstance(op, llvm.LLVMFuncOp):
+                op.attributes["passthrough"] = ir.ArrayAttr.get(attributes)
+
+    def compile(
+        self, device_modules: Sequence[ir.OpView]
+    ) -> tuple[Code, dict[str, dict[str, int | float]]]:
+        objects = compile_objects(list(map(translate, device_modules)), self.machine.llvm)
+        return Code(link([each.data for each in objects]), self.machine.features), {}

@@ -1,0 +1,53 @@
+"""What all CPU emitters share: the entry functions' ABI, and the split of work into tasks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from mlir import ir
+from mlir.dialects import builtin, func, llvm
+
+from ..._ir.scalar import Scalar, constant
+from ..._ir.types import i, index
+from ..backend import Emitter, Site
+from ..evaluator import Evaluator
+from .machine import Machine
+
+
+class Tasks(NamedTuple):
+    """Inside an entry: it must do tasks `begin` to `end`, and may use the bytes of `scratch`."""
+
+    evaluator: Evaluator
+    begin: Scalar
+    end: Scalar
+    scratch: ir.Value
+
+
+class CpuEmitter(Emitter):
+    def __init__(self, site: Site, machine: Machine) -> None:
+        super().__init__(site)
+        self.machine = machine
+
+    @contextmanager
+    def entry(self, symbol: str) -> Iterator[Tasks]:
+        """Builds a function with the signature that `Entry` describes."""
+        pointer = llvm.PointerType.get()
+        function = func.FuncOp(symbol, ([pointer, index(), index(), pointer], []))
+        with ir.InsertionPoint(function.add_entry_block()):
+            operands, begin, end, scratch = function.arguments
+            parameters = []
+            for number, memref in enumerate(self.parameter_types()):
+                slot = llvm.GEPOp(pointer, operands, [], [number], pointer, "none").result
+                parameters.append(_as_memref(llvm.load(pointer, slot), memref))
+            scratch = _as_memref(scratch, ir.MemRefType.get([self.scratch_bytes()], i(8)))
+            yield Tasks(Evaluator(self.site, parameters), Scalar(begin), Scalar(end), scratch)
+            func.ReturnOp([])
+
+
+def _as_memref(pointer: ir.Value, memref: ir.Type) -> ir.Value:
+    """Fills in the descriptor that a flat memref lowers to; its size and stride are static."""
+    descriptor = ir.Type.parse("!llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>")
+    value = llvm.mlir_poison(descriptor)
+    for field, content in enumerate((pointer, pointer, constant(0, i(64)).value)):
+        value = llvm.insertvalue(value, content, [field])
+    return builtin.UnrealizedConversionCastOp([memref], [value]).result

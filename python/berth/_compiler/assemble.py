@@ -1,0 +1,167 @@
+"""Reads a fully lowered module into the plan, code and weights of a variant."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import xxhash
+from mlir import ir
+
+from .. import _plan
+from .._codegen.backend import Emitters, Port
+from .._codegen.device_module import CODE, FILLS, device_modules, read_kernel
+from .._importer import Imported
+from .._ir import ops
+from .._ir.layout import Layout, span_bytes
+from .._ir.locations import node_names
+from .._ir.types import dtype_name, itemsize, shape_of
+from .._ir.views import weight_source
+from .._plan import Region, Space
+from .._weights import RECIPES, PackedWeight, WeightStore
+from ..passes._support import host_functions
+
+
+def assemble(
+    imported: Imported, store: WeightStore
+) -> tuple[_plan.Variant, _plan.Code, tuple[PackedWeight, ...]]:
+    module = imported.module.operation
+    (main,) = host_functions(module)
+    code, kernels = _compile_kernels(module)
+    host = _HostReader(store, [kernel.name for kernel in kernels])
+    for number, argument in enumerate(main.arguments):
+        output = number - len(imported.inputs)
+        space, index = (Space.INPUT, number) if output < 0 else (Space.OUTPUT, output)
+        host.regions[argument] = Region(space, index, 0, span_bytes(argument))
+        host.roots[argument] = argument
+    commands = host.read(main.entry_block)
+    weights = tuple(weight for _, weight in host.weights.values())
+    variant = _plan.Variant(
+        inputs=imported.inputs,
+        outputs=imported.outputs,
+        fixed_values=imported.fixed_values,
+        kernels=kernels,
+        commands=commands,
+        weights=tuple(_plan.Weight(weight.key, weight.nbytes) for weight in weights),
+        buffers=tuple(host.buffers.values()),
+        arena_bytes=main.attributes["berth.arena_bytes"].value,
+        lower_bound_bytes=main.attributes["berth.lower_bound_bytes"].value,
+        status_words=host.status_words,
+    )
+    return variant, code, weights
+
+
+def _compile_kernels(module: ir.Operation) -> tuple[_plan.Code, tuple[_plan.Kernel, ...]]:
+    backend, modules = Emitters(module).backend, device_modules(module)
+    code, by_symbol = backend.compile(modules)
+    kernels = []
+    for kernel, element in map(read_kernel, modules):
+        statistics = by_symbol.get(kernel.entries[0].symbol, {})
+        estimate = backend.estimate(kernel.flops, kernel.bytes_moved, element)
+        kernels.append(replace(kernel, statistics=statistics | estimate))
+    return code, tuple(kernels)
+
+
+def _pack(store: WeightStore, source: str, layout: Layout, port: Port) -> np.ndarray:
+    array = store.view(source, layout.offset, layout.shape, layout.strides)
+    if port.packing:
+        return RECIPES[port.packing.recipe].pack(array, *port.packing.parameters)
+    return array.transpose(port.layout.order)
+
+
+class _HostReader:
+    def __init__(self, store: WeightStore, kernels: list[str]) -> None:
+        self.store = store
+        self.kernels = {name: number for number, name in enumerate(kernels)}
+        self.roots: dict[ir.Value, ir.Value] = {}
+        self.regions: dict[ir.Value, Region] = {}  # of the roots
+        self.weights: dict[str, tuple[int, PackedWeight]] = {}
+        self.buffers: dict[ir.Value, _plan.PlannedBuffer] = {}
+        self.steps = self.status_words = 0
+
+    def read(self, block: ir.Block) -> tuple[_plan.Command, ...]:
+        commands: list[_plan.Command] = []
+        for op in block:
+            if isinstance(op, ops.AllocOp | ops.WeightOp):
+                self.roots[op.result] = op.result
+            elif isinstance(op, ops.ViewOp | ops.JoinOp):
+                self.roots[op.result] = self.roots[op.operands[0]]
+            elif isinstance(op, ops.LaunchOp | ops.IfOp):
+                commands.append(self._launch(op) if isinstance(op, ops.LaunchOp) else self._if(op))
+                for result, destination in zip(op.results, op.destinations, strict=True):
+                    self.roots[result] = self.roots[destination]
+        return tuple(commands)
+
+    def _if(self, op: ops.IfOp) -> _plan.If:
+        condition = self._region(op.condition)
+        then, otherwise = (self.read(region.blocks[0]) for region in op.regions)
+        return _plan.If(condition, then, otherwise)
+
+    def _launch(self, op: ops.LaunchOp) -> _plan.Launch:
+        values = [name.value for name in op.values or ()] or [""] * len(op.results)
+        checks = tuple(name.value for name in op.checks or ())
+        nodes = tuple(node_names(op.location))
+        operands = [self._operand(buffer, written=False) for buffer in op.inputs]
+        for buffer, value in zip(op.destinations, values, strict=True):
+            operands.append(replace(self._operand(buffer, written=True), value=value))
+            self._note_write(buffer, op, value or ", ".join(nodes))
+        if op.workspace is not None:
+            operands.append(self._operand(op.workspace, written=True))
+        if checks:
+            status = Region(Space.STATUS, 0, 4 * self.status_words, 4)
+            operands.append(_plan.Operand(status, True, "int32", (1,), (1,)))
+            self.status_words += 1
+        scratch = None if op.scratch is None else self._region(op.scratch)
+        kernel = self.kernels[op.attributes[CODE].value]
+        self.steps += 1
+        return _plan.Launch(self.steps - 1, kernel, tuple(operands), nodes, checks, scratch)
+
+    def _operand(self, buffer: ir.Value, written: bool) -> _plan.Operand:
+        port = Port.of(buffer)
+        strides = None if port.packing else port.layout.strides
+        dtype = dtype_name(port.element)
+        return _plan.Operand(self._region(buffer), written, dtype, port.layout.shape, strides)
+
+    def _region(self, buffer: ir.Value) -> Region:
+        """Also notes that the current step uses the buffer."""
+        root, port = self.roots[buffer], Port.of(buffer)
+        if root not in self.regions:
+            add = self._add_weight if isinstance(root.owner, ops.WeightOp) else self._add_buffer
+            self.regions[root] = add(root)
+        if root in self.buffers:
+            self.buffers[root] = replace(self.buffers[root], last_step=self.steps)
+        whole = self.regions[root]
+        offset = 0 if port.packing else Layout.of(buffer).offset * itemsize(port.element)
+        return replace(whole, offset=whole.offset + offset, nbytes=port.nbytes)
+
+    def _add_weight(self, weight: ir.Value) -> Region:
+        port, source = Port.of(weight), weight_source(weight)
+        assert source
+        key = xxhash.xxh3_128_hexdigest(repr((source, port.layout, port.packing)).encode())
+        packed = PackedWeight(key, port.nbytes, partial(_pack, self.store, *source, port))
+        number, _ = self.weights.setdefault(key, (len(self.weights), packed))
+        return Region(Space.WEIGHT, number, 0, port.nbytes)
+
+    def _add_buffer(self, buffer: ir.Value) -> Region:
+        planned = self.buffers[buffer] = _plan.PlannedBuffer(
+            offset=buffer.owner.offset.value,
+            nbytes=span_bytes(buffer),
+            first_step=self.steps,
+            last_step=self.steps,
+            node=", ".join(node_names(buffer.location)),
+            dtype=dtype_name(buffer.type.element_type),
+            shape=shape_of(buffer),
+            strides=Layout.of(buffer).strides,
+        )
+        return Region(Space.ARENA, 0, planned.offset, planned.nbytes)
+
+    def _note_write(self, buffer: ir.Value, launch: ops.LaunchOp, name: str) -> None:
+        root = self.roots[buffer]
+        if not (planned := self.buffers.get(root)):
+            return
+        if FILLS in launch.attributes:
+            planned = replace(planned, fills=(*planned.fills, str(launch.attributes[FILLS].value)))
+        elif buffer != root:
+            planned = replace(
+                planned, aliases=(*planned.aliases, f"{name} {list(shape_of(buffer))}")
+            )
+        self.buffers[root] = planned
