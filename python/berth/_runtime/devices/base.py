@@ -8,7 +8,7 @@ from ..._plan import Code, Launch, Region, Space, Variant
 from ..thread_pool import ThreadPool
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Bindings:
     """The device addresses of one run's memory."""
 

@@ -1,0 +1,88 @@
+// Runs a program's commands in one call. python/berth/_runtime/devices/cpu.py lays them out.
+
+#include "ThreadPool.h"
+
+#include <cstring>
+
+namespace berth {
+namespace {
+
+struct Operand {
+  int64_t base; // its number among the run's addresses
+  int64_t offset;
+};
+
+/// Calls an entry or, if it has none, jumps: always, or if the byte at its one operand is zero.
+struct Step {
+  Entry entry;
+  int64_t tasks;
+  int64_t firstOperand;
+  int64_t operandCount;
+  int64_t scratchOffset; // in the arena
+  int64_t jumpTo;
+};
+
+/// The addresses follow it: the arena, the extra scratch, then whatever else operands refer to.
+struct Run {
+  const Step *steps;
+  const Operand *operands;
+  int64_t begin;
+  int64_t end;
+  int64_t threads;
+  int64_t scratchStride;
+  ThreadPool *pool;
+};
+
+char *address(const char *addresses, int64_t number) {
+  char *result;
+  std::memcpy(&result, addresses + number * sizeof result, sizeof result);
+  return result;
+}
+
+void execute(const Run &run, const char *addresses) {
+  char *arena = address(addresses, 0), *extraScratch = address(addresses, 1);
+  std::vector<void *> pointers;
+  bool hasPool = false;
+  for (int64_t next = run.begin; next < run.end;) {
+    const Step &step = run.steps[next++];
+    pointers.resize(step.operandCount);
+    for (int64_t number = 0; number < step.operandCount; ++number) {
+      const Operand &operand = run.operands[step.firstOperand + number];
+      pointers[number] = address(addresses, operand.base) + operand.offset;
+    }
+    if (!step.entry) {
+      if (pointers.empty() || *static_cast<char *>(pointers[0]) == 0)
+        next = step.jumpTo;
+      continue;
+    }
+    char *scratch = arena + step.scratchOffset;
+    const bool parallel = step.tasks > 1 && run.threads > 1;
+    if (parallel && !hasPool)
+      hasPool = run.pool->tryAcquire();
+    if (parallel && hasPool)
+      run.pool->run(
+          {step.entry, pointers.data(), step.tasks, scratch, extraScratch, run.scratchStride},
+          run.threads);
+    else if (step.tasks > 0)
+      step.entry(pointers.data(), 0, step.tasks, scratch);
+  }
+  if (hasPool)
+    run.pool->release();
+}
+
+} // namespace
+} // namespace berth
+
+extern "C" {
+
+berth::ThreadPool *berth_create_pool(int64_t threads) { return new berth::ThreadPool(threads); }
+
+void berth_destroy_pool(berth::ThreadPool *pool) { delete pool; }
+
+/// Takes one block of bytes, because each further argument costs ctypes as much as a small kernel.
+void berth_run(const char *request) {
+  berth::Run run;
+  std::memcpy(&run, request, sizeof run);
+  berth::execute(run, request + sizeof run);
+}
+}

@@ -1,0 +1,154 @@
+#include "ThreadPool.h"
+
+#include <algorithm>
+#include <chrono>
+#include <system_error>
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace berth {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Most gaps between kernels are shorter than this.
+constexpr std::chrono::microseconds spinTime{20};
+// Yielding costs an idle machine nothing, and lets a busy one run the thread that we wait for.
+constexpr std::chrono::microseconds yieldTime{1000};
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+void futex(std::atomic<uint32_t> &word, int operation, uint32_t value) {
+  syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
+}
+
+} // namespace
+
+void Signal::raise() {
+  raised.fetch_add(1);
+  if (sleeping.load() && sleeping.exchange(false))
+    futex(raised, FUTEX_WAKE_PRIVATE, 1);
+}
+
+uint32_t Signal::await(uint32_t seen) {
+  const auto start = Clock::now();
+  while (count() == seen) {
+    const auto waited = Clock::now() - start;
+    if (waited < spinTime) {
+      relax();
+    } else if (waited < yieldTime) {
+      sched_yield();
+    } else {
+      sleeping.store(true);
+      futex(raised, FUTEX_WAIT_PRIVATE, seen);
+      sleeping.store(false);
+    }
+  }
+  return count();
+}
+
+ThreadPool::~ThreadPool() {
+  stopping.store(true);
+  for (Share &share : shares)
+    share.posted.raise();
+  for (std::thread &worker : workers)
+    worker.join();
+}
+
+bool ThreadPool::tryAcquire() {
+  return !acquired.load(std::memory_order_relaxed) &&
+         !acquired.exchange(true, std::memory_order_acquire);
+}
+
+void ThreadPool::run(const Job &job, int threads) {
+  threads = startWorkers(std::min<int64_t>(threads, job.tasks));
+  current = job;
+  for (firstTask = 0; firstTask < job.tasks; firstTask += maxTasks) {
+    const uint64_t tasks = std::min(job.tasks - firstTask, maxTasks);
+    const uint32_t seen = finished.count();
+    unfinished.store(tasks, std::memory_order_relaxed);
+    for (int thread = 0; thread < threads; ++thread) {
+      Range range{tasks * thread / threads, tasks * (thread + 1) / threads, uint64_t(threads)};
+      shares[thread].range.store(range, std::memory_order_release);
+    }
+    for (int thread = 1; thread < threads; ++thread)
+      shares[thread].posted.raise();
+    work(0);
+    finished.await(seen);
+  }
+}
+
+/// Returns how many of the threads there are: the system may refuse to start more.
+int ThreadPool::startWorkers(int threads) {
+  if (int(workers.size()) + 1 >= threads)
+    return threads;
+  // Workers inherit the mask, so that a signal such as Ctrl-C goes to one of the program's threads.
+  sigset_t blocked, previous;
+  sigfillset(&blocked);
+  for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE})
+    sigdelset(&blocked, fault);
+  pthread_sigmask(SIG_BLOCK, &blocked, &previous);
+  try {
+    for (int thread = workers.size() + 1; thread < threads; ++thread)
+      workers.emplace_back(&ThreadPool::serve, this, thread, shares[thread].posted.count());
+  } catch (const std::system_error &) {
+  }
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  return workers.size() + 1;
+}
+
+void ThreadPool::serve(int thread, uint32_t seen) {
+  pthread_setname_np(pthread_self(), "berth-worker");
+  while (true) {
+    seen = shares[thread].posted.await(seen);
+    if (stopping.load())
+      return;
+    work(thread);
+  }
+}
+
+void ThreadPool::work(int thread) {
+  const int threads = shares[thread].range.load(std::memory_order_acquire).threads;
+  int64_t done = 0;
+  for (int turn = 0; turn < threads; ++turn) {
+    for (Range tasks; claim(thread, (thread + turn) % threads, tasks);) {
+      char *scratch =
+          thread ? current.extraScratch + (thread - 1) * current.scratchStride : current.scratch;
+      current.entry(current.operands, firstTask + tasks.begin, firstTask + tasks.end, scratch);
+      done += tasks.end - tasks.begin;
+    }
+  }
+  if (done && unfinished.fetch_sub(done, std::memory_order_acq_rel) == done)
+    finished.raise();
+}
+
+/// Takes half of what is left of a share: few calls at first, and a fine balance at the end.
+bool ThreadPool::claim(int thread, int owner, Range &claimed) {
+  std::atomic<Range> &share = shares[owner].range;
+  Range before = share.load(std::memory_order_relaxed), after;
+  do {
+    if (before.begin == before.end || thread >= int(before.threads))
+      return false;
+    const uint64_t count = std::max<uint64_t>((before.end - before.begin) / 2, 1);
+    claimed = after = before;
+    if (thread == owner)
+      claimed.end = after.begin = before.begin + count;
+    else
+      claimed.begin = after.end = before.end - count;
+  } while (!share.compare_exchange_weak(before, after, std::memory_order_acquire,
+                                        std::memory_order_relaxed));
+  return true;
+}
+
+} // namespace berth

@@ -1,0 +1,82 @@
+#ifndef BERTH_THREAD_POOL_H
+#define BERTH_THREAD_POOL_H
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+namespace berth {
+
+using Entry = void (*)(void **operands, int64_t begin, int64_t end, void *scratch);
+
+/// One call of a kernel's entry, for each of its tasks.
+struct Job {
+  Entry entry;
+  void **operands;
+  int64_t tasks;
+  char *scratch;      // the calling thread's
+  char *extraScratch; // the workers', `scratchStride` bytes each
+  int64_t scratchStride;
+};
+
+/// A counter that one thread waits on: it spins at first, then yields, then sleeps.
+class Signal {
+public:
+  void raise();
+  /// Returns the count, once it differs from `seen`.
+  uint32_t await(uint32_t seen);
+  uint32_t count() const { return raised.load(std::memory_order_acquire); }
+
+private:
+  std::atomic<uint32_t> raised{0};
+  std::atomic<bool> sleeping{false};
+};
+
+/// Thread n starts with the nth equal share of every job, so that it finds in its cache what it
+/// wrote in the job before. Whoever runs out takes from the far end of another's share. A job ends
+/// when its tasks are done, so nobody waits for a worker that the system has yet to schedule.
+class ThreadPool {
+public:
+  explicit ThreadPool(int threads) : shares(threads) {}
+  ~ThreadPool();
+
+  /// The workers serve one caller at a time; meanwhile the others run their jobs alone.
+  bool tryAcquire();
+  void release() { acquired.store(false, std::memory_order_release); }
+
+  /// Runs a job on at most `threads` threads, this one included. Needs the pool acquired.
+  void run(const Job &job, int threads);
+
+private:
+  /// Unclaimed tasks. `threads` is in the same word so that a worker which was held up since an
+  /// earlier job can't claim tasks of one that has no scratch for it.
+  struct Range {
+    uint64_t begin : 26, end : 26, threads : 12;
+  };
+  static constexpr int64_t maxTasks = (1 << 26) - 1;
+
+  struct alignas(128) Share {
+    std::atomic<Range> range{Range{0, 0, 0}};
+    Signal posted;
+  };
+
+  int startWorkers(int threads);
+  void serve(int thread, uint32_t seen);
+  void work(int thread);
+  bool claim(int thread, int owner, Range &claimed);
+
+  std::vector<Share> shares;
+  std::vector<std::thread> workers;
+  std::atomic<bool> stopping{false};
+  alignas(128) std::atomic<bool> acquired{false};
+  // Read only by a thread that has claimed tasks, and so keeps the job from ending.
+  alignas(128) Job current{};
+  int64_t firstTask = 0;
+  alignas(128) std::atomic<int64_t> unfinished{0};
+  Signal finished;
+};
+
+} // namespace berth
+
+#endif
