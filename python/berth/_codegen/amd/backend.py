@@ -1,0 +1,70 @@
+"""The AMD back end: `gpu` to ROCDL to LLVM to a linked code object."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import gpu
+from mlir.passmanager import PassManager
+
+from ..._plan import Code
+from ..backend import Backend, Site
+from ..linker import link
+from ..llvm import LlvmTarget, compile_objects, translate
+from . import atomics
+from .base import INDEX_BITS, AmdEmitter
+from .code_object import kernel_statistics
+from .pointwise import ElementwiseEmitter, SerialEmitter
+from .rows import RowsEmitter
+from .targets import ACCESS_BYTES, TARGETS
+
+_TRIPLE = "amdgcn-amd-amdhsa"
+_TYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+
+
+class AmdBackend(Backend):
+    alignment = ACCESS_BYTES
+
+    def __init__(self, target: str) -> None:
+        super().__init__(target)
+        self.machine = TARGETS[target]
+
+    def emitter(self, site: Site) -> AmdEmitter:
+        kernel = site.kernel
+        if kernel.root:
+            return SerialEmitter(site, self.machine)
+        if kernel.rows.reductions:
+            return RowsEmitter(site, self.machine)
+        return ElementwiseEmitter(site, self.machine)
+
+    def splits_reduction(self, site: Site) -> bool:
+        return self.emitter(site).wants_split()
+
+    def create_device_module(self, name: str) -> ir.OpView:
+        module = gpu.GPUModuleOp(name)
+        module.bodyRegion.blocks.append()
+        return module
+
+    def lower(self, device_module: ir.OpView) -> None:
+        attributes = device_module.attributes
+        bits = attributes[INDEX_BITS].value if INDEX_BITS in attributes else 64
+        options = f"chipset={self.target} index-bitwidth={bits} use-bare-ptr-memref-call-conv=true"
+        passes = f"cse, convert-scf-to-cf, convert-gpu-to-rocdl{{{options}}}"
+        pipeline = PassManager.parse(f"gpu.module({passes}, reconcile-unrealized-casts)")
+        pipeline.enable_verifier(False)
+        pipeline.run(device_module.operation)
+        device_module.operation.walk(atomics.make_native)
+
+    def compile(
+        self, device_modules: Sequence[ir.OpView]
+    ) -> tuple[Code, dict[str, dict[str, int | float]]]:
+        texts = [translate(module) for module in device_modules]
+        objects = compile_objects(texts, LlvmTarget(_TRIPLE, self.target, "", 3))
+        binary = link([each.data for each in objects])
+        code = Code(binary, llvm_ir=tuple(each.optimized_ir for each in objects))
+        return code, kernel_statistics(binary, self.machine)
+
+    def estimate(self, flops: int, bytes_moved: int, element: str) -> dict[str, int | float]:
+        """The roofline: a time that the card's published peaks allow no kernel to beat."""
+        computing = flops / self.machine.flops_per_second(_TYPE_NAMES.get(element, element))
+        moving = bytes_moved / (self.machine.gigabytes_per_second * 1e9)
+        return {"roofline_estimate_us": round(max(computing, moving) * 1e6, 3)}

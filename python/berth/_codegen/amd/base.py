@@ -1,0 +1,86 @@
+"""What all AMD emitters share: the kernel function around their code."""
+
+from abc import abstractmethod
+from math import gcd, prod
+
+from mlir import ir
+from mlir.dialects import gpu
+
+from ..._ir.types import i, itemsize
+from ..._plan import Entry
+from ..backend import Emitter, Site
+from ..evaluator import Evaluator
+from .targets import ACCESS_BYTES, Target
+from .workgroup import Workgroup
+
+INDEX_BITS = "berth.index_bits"  # a device module's attribute
+
+# Leaves room for the threads of a last workgroup that lie past the end.
+_NARROW_INDEX_LIMIT = 1 << 30
+
+
+class AmdEmitter(Emitter):
+    """One entry. A subclass says how many threads it wants, and builds what each of them does."""
+
+    def __init__(self, site: Site, target: Target) -> None:
+        super().__init__(site)
+        self.target = target
+
+    @abstractmethod
+    def launch_size(self) -> tuple[int, int]:
+        """The number of workgroups, and of threads in each: a multiple of the wave size."""
+
+    @abstractmethod
+    def emit_body(self, group: Workgroup) -> None: ...
+
+    def wants_split(self) -> bool:
+        """Whether the result, if it accumulated, would be worth summing across workgroups."""
+        return False
+
+    def emit(self, symbol: str) -> list[Entry]:
+        count, size = self.launch_size()
+        module = ir.InsertionPoint.current.block.owner
+        module.attributes[INDEX_BITS] = ir.IntegerAttr.get(i(32), self._index_bits())
+        types = self.parameter_types()
+        function = gpu.GPUFuncOp(
+            ir.FunctionType.get(types, []),
+            symbol,
+            arg_attrs=[self._parameter_attributes(number) for number in range(len(types))],
+            kernel=True,
+            known_block_size=[size, 1, 1],
+        )
+        with ir.InsertionPoint(function.add_entry_block()):
+            evaluator = Evaluator(self.site, list(function.entry_block.arguments))
+            self.emit_body(Workgroup(self.target, function, evaluator, count, size))
+            gpu.ReturnOp([])
+        return [Entry(symbol, (count, 1, 1), (size, 1, 1))]
+
+    def _index_bits(self) -> int:
+        """The ALUs have 32 bits, so wider indices cost twice the registers and instructions."""
+        kernel = self.site.kernel
+        sizes = [port.nbytes for port in self.site.inputs + self.site.results]
+        sizes += [prod(port.layout.shape) for port in self.site.inputs + self.site.results]
+        for loops in kernel.loops.values():
+            sizes += [prod(loops.extents[: loops.rank]), prod(loops.reduced)]
+        return 32 if max(sizes) < _NARROW_INDEX_LIMIT else 64
+
+    def _parameter_attributes(self, number: int) -> dict[str, ir.Attribute]:
+        """Lets LLVM move a load ahead of stores, unless a result may take that input's place."""
+        kernel = self.site.kernel
+        is_input = number < len(self.site.inputs)
+        if is_input and (self.site.inputs[number].is_weight or number not in kernel.overwritable):
+            return {"llvm.noalias": ir.UnitAttr.get()}
+        return {}
+
+
+def vector_width(extent: int, element: ir.Type) -> int:
+    """How many neighbouring elements, of a run of `extent`, a thread should take at once."""
+    return gcd(extent, min(ACCESS_BYTES // itemsize(element), 8))
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def next_power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()

@@ -1,0 +1,66 @@
+"""Numbers the positions of a loop nest, so that threads can share them out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+
+from ..._ir.control import when
+from ..._ir.generic import Access, Linear
+from ..._ir.scalar import Scalar
+from ..indexing import Variables
+
+
+@dataclass(frozen=True)
+class Box:
+    """Some loops, outermost first. A *piece* is `width` neighbours in the last of them."""
+
+    loops: tuple[int, ...]
+    extents: tuple[int, ...]
+    width: int = 1
+
+    @classmethod
+    def of(cls, loops: Sequence[int], extents: Sequence[int], width: int = 1) -> "Box":
+        """`extents` has an entry for every loop, not only for `loops`."""
+        return cls(tuple(loops), tuple(extents[number] for number in loops), width)
+
+    @property
+    def pieces(self) -> int:
+        return prod(self.extents) // self.width
+
+    def locate(self, variables: Variables, piece: Scalar) -> dict[int, Linear]:
+        """The position of each loop; that of the last is a vector if `width` is more than 1."""
+        if not self.loops:
+            return {}
+        *outer, last = variables.unflatten(
+            piece, [*self.extents[:-1], self.extents[-1] // self.width]
+        )
+        position = [*outer, last * self.width + variables.lane(self.width)]
+        return dict(zip(self.loops, position, strict=True))
+
+
+def point(rank: int, *parts: Mapping[int, Linear]) -> Access:
+    """The position in all of `rank` loops. Those that no part names have extent 1."""
+    known = {number: at for part in parts for number, at in part.items()}
+    return tuple(known.get(number, Linear()) for number in range(rank))
+
+
+def below(number: Scalar, limit: int, reach: int) -> Scalar | None:
+    """Whether a number of `range(reach)` is below `limit`; None if it must be."""
+    return None if reach <= limit else number.unsigned() < limit
+
+
+def both(first: Scalar | None, second: Scalar | None) -> Scalar | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return first & second
+
+
+@contextmanager
+def guarded(condition: Scalar | None) -> Iterator[None]:
+    """Like `when`, with None for a condition that always holds."""
+    if condition is None:
+        yield
+    else:
+        with when(condition):
+            yield

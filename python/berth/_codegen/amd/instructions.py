@@ -1,0 +1,63 @@
+"""The matrix instructions, and how they spread a tile over the lanes of a wave."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from mlir import ir
+from mlir.dialects import amdgpu
+
+from ..._ir.generic import Linear
+from ..._ir.scalar import Scalar, constant
+from ..._ir.types import f32
+
+TILE = 16
+
+Position = TypeVar("Position", int, Linear)
+
+
+@dataclass(frozen=True)
+class MatrixInstruction:
+    """`D[row, column] += sum(A[row, k] * B[column, k])` for a 16 x 16 tile of f32.
+
+    Lane `l` holds elements of A's row, B's column and D's column `l % 16`. Which of them depends
+    on its *group*, `l // 16`. A lane's elements of A and B have the same `k`s, and their order
+    makes no difference to a sum, so callers are free to choose which `k`s a group gets.
+    """
+
+    build: Callable[..., ir.Value]
+    depth: int  # how many k
+    inputs: int  # elements of A, and of B, in a lane
+    results: int  # elements of D in a lane
+    cycles: int  # for which it keeps a SIMD busy
+    interleaves_rows: bool = False
+
+    @property
+    def groups(self) -> int:
+        return TILE // self.results
+
+    @property
+    def input_groups(self) -> int:
+        """How many groups hold different `k`s. Any further group must repeat the first."""
+        return self.depth // self.inputs
+
+    def result_row(self, group: Position, element: int) -> Position:
+        """The row of D that a lane of `group` holds in this element of its vector."""
+        if self.interleaves_rows:
+            return group + element * self.groups
+        return group * self.results + element
+
+    def zeros(self) -> Scalar:
+        return constant(0, f32(), self.results)
+
+    def multiply(self, a: Scalar, b: Scalar, total: Scalar) -> Scalar:
+        """Every lane of the wave must get here. One input element is a scalar, not a vector."""
+        return Scalar(self.build(TILE, TILE, self.depth, a.value, b.value, total.value))
+
+
+def mfma(depth: int, cycles: int) -> MatrixInstruction:
+    return MatrixInstruction(amdgpu.mfma, depth, depth // 4, 4, cycles)
+
+
+WMMA_RDNA3 = MatrixInstruction(amdgpu.wmma, 16, 16, 8, cycles=32, interleaves_rows=True)
+WMMA_RDNA4 = MatrixInstruction(amdgpu.wmma, 16, 8, 8, cycles=16)

@@ -1,0 +1,129 @@
+"""What each AMD target can do. No emitter asks for a target's name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from mlir import ir
+
+from .instructions import TILE, WMMA_RDNA3, WMMA_RDNA4, MatrixInstruction, mfma
+
+SIMDS = 4  # in a unit
+ACCESS_BYTES = 16  # the most that a lane loads or stores with one instruction
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A *unit* runs a workgroup and has one LDS: a compute unit, or on RDNA a pair of them.
+
+    The counts and rates are those of `card`. They steer the choice of tiles and the estimates;
+    the code is right on any card with this instruction set.
+    """
+
+    name: str
+    card: str
+    wave_size: int
+    matrix: Mapping[str, MatrixInstruction]  # by the factors' element type
+    units: int
+    gigahertz: float
+    gigabytes_per_second: int
+    vector_flops: int  # of f32, per SIMD and cycle
+    dies: int = 1  # which take workgroups in turn, and have an L2 cache each
+    unit_lds_bytes: int = 64 << 10
+    workgroup_lds_bytes: int = 64 << 10
+    registers: int = 512  # that the waves of a SIMD share, per lane
+    register_granule: int = 8
+    max_waves: int = 8  # per SIMD
+
+    def instruction(self, element: ir.Type) -> MatrixInstruction | None:
+        return self.matrix.get(str(element))
+
+    @property
+    def lanes(self) -> int:
+        """How many threads give every SIMD one wave."""
+        return self.units * SIMDS * self.wave_size
+
+    def workgroup_size(self, threads: int) -> int:
+        """For this many independent threads. Small workgroups spread few over more units."""
+        return self.wave_size if threads <= self.lanes else 256
+
+    def resident_workgroups(self, threads: int, registers: int, lds_bytes: int) -> int:
+        """How many workgroups a unit holds at once."""
+        granules = max(-(-registers // self.register_granule), 1)
+        waves = min(self.registers // (granules * self.register_granule), self.max_waves)
+        fitting = waves * SIMDS // -(-threads // self.wave_size)
+        return min(fitting, self.unit_lds_bytes // lds_bytes) if lds_bytes else fitting
+
+    def flops_per_second(self, element: str) -> float:
+        instruction = self.matrix.get(element)
+        per_simd = self.vector_flops
+        if instruction:
+            per_simd = 2 * TILE * TILE * instruction.depth // instruction.cycles
+        return per_simd * SIMDS * self.units * self.gigahertz * 1e9
+
+
+_ROWS = (
+    Target(
+        "gfx90a",
+        card="MI210",
+        wave_size=64,
+        matrix={"f32": mfma(4, cycles=32), "f16": mfma(16, cycles=32), "bf16": mfma(16, cycles=32)},
+        units=104,
+        gigahertz=1.7,
+        gigabytes_per_second=1600,
+        vector_flops=32,
+    ),
+    Target(
+        "gfx942",
+        card="MI300X",
+        wave_size=64,
+        matrix={"f32": mfma(4, cycles=32), "f16": mfma(16, cycles=16), "bf16": mfma(16, cycles=16)},
+        units=304,
+        gigahertz=2.1,
+        gigabytes_per_second=5300,
+        vector_flops=64,
+        dies=8,
+    ),
+    Target(
+        "gfx950",
+        card="MI355X",
+        wave_size=64,
+        matrix={"f32": mfma(4, cycles=32), "f16": mfma(32, cycles=16), "bf16": mfma(32, cycles=16)},
+        units=256,
+        gigahertz=2.4,
+        gigabytes_per_second=8000,
+        vector_flops=64,
+        dies=8,
+        unit_lds_bytes=160 << 10,
+        workgroup_lds_bytes=160 << 10,
+    ),
+    Target(
+        "gfx1100",
+        card="RX 7900 XTX",
+        wave_size=32,
+        matrix={"f16": WMMA_RDNA3, "bf16": WMMA_RDNA3},
+        units=48,
+        gigahertz=2.5,
+        gigabytes_per_second=960,
+        vector_flops=128,
+        unit_lds_bytes=128 << 10,
+        registers=1536,
+        register_granule=24,
+        max_waves=16,
+    ),
+    Target(
+        "gfx1201",
+        card="RX 9070 XT",
+        wave_size=32,
+        matrix={"f16": WMMA_RDNA4, "bf16": WMMA_RDNA4},
+        units=32,
+        gigahertz=2.97,
+        gigabytes_per_second=640,
+        vector_flops=128,
+        unit_lds_bytes=128 << 10,
+        registers=1536,
+        register_granule=24,
+        max_waves=16,
+    ),
+)
+
+TARGETS = {target.name: target for target in _ROWS}

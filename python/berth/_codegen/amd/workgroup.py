@@ -1,0 +1,129 @@
+"""What the code of a kernel sees of the GPU: its ids, LDS, barriers and shuffles.
+
+Every lane of a wave must reach a shuffle, and every thread of a workgroup a barrier.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+
+from mlir import ir
+from mlir.dialects import amdgpu, gpu, memref, rocdl
+
+from ..._ir.control import Bound, as_index, fold
+from ..._ir.generic import Linear
+from ..._ir.scalar import Scalar, constant
+from ..._ir.types import i, index, itemsize
+from ..evaluator import Evaluator
+from ..indexing import Buffer
+from .targets import ACCESS_BYTES, Target
+
+Combine = Callable[[Scalar, Scalar], Scalar]
+
+_LDS_ADDRESS_SPACE = 3
+
+
+class Workgroup:
+    """Grids and workgroups have one dimension. All ids are unsigned index values."""
+
+    def __init__(
+        self, target: Target, function: gpu.GPUFuncOp, evaluator: Evaluator, count: int, size: int
+    ) -> None:
+        self.target, self.evaluator, self.count, self.size = target, evaluator, count, size
+        self._function, self._allocations = function, 0
+        self.id = Scalar(gpu.block_id(gpu.Dimension.x, upper_bound=count), signed=False)
+        self.thread = Scalar(gpu.thread_id(gpu.Dimension.x, upper_bound=size), signed=False)
+        self.lane = self.thread % target.wave_size
+
+    def wave(self) -> Scalar:
+        """The wave's number, in a scalar register, so that what follows from it is scalar too."""
+        waves = self.size // self.target.wave_size
+        if waves == 1:
+            return as_index(0).unsigned()
+        number = (self.thread / self.target.wave_size).cast(i(32))
+        uniform = Scalar(rocdl.readfirstlane(i(32), number.value), signed=False)
+        # The remainder only tells LLVM the range.
+        return (uniform % waves).cast(index(), signed=False)
+
+    def shared(self, count: int, element: ir.Type) -> Buffer:
+        """A buffer in LDS, with undefined contents."""
+        return self.shared_view(self.shared_bytes(count * itemsize(element)), 0, count, element)
+
+    def shared_bytes(self, nbytes: int) -> ir.Value:
+        """LDS for `shared_view`s, which may overlap if a barrier separates their uses."""
+        name = f"{self._function.name.value}_lds{self._allocations}"
+        self._allocations += 1
+        memory = _lds_type(nbytes, i(8))
+        with ir.InsertionPoint(self._function):
+            memref.GlobalOp(
+                name,
+                memory,
+                sym_visibility="private",
+                initial_value=ir.UnitAttr.get(),
+                alignment=ACCESS_BYTES,
+            )
+        return memref.get_global(memory, name)
+
+    def shared_view(self, memory: ir.Value, offset: int, count: int, element: ir.Type) -> Buffer:
+        assert offset % ACCESS_BYTES == 0
+        view = memref.view(_lds_type(count, element), memory, as_index(offset).value, [])
+        return Buffer(self.evaluator, view, ACCESS_BYTES)
+
+    def barrier(self) -> None:
+        """Orders accesses to LDS. Loads from global memory stay in flight across it."""
+        amdgpu.lds_barrier()
+
+    def shuffle_xor(self, value: Scalar, mask: int) -> Scalar:
+        """The value, of any type, that lane `lane ^ mask` has."""
+        offset, width = (constant(n, i(32)).value for n in (mask, self.target.wave_size))
+        shuffled, _ = gpu.shuffle(value.value, offset, width, gpu.ShuffleMode.XOR)
+        return Scalar(shuffled, value.signed)
+
+    def all_reduce(self, value: Scalar, combine: Combine, count: int, stride: int = 1) -> Scalar:
+        """Combines the values of each `count` threads that lie `stride` apart, for all of them.
+
+        Both are powers of two. If the threads span waves, a loop around this needs a barrier.
+        """
+        while count > 1 and stride < self.target.wave_size:
+            value = combine(value, self.shuffle_xor(value, stride))
+            count, stride = count // 2, stride * 2
+        if count == 1:
+            return value
+        evaluator, width = self.evaluator, value.lanes or 1
+        exchange = self.shared(self.size * width, value.element)
+        lanes = evaluator.lane(width)
+        exchange.store(evaluator.variable(self.thread) * width + lanes, value)
+        self.barrier()
+        first = evaluator.variable(self.thread & ~((count - 1) * stride))
+        slots: list[Linear] = [(first + n * stride) * width + lanes for n in range(count)]
+        return reduce(combine, map(exchange.load, slots))
+
+
+def rolled_fold(
+    stop: Bound,
+    initial: Sequence[Scalar],
+    body: Callable[[Scalar, list[Scalar]], Sequence[Scalar]],
+) -> list[Scalar]:
+    """A `fold` from 0 that LLVM must not unroll, which would only cost time and registers."""
+
+    def marked(counter: Scalar, values: list[Scalar]) -> Sequence[Scalar]:
+        loop = ir.InsertionPoint.current.block.owner
+        loop.attributes["llvm.loop_annotation"] = ir.Attribute.parse(
+            "#llvm.loop_annotation<unroll = <disable = true>>"
+        )
+        return body(counter.unsigned(), values)
+
+    return fold(0, stop, initial, marked)
+
+
+@contextmanager
+def scheduled_apart() -> Iterator[None]:
+    """Keeps LLVM's scheduler from moving instructions into or out of the code built within."""
+    rocdl.sched_barrier(0)
+    yield
+    rocdl.sched_barrier(0)
+
+
+def _lds_type(count: int, element: ir.Type) -> ir.Type:
+    space = ir.IntegerAttr.get(i(64), _LDS_ADDRESS_SPACE)
+    return ir.MemRefType.get([count], element, memory_space=space)
