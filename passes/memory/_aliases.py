@@ -1,0 +1,222 @@
+"""The alias analysis that the memory passes share: whose memory a value is, and when it is used.
+
+Every memref is an alias of one root: an allocation, a weight or an argument. Its type gives its
+exact addresses in that root, so overlap is arithmetic on layouts. Time counts ops in block order,
+and an If's branches follow it as though both ran, which can only lengthen a lifetime.
+"""
+
+from bisect import bisect_left, bisect_right, insort
+from dataclasses import dataclass, field
+from functools import lru_cache
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+from mlir import ir
+from mlir.dialects import func
+
+from berth._ir import buffers, ops
+from berth._ir.layout import Layout
+
+from .._support import commands
+
+_TIME = attrgetter("time")
+_OVERLAP_EFFORT = 10_000  # candidate solutions that NumPy may try before we assume the worst
+
+
+def aliased_operands(op: ir.OpView) -> list[ir.Value]:
+    """For each result of `op`, the operand that it aliases. Empty if the results are roots."""
+    if isinstance(op, ops.ViewOp | ops.FillOp | ops.JoinOp):
+        return [op.operands[0]]
+    if isinstance(op, ops.CopyOp):
+        return [op.destination]
+    if isinstance(op, ops.LaunchOp | ops.IfOp):
+        return list(op.destinations)
+    return []
+
+
+def effects(op: ir.OpView) -> tuple[list[int], list[int]]:
+    """The numbers of the operands that `op` itself reads, and of those that it writes.
+
+    An If reads only its condition; the ops of its branches speak for themselves.
+    """
+    if isinstance(op, ops.LaunchOp):
+        inputs = len(op.inputs)
+        accumulated = (inputs + number for number in buffers.accumulated(op))
+        return [*range(inputs), *accumulated], [*range(inputs, len(op.operands))]
+    if isinstance(op, ops.CopyOp):
+        return [0], [1]
+    if isinstance(op, ops.FillOp):
+        return [], [0]
+    if isinstance(op, ops.IfOp):
+        return [0], []
+    if isinstance(op, func.ReturnOp):
+        return [*range(len(op.operands))], []
+    return [], []
+
+
+def matches(destination: ir.Value, result: ir.Value) -> bool:
+    """Whether a launch's destination has the elements and addresses that its result states."""
+    if destination.type == result.type:
+        return True
+    found, stated = Layout.of(destination), Layout.of(result)
+    if not found.count and not stated.count:
+        return True
+    return found == stated and destination.type.element_type == result.type.element_type
+
+
+def layouts_overlap(a: Layout, b: Layout) -> bool:
+    """Whether two layouts in one buffer have an address in common. In doubt they do."""
+    if not (a.count and b.count) or a.offset + a.span <= b.offset or b.offset + b.span <= a.offset:
+        return False
+    if a.offset == b.offset:
+        return True
+    try:
+        return np.shares_memory(_addresses(a), _addresses(b), max_work=_OVERLAP_EFFORT)
+    except np.exceptions.TooHardError:
+        return True
+
+
+_ORIGIN = np.zeros(1, np.int8)
+
+
+@lru_cache(maxsize=4096)
+def _addresses(layout: Layout) -> np.ndarray:
+    """An array that stands for the layout's addresses, and must never be read."""
+    pair = np.lib.stride_tricks.as_strided(
+        _ORIGIN, (2, *layout.shape), (layout.offset, *layout.strides), writeable=False
+    )
+    return pair[1, ...]
+
+
+class Access(NamedTuple):
+    """A read or a write of an op's operand."""
+
+    time: int
+    op: ir.OpView
+    operand: int
+    is_write: bool
+
+    @property
+    def value(self) -> ir.Value:
+        return self.op.operands[self.operand]
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A root, and what is done to it through all its aliases."""
+
+    root: ir.Value
+    accesses: list[Access] = field(default_factory=list)  # in order of time
+    # Some launch writes it with another type, so its aliases' types don't say where they lie.
+    is_stale: bool = False
+    moved_to: "Buffer | None" = None
+
+    @property
+    def is_allocation(self) -> bool:
+        return isinstance(self.root.owner, ops.AllocOp)
+
+    @property
+    def is_output(self) -> bool:
+        return buffers.is_output(self.root)
+
+    @property
+    def lifetime(self) -> range:
+        """The times from its first access to its last; empty if it has none."""
+        if not self.accesses:
+            return range(0)
+        return range(self.accesses[0].time, self.accesses[-1].time + 1)
+
+    def during(self, times: range) -> list[Access]:
+        start, stop = (bisect_left(self.accesses, t, key=_TIME) for t in (times.start, times.stop))
+        return self.accesses[start:stop]
+
+
+class Aliases:
+    """The aliases and lifetimes of a function's buffers, found in one walk over it.
+
+    It describes the function as it was then. `add`, `move` and `forget` keep it true through a
+    rewrite.
+    """
+
+    def __init__(self, function: func.FuncOp) -> None:
+        self.ops: list[ir.OpView] = list(commands(function.entry_block))  # indexed by time
+        self._buffers = {argument: Buffer(argument) for argument in function.arguments}
+        self._defined = dict.fromkeys(self._buffers, -1)
+        self._roots = list(self._buffers.values())
+        self._times = {op: time for time, op in enumerate(self.ops)}
+        for time, op in enumerate(self.ops):
+            self._visit(time, op)
+
+    def _visit(self, time: int, op: ir.OpView) -> None:
+        for is_write, operands in zip((False, True), effects(op), strict=True):
+            for operand in operands:
+                access = Access(time, op, operand, is_write)
+                self._buffers[access.value].accesses.append(access)
+        aliased = aliased_operands(op)
+        for number, result in enumerate(op.results):
+            if aliased:
+                buffer = self._buffers[aliased[number]]
+                if isinstance(op, ops.LaunchOp) and not matches(aliased[number], result):
+                    buffer.is_stale = True
+            else:
+                buffer = Buffer(result)
+                self._roots.append(buffer)
+            self.add(result, buffer, time)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """Every argument, weight and allocation, in order."""
+        return [buffer for buffer in self._roots if buffer.moved_to is None]
+
+    def buffer(self, value: ir.Value) -> Buffer:
+        """The buffer that `value` is an alias of."""
+        path = [self._buffers[value]]
+        while path[-1].moved_to is not None:
+            path.append(path[-1].moved_to)
+        for earlier in path[:-1]:
+            earlier.moved_to = path[-1]
+        return path[-1]
+
+    def root(self, value: ir.Value) -> ir.Value:
+        """The allocation, weight or argument that `value` is an alias of."""
+        return self.buffer(value).root
+
+    def overlap(self, a: ir.Value, b: ir.Value) -> bool:
+        """Whether two values share an element. Offsets in the arena are not considered."""
+        buffer = self.buffer(a)
+        if buffer is not self.buffer(b):
+            return False
+        return a == b or buffer.is_stale or layouts_overlap(Layout.of(a), Layout.of(b))
+
+    def lifetime(self, value: ir.Value) -> range:
+        """The times from the first access of `value`'s buffer to the last."""
+        return self.buffer(value).lifetime
+
+    def time(self, op: ir.OpView) -> int:
+        """The op's position in `ops`."""
+        return self._times[op]
+
+    def defined_at(self, value: ir.Value) -> int:
+        """The time of the op that defines `value`, or -1 for an argument."""
+        return self._defined[value]
+
+    def add(self, value: ir.Value, buffer: Buffer, time: int) -> None:
+        """Records an alias that a rewrite has built or moved."""
+        self._buffers[value], self._defined[value] = buffer, time
+
+    def move(self, guest: Buffer, host: Buffer) -> None:
+        """Records that the aliases of `guest` have become aliases of `host`."""
+        fewer, more = sorted((guest.accesses, host.accesses), key=len)
+        for access in fewer:
+            insort(more, access, key=_TIME)
+        guest.moved_to, guest.accesses, host.accesses = host, [], more
+
+    def forget(self, op: ir.OpView) -> None:
+        """Drops the accesses of an op that is about to be erased."""
+        time = self.time(op)
+        for operand in op.operands:
+            accesses = self.buffer(operand).accesses
+            del accesses[
+                bisect_left(accesses, time, key=_TIME) : bisect_right(accesses, time, key=_TIME)
+            ]
