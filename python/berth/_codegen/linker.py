@@ -43,15 +43,15 @@ def _lld_version(command: str) -> int:
     return int(found[1]) if found else 0
 
 
-def link(objects: Sequence[bytes]) -> bytes:
-    """The result needs no other library."""
+def link(objects: Sequence[bytes], flags: Sequence[str] = ("--no-undefined",)) -> bytes:
+    """A shared object; with the default flags, one that needs no other library."""
     if not objects:
         return b""
     with tempfile.TemporaryDirectory(prefix="berth-link-") as folder:
         names = [f"{number}.o" for number in range(len(objects))]
         for name, data in zip(names, objects, strict=True):
             Path(folder, name).write_bytes(data)
-        command = [*find_linker(), "-shared", "--no-undefined", "--threads=1", "-o", "code", *names]
+        command = [*find_linker(), "-shared", "--threads=1", "-o", "code", *names, *flags]
         try:
             result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         except OSError as error:

@@ -96,7 +96,7 @@ def view_chain(value: ir.Value) -> tuple[ir.Value, list[View]]:
 
 
 def weight_source(value: ir.Value) -> tuple[str, Layout] | None:
-    """For a weight or a view of one: the key of a stored array, and where in it the elements lie."""
+    """For a weight or a view of one: the key of a stored array, and the elements' place in it."""
     root, chain = view_chain(value)
     weight = root.owner
     if not isinstance(weight, ops.WeightOp):

@@ -1,0 +1,237 @@
+// RUN: berth-opt %s --split-input-file --verify-memory --verify-diagnostics
+
+#same = affine_map<(i) -> (i)>
+func.func private @negate(%x: tensor<16xf32>) -> tensor<16xf32> {
+  %empty = tensor.empty() : tensor<16xf32>
+  %y = linalg.generic {indexing_maps = [#same, #same], iterator_types = ["parallel"]}
+      ins(%x : tensor<16xf32>) outs(%empty : tensor<16xf32>) {
+  ^bb0(%element: f32, %unused: f32):
+    %negated = arith.negf %element : f32
+    linalg.yield %negated : f32
+  } -> tensor<16xf32>
+  return %y : tensor<16xf32>
+}
+// %a is dead when %c is written, so both may sit at offset 0.
+func.func @sound_plan_with_reuse_and_in_place(%x: memref<16xf32>, %out: memref<16xf32> {berth.output})
+    -> memref<16xf32> attributes {berth.arena_bytes = 128} {
+  %a = berth.alloc at 0 : memref<16xf32>
+  %b = berth.alloc at 64 : memref<16xf32>
+  %c = berth.alloc at 0 : memref<16xf32>
+  %1 = berth.launch @negate ins(%x : memref<16xf32>) outs(%a : memref<16xf32>) -> memref<16xf32>
+  %2 = berth.launch @negate ins(%1 : memref<16xf32>) outs(%1 : memref<16xf32>) -> memref<16xf32>
+  %3 = berth.copy %2 to %b : memref<16xf32> to memref<16xf32>
+  %4 = berth.copy %3 to %c : memref<16xf32> to memref<16xf32>
+  %5 = berth.copy %4 to %out : memref<16xf32> to memref<16xf32>
+  return %5 : memref<16xf32>
+}
+
+// -----
+
+!even = memref<4xf32, strided<[2]>>
+!odd = memref<4xf32, strided<[2], offset: 1>>
+func.func @interleaved_parts_do_not_overlap(%out: memref<8xf32> {berth.output}) -> memref<8xf32> {
+  %even = berth.view slice %out from [0] step [2] : memref<8xf32> to !even
+  %odd = berth.view slice %out from [1] step [2] : memref<8xf32> to !odd
+  %1 = berth.fill %even with 1.0 : f32 -> !even
+  %2 = berth.copy %1 to %odd : !even to !odd
+  %all = berth.join %out parts(%1, %2 : !even, !odd) -> memref<8xf32>
+  return %all : memref<8xf32>
+}
+
+// -----
+
+func.func @live_buffers_overlap(%out: memref<32xf32> {berth.output})
+    attributes {berth.arena_bytes = 192} {
+  %a = berth.alloc at 0 : memref<32xf32>
+  %b = berth.alloc at 64 : memref<32xf32>
+  %1 = berth.fill %a with 1.0 : f32 -> memref<32xf32>
+  // expected-error @+1 {{writes a buffer at offset 64 that overlaps a live one at 0}}
+  %2 = berth.fill %b with 2.0 : f32 -> memref<32xf32>
+  // expected-note @+1 {{still used here}}
+  %3 = berth.copy %1 to %out : memref<32xf32> to memref<32xf32>
+  return
+}
+
+// -----
+
+func.func @outside_the_arena() attributes {berth.arena_bytes = 128} {
+  // expected-error @+1 {{reaches outside the arena of 128 bytes}}
+  %a = berth.alloc at 64 : memref<32xf32>
+  %1 = berth.fill %a with 1.0 : f32 -> memref<32xf32>
+  return
+}
+
+// -----
+
+func.func @misaligned() attributes {berth.arena_bytes = 256} {
+  // expected-error @+1 {{needs an offset that is a multiple of 64}}
+  %a = berth.alloc at 4 : memref<32xf32>
+  %1 = berth.fill %a with 1.0 : f32 -> memref<32xf32>
+  return
+}
+
+// -----
+
+func.func @view_outside_its_buffer() {
+  // expected-note @+1 {{the buffer has 32 bytes}}
+  %a = berth.alloc : memref<8xf32>
+  // expected-error @+1 {{reaches outside its buffer}}
+  %v = berth.view slice %a from [6] step [1] : memref<8xf32> to memref<4xf32, strided<[1], offset: 6>>
+  return
+}
+
+// -----
+
+!part = memref<4xf32>
+func.func @read_of_unwritten_half(%out: memref<8xf32> {berth.output}) {
+  // expected-note @+1 {{the buffer comes from here}}
+  %a = berth.alloc : memref<8xf32>
+  %half = berth.view slice %a from [0] step [1] : memref<8xf32> to !part
+  %1 = berth.fill %half with 1.0 : f32 -> !part
+  %all = berth.join %a parts(%1 : !part) -> memref<8xf32>
+  // expected-error @+1 {{reads unwritten data}}
+  %2 = berth.copy %all to %out : memref<8xf32> to memref<8xf32>
+  return
+}
+
+// -----
+
+func.func @read_of_overwritten_view(%out: memref<2x4xf32> {berth.output}) {
+  %a = berth.alloc : memref<8xf32>
+  %1 = berth.fill %a with 1.0 : f32 -> memref<8xf32>
+  %view = berth.view reshape %1 : memref<8xf32> to memref<2x4xf32>
+  // expected-note @+1 {{overwritten here}}
+  %2 = berth.fill %1 with 2.0 : f32 -> memref<8xf32>
+  // expected-error @+1 {{reads data that has been overwritten}}
+  %3 = berth.copy %view to %out : memref<2x4xf32> to memref<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @overwritten_in_one_branch(%flag: memref<i8>, %out: memref<8xf32> {berth.output}) {
+  %a = berth.alloc : memref<8xf32>
+  %1 = berth.fill %a with 1.0 : f32 -> memref<8xf32>
+  berth.if %flag : memref<i8> {
+    // expected-note @+1 {{overwritten here}}
+    %2 = berth.fill %1 with 2.0 : f32 -> memref<8xf32>
+    berth.yield
+  } else {
+    %3 = berth.copy %1 to %out : memref<8xf32> to memref<8xf32>
+    berth.yield
+  }
+  // expected-error @+1 {{reads data that has been overwritten}}
+  %4 = berth.copy %1 to %out : memref<8xf32> to memref<8xf32>
+  return
+}
+
+// -----
+
+func.func @branch_yields_another_buffer(%flag: memref<i8>, %x: memref<8xf32>) {
+  %a = berth.alloc : memref<8xf32>
+  // expected-note @+1 {{its destinations are named here}}
+  %r = berth.if %flag : memref<i8> outs(%a : memref<8xf32>) {
+    %1 = berth.fill %a with 2.0 : f32 -> memref<8xf32>
+    berth.yield %1 : memref<8xf32>
+  } else {
+    // expected-error @+1 {{yields a buffer that is not the destination}}
+    berth.yield %x : memref<8xf32>
+  } -> memref<8xf32>
+  return
+}
+
+// -----
+
+func.func private @sum(tensor<8xf32>, tensor<f32>) -> tensor<f32>
+func.func @accumulation_with_no_fill(%x: memref<8xf32>) {
+  // expected-note @+1 {{the buffer comes from here}}
+  %a = berth.alloc : memref<f32>
+  // expected-error @+1 {{accumulates into a buffer that no fill has set}}
+  %1 = berth.launch @sum ins(%x : memref<8xf32>) outs(%a : memref<f32>) accumulates [0] -> memref<f32>
+  return
+}
+
+// -----
+
+// expected-note @+1 {{it comes from here}}
+func.func @write_to_input(%x: memref<8xf32>) {
+  // expected-error @+1 {{writes to input argument 0}}
+  %1 = berth.fill %x with 1.0 : f32 -> memref<8xf32>
+  return
+}
+
+// -----
+
+func.func @write_to_weight() {
+  // expected-note @+1 {{it comes from here}}
+  %w = berth.weight "w" : memref<8xf32>
+  %view = berth.view reshape %w : memref<8xf32> to memref<2x4xf32>
+  // expected-error @+1 {{writes to a weight}}
+  %1 = berth.fill %view with 1.0 : f32 -> memref<2x4xf32>
+  return
+}
+
+// -----
+
+func.func private @make() -> tensor<2x4xf32>
+func.func @stale_destination() {
+  // expected-note @+1 {{the buffer comes from here}}
+  %a = berth.alloc : memref<2x4xf32>
+  // expected-error @+1 {{has a stale destination}}
+  %1 = berth.launch @make outs(%a : memref<2x4xf32>) -> memref<2x4xf32, strided<[1, 2]>>
+  return
+}
+
+// -----
+
+func.func private @unknown(tensor<8xf32>) -> tensor<8xf32>
+func.func @in_place_where_the_kernel_does_not_allow_it() {
+  %a = berth.alloc : memref<8xf32>
+  // expected-note @+1 {{that operand comes from here}}
+  %1 = berth.fill %a with 1.0 : f32 -> memref<8xf32>
+  // expected-error @+1 {{has a destination that overlaps another of its operands}}
+  %2 = berth.launch @unknown ins(%1 : memref<8xf32>) outs(%1 : memref<8xf32>) -> memref<8xf32>
+  return
+}
+
+// -----
+
+func.func @transpose_in_place() {
+  %a = berth.alloc : memref<4x4xf32>
+  // expected-note @+1 {{that operand comes from here}}
+  %1 = berth.fill %a with 1.0 : f32 -> memref<4x4xf32>
+  %t = berth.view transpose %1 by [1, 0] : memref<4x4xf32> to memref<4x4xf32, strided<[1, 4]>>
+  // expected-error @+1 {{has a destination that overlaps another of its operands}}
+  %2 = berth.copy %t to %1 : memref<4x4xf32, strided<[1, 4]>> to memref<4x4xf32>
+  return
+}
+
+// -----
+
+func.func @join_of_another_buffer() {
+  %a = berth.alloc : memref<8xf32>
+  // expected-note @+1 {{the part is in this buffer}}
+  %b = berth.alloc : memref<8xf32>
+  %1 = berth.fill %b with 1.0 : f32 -> memref<8xf32>
+  // expected-error @+1 {{joins a part of another buffer}}
+  %all = berth.join %a parts(%1 : memref<8xf32>) -> memref<8xf32>
+  return
+}
+
+// -----
+
+func.func @returns_the_arena() -> memref<8xf32> attributes {berth.arena_bytes = 64} {
+  // expected-note @+1 {{the buffer comes from here}}
+  %a = berth.alloc at 0 : memref<8xf32>
+  %1 = berth.fill %a with 1.0 : f32 -> memref<8xf32>
+  // expected-error @+1 {{returns a buffer that the caller doesn't own}}
+  return %1 : memref<8xf32>
+}
+
+// -----
+
+func.func @foreign_op() {
+  // expected-error @+1 {{touches a buffer, but is not a berth op}}
+  %a = memref.alloc() : memref<8xf32>
+  return
+}
