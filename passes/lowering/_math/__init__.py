@@ -1,0 +1,1 @@
+"""Elementary functions from basic arithmetic, on f32 and f64 scalars and vectors."""
