@@ -1,0 +1,93 @@
+"""Runs an AMD program's host commands, with each launch simulated on all threads."""
+
+import ctypes
+from functools import partial
+
+from ...._errors import ArtifactError, CompilerError
+from ...._plan import Code, Command, If, Launch, Variant, launches
+from ...._targets import AMD_TARGETS, is_amd
+from ...thread_pool import ThreadPool
+from ..base import Bindings, Executable, Observer
+from ..host import HostDevice
+from ..shared_library import SharedLibrary
+from . import core
+from .retarget import DESCRIPTION_SUFFIX
+from .translator import Request, Translator
+
+# Below this many FLOPs and bytes per kernel, optimising the host code takes longer than it saves.
+_WORTH_OPTIMIZING = 20_000_000
+
+
+class SimExecutable(Executable):
+    def __init__(
+        self, target: str, variant: Variant, library: SharedLibrary, threads: int, checked: bool
+    ) -> None:
+        self._variant, self._library = variant, library
+        self._descriptions = {
+            entry.symbol: library.address(entry.symbol + DESCRIPTION_SUFFIX)
+            for kernel in variant.kernels
+            for entry in kernel.entries
+        }
+        # CDNA has only wave64, and LLVM gives RDNA wave32.
+        wave_size = 64 if target.startswith("gfx9") else 32
+        self._simulate = partial(
+            core.launch, wave_size=wave_size, threads=threads, check_memory=checked
+        )
+
+    def run(self, bindings: Bindings, observer: Observer | None = None) -> None:
+        self._run_commands(self._variant.commands, bindings, observer)
+
+    def _run_commands(
+        self, commands: tuple[Command, ...], bindings: Bindings, observer: Observer | None
+    ) -> None:
+        for command in commands:
+            if isinstance(command, If):
+                taken = ctypes.c_uint8.from_address(bindings.address(command.condition)).value
+                self._run_commands(command.then if taken else command.otherwise, bindings, observer)
+            elif observer:
+                observer(command, bindings, partial(self._launch, command, bindings))
+            else:
+                self._launch(command, bindings)
+
+    def _launch(self, launch: Launch, bindings: Bindings) -> None:
+        kernel = self._variant.kernels[launch.kernel]
+        addresses = [bindings.address(operand.region) for operand in launch.operands]
+        for entry in kernel.entries:
+            description = self._descriptions[entry.symbol]
+            if fault := self._simulate(description, entry, launch.operands, addresses):
+                nodes = ", ".join(map(repr, launch.nodes)) or "none"
+                raise CompilerError(f"kernel {kernel.name} (nodes: {nodes}) is faulty: {fault}")
+
+    def close(self) -> None:
+        self._library.close()
+
+
+class SimDevice(HostDevice):
+    name = "sim"
+    takes_host_arrays = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._translator = Translator()
+
+    def default_target(self) -> str:
+        return "gfx942"
+
+    def load(
+        self, target: str, variant: Variant, code: Code, *, pool: ThreadPool, check_memory: bool
+    ) -> Executable:
+        if not is_amd(target):
+            raise ArtifactError(
+                f"the program is for {target}, but the sim device runs those for "
+                f"{', '.join(AMD_TARGETS)}; use the cpu device, or compile for one of these"
+            )
+        kernels = [variant.kernels[launch.kernel] for launch in launches(variant.commands)]
+        work = sum(kernel.flops + kernel.bytes_moved for kernel in kernels)
+        optimize = work > _WORTH_OPTIMIZING * len(variant.kernels)
+        request = Request(code.llvm_ir, check_memory, optimize, core.library()._name)
+        library = SharedLibrary(self._translator.translate(request))
+        try:
+            return SimExecutable(target, variant, library, pool.threads, check_memory)
+        except BaseException:
+            library.close()
+            raise
