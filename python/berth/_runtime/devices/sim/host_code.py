@@ -59,7 +59,7 @@ def build_library(request: Request) -> bytes:
                 passes.run(whole, binding.create_pass_builder(machine, options))
             code = machine.emit_object(whole)
     # The process supplies the C library's functions.
-    return link([code], "-z", "undefs", request.runtime_path)
+    return link([code], [request.runtime_path])
 
 
 def _host_module(
