@@ -59,7 +59,7 @@ def _build_kernel(
     inputs: list[ir.Type], result: ir.Type, value: ir.Attribute | None
 ) -> func.FuncOp:
     name, shape = "copy" if value is None else "fill", tuple(result.shape)
-    kernel = func.FuncOp(name, (inputs, [result]), visibility="private", ip=False)
+    kernel = func.FuncOp(name, (inputs, [result]), visibility="private")
     with ir.InsertionPoint(kernel.add_entry_block()):
         if value is None:
             func.ReturnOp([_copied(shape, result.element_type, *kernel.arguments)])
@@ -74,7 +74,8 @@ def outline_transfers(module: ir.Operation) -> None:
 
     @cache
     def kernel_name(inputs: tuple[ir.Type], result: ir.Type, value: ir.Attribute | None) -> str:
-        return symbols.insert(_build_kernel(list(inputs), result, value)).value
+        with ir.InsertionPoint(module.regions[0].blocks[0]):
+            return symbols.insert(_build_kernel(list(inputs), result, value)).value
 
     def launch_instead(op: ops.FillOp | ops.CopyOp, rewriter: PatternRewriter) -> bool:
         if not Layout.of(op.destination).count:

@@ -28,7 +28,7 @@ def _initial_value(kernel: KernelFunction) -> ir.Attribute | None:
 
 
 def _accumulating_clone(kernel: KernelFunction, symbols: ir.SymbolTable) -> func.FuncOp:
-    clone = kernel.function.clone(ip=False)
+    clone = kernel.function.clone(ir.InsertionPoint(kernel.function.operation.block))
     clone.attributes["sym_name"] = ir.StringAttr.get(f"{kernel.name}_split")
     total = KernelFunction(clone).results[0]
     initial = total.owner.outputs[0]

@@ -141,7 +141,9 @@ class Evaluator(Variables):
             indices = operands[1:]
             position = [at if isinstance(at, Linear) else self.variable(at) for at in indices]
             return self.element(op.tensor, position)
-        if (linear := _as_linear(op, operands)) is not None:
+        linear = _as_linear(op, operands)
+        # An index may have only 32 bits, which a payload's i64 arithmetic must not notice.
+        if linear and (bounds := self.bounds(linear)) and max(map(abs, bounds)) < 2**31:
             return linear
         types = (operand.type for operand in op.operands)
         scalars = align(*map(self._scalar, operands, types))
@@ -182,7 +184,7 @@ def _as_linear(op: ir.OpView, operands: list[_Term]) -> Linear | None:
     if str(op.results[0].type) not in ("index", "i64"):
         return None
     if isinstance(op, arith.ConstantOp):
-        return Linear((), op.value.value) if abs(op.value.value) < 2**31 else None
+        return Linear((), op.value.value)
     linear = [operand for operand in operands if isinstance(operand, Linear)]
     if len(linear) != len(operands):
         return None

@@ -33,7 +33,9 @@ class CpuBackend(Backend):
         return tuned_emitter(site, self.machine) or GenericEmitter(site, self.machine)
 
     def create_device_module(self, name: str) -> ir.OpView:
-        return builtin.ModuleOp(sym_name=name)
+        device_module = builtin.ModuleOp()
+        device_module.attributes["sym_name"] = ir.StringAttr.get(name)
+        return device_module
 
     def lower(self, device_module: ir.OpView) -> None:
         run_upstream(device_module, _TO_LLVM)
