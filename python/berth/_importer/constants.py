@@ -1,0 +1,96 @@
+"""Turns NumPy arrays into splats and weights, and keeps the account of constant folding."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+from mlir import ir
+from mlir.dialects import tensor
+
+from .._ir import ops, views
+from .._ir.buffers import number
+from .._ir.generic import splat
+from .._ir.types import element_type
+from .._weights import WeightStore
+from . import dtypes, limits
+
+_ACTIVE: ContextVar["ConstantPool"] = ContextVar("constant_pool")
+
+
+class ConstantPool:
+    """Like MLIR's insertion point, the active pool is implicit."""
+
+    def __init__(self, store: WeightStore, folding_bytes: int) -> None:
+        self._store, self._folding_bytes = store, folding_bytes
+        # The arrays are kept so that their addresses can't be reused.
+        self._keys: dict[tuple[int, int, np.dtype], tuple[str, np.ndarray]] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _ACTIVE.set(self)
+        try:
+            yield
+        finally:
+            _ACTIVE.reset(token)
+
+    def spend(self, nbytes: int) -> bool:
+        """Small results are free: shape arithmetic must fold however much came before."""
+        if nbytes > max(self._folding_bytes, 4096):
+            return False
+        self._folding_bytes -= nbytes
+        return True
+
+    def key(self, array: np.ndarray) -> str:
+        """Hashes a weight once, however many nodes use it."""
+        if not array.flags.c_contiguous:
+            return self._store.add(array)
+        identity = array.ctypes.data, array.size, array.dtype
+        if identity not in self._keys:
+            self._keys[identity] = self._store.add(array), array
+        return self._keys[identity][0]
+
+
+def may_fold(steps: int, dtype: np.dtype, *operands: np.ndarray) -> bool:
+    largest = max((compact(operand).size for operand in operands), default=0)
+    is_small = steps <= max(limits.MAX_FOLDED_STEPS, largest)
+    return is_small and _ACTIVE.get().spend(steps * dtype.itemsize)
+
+
+def compact(array: np.ndarray) -> np.ndarray:
+    """The array before it was broadcast, at the same rank."""
+    if all(array.strides):
+        return array
+    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
+
+
+def as_bits(array: np.ndarray) -> np.ndarray:
+    return array.view(f"u{array.itemsize}")
+
+
+def uniform_value(array: np.ndarray) -> float | None:
+    """The value of all the elements, if they have the same."""
+    array = compact(array)
+    bits = as_bits(array)
+    if not bits.size or bits.flat[0] != bits.flat[-1] or bits.size > limits.MAX_FOLDED_STEPS:
+        return None
+    if bits.size > 2 and (bits != bits.flat[0]).any():
+        return None
+    return (float if dtypes.is_float(array.dtype) else int)(array.flat[0])
+
+
+def materialize(array: np.ndarray) -> ir.Value:
+    """A broadcast or transposed array becomes a view of the weight that it came from."""
+    element = element_type(dtypes.kernel_type(array.dtype))
+    if not array.size:
+        return tensor.EmptyOp(list(array.shape), element).result
+    if (value := uniform_value(array)) is not None:
+        return splat(array.shape, number(element, value))
+    stored, order = compact(array), list(range(array.ndim))
+    if not stored.flags.c_contiguous:
+        by_stride = sorted(order, key=lambda dim: -stored.strides[dim])
+        if stored.transpose(by_stride).flags.c_contiguous:
+            stored, order = stored.transpose(by_stride), by_stride
+    key = _ACTIVE.get().key(stored)
+    weight = ops.WeightOp(ir.RankedTensorType.get(stored.shape, element), key).result
+    return views.broadcast(views.transpose(weight, np.argsort(order).tolist()), array.shape)

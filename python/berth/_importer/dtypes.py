@@ -1,0 +1,56 @@
+"""ONNX's element types as NumPy's."""
+
+from functools import cache
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from .faults import Invalid, Unsupported
+
+BOOL, UINT8, INT32, INT64 = map(np.dtype, ("bool", "uint8", "int32", "int64"))
+FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
+BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
+
+_INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
+# What kernels can read and write. Narrower types exist only as constants, to be widened.
+KERNEL_TYPES = frozenset({BOOL, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, *_INTEGERS})
+
+
+def from_onnx(code: int) -> np.dtype:
+    if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
+        raise Invalid(f"{code} is not an element type")
+    if code in (TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128):
+        raise Unsupported(f"type {TensorProto.DataType.Name(code).lower()}")
+    return helper.tensor_dtype_to_np_dtype(code)
+
+
+def kernel_type(dtype: np.dtype) -> np.dtype:
+    if dtype not in KERNEL_TYPES:
+        raise Unsupported(f"type {dtype.name}, except for weights to dequantize")
+    return dtype
+
+
+@cache
+def type_string(dtype: np.dtype) -> str:
+    """As ONNX's schemas spell it: `tensor(float)`."""
+    return f"tensor({TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype)).lower()})"
+
+
+@cache
+def is_float(dtype: np.dtype) -> bool:
+    return "float" in dtype.name
+
+
+@cache
+def compute_dtype(dtype: np.dtype) -> np.dtype:
+    """The type in which elements of a storage type are computed."""
+    if is_float(dtype):
+        return dtype if dtype.itemsize >= 4 else FLOAT32
+    return dtype if dtype in KERNEL_TYPES else np.dtype("int8")
+
+
+def bounds(dtype: np.dtype) -> tuple[float, float]:
+    """The least and the greatest value, which for floats are infinite."""
+    if is_float(dtype):
+        return -np.inf, np.inf
+    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)

@@ -1,0 +1,59 @@
+"""What can go wrong inside the importer. Whoever knows the node or the file adds its name."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._errors import UnsupportedError
+
+
+class Invalid(Exception):
+    """The model breaks a rule of ONNX."""
+
+
+class Mismatch(Invalid):
+    """A shape or an index doesn't fit. If the model has open dimensions, a feed may be at fault."""
+
+
+class Unsupported(Exception):
+    """The model is valid, but beyond Berth."""
+
+
+class NotConstant(Exception):
+    """An op needs a value at compile time that depends on these inputs of the model."""
+
+    def __init__(self, inputs: frozenset[str]) -> None:
+        self.inputs = inputs
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise Mismatch(message)
+
+
+@contextmanager
+def blame(place: str) -> Iterator[None]:
+    """Puts `place` before the message of an `Invalid`."""
+    try:
+        yield
+    except Invalid as fault:
+        raise type(fault)(f"{place}: {fault}") from None
+
+
+class Refusals:
+    """Collects everything that is unsupported, so that one error can list it all."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def __bool__(self) -> bool:
+        return bool(self._places)
+
+    def add(self, what: str, place: str) -> None:
+        self._places[what][place] = None
+
+    def error(self, model: str) -> UnsupportedError:
+        lines = [f"{model} uses what Berth can't compile:"]
+        for what, (first, *others) in self._places.items():
+            lines.append(f"  {what} ({first}{f' and {len(others)} more' if others else ''})")
+        return UnsupportedError("\n".join(lines))

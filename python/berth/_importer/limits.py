@@ -1,0 +1,45 @@
+"""How large a model may be. docs/onnx.md states these numbers."""
+
+from collections.abc import Sequence
+from math import prod
+
+from .faults import Unsupported, require
+
+MAX_NODES = 200_000  # with every call of a local function expanded
+MAX_NESTING = 24  # subgraphs and function calls inside one another
+MAX_RANK = 24
+MAX_ELEMENTS = 2**35  # of one tensor
+MAX_UNROLLED_NODES = 20_000  # of one loop or recurrent layer
+MAX_FIXED_ELEMENTS = 64  # of an input whose value becomes part of the signature
+MAX_TABLE_ELEMENTS = 2**26  # of a constant that an op derives from shapes and attributes
+
+# An op on constants is folded if it takes at most this many steps, or no more steps than its
+# largest operand has elements. Any other runs as a kernel.
+MAX_FOLDED_STEPS = 2**22
+# Folding stops once it has made this many bytes, plus so many for each byte of the initializers.
+FOLDING_BYTES = 2**30
+FOLDING_BYTES_PER_WEIGHT_BYTE = 32
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    if min(shape, default=0) < 0:
+        require(False, f"the shape {list(shape)} has a negative dimension")
+    if prod(filter(None, shape)) > MAX_ELEMENTS:
+        raise Unsupported(f"shape {list(shape)} exceeds the limit of {MAX_ELEMENTS:,} elements")
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise Unsupported(f"rank {rank} exceeds the limit of {MAX_RANK}")
+
+
+def check_table(elements: int) -> None:
+    if elements > MAX_TABLE_ELEMENTS:
+        raise Unsupported(
+            f"a constant of {elements:,} elements exceeds the limit of {MAX_TABLE_ELEMENTS:,}"
+        )
+
+
+def check_unrolling(nodes: int) -> None:
+    if nodes > MAX_UNROLLED_NODES:
+        raise Unsupported(f"unrolling it exceeds the limit of {MAX_UNROLLED_NODES:,} nodes")

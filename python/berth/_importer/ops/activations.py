@@ -1,0 +1,54 @@
+"""Activations. Those that are missing here come from their schemas' bodies."""
+
+import math
+from collections.abc import Callable
+
+from ..element import Element, where
+from ..primitives import elementwise
+from ..registry import Call, imports
+from ..tensor import Tensor
+
+
+def sigmoid(x: Element) -> Element:
+    return 1 / (1 + (-x).quick_exp())
+
+
+def softplus(x: Element) -> Element:
+    """The schema's `log(exp(x) + 1)` overflows."""
+    return x.maximum(0) + (-abs(x)).apply("exp").apply("log1p")
+
+
+def elu(x: Element, alpha: float) -> Element:
+    return where(x < 0, x.apply("expm1") * alpha, x)
+
+
+def _gelu(call: Call, x: Element) -> Element:
+    if call.one_of("approximate", "none", "tanh") == "tanh":
+        curve = ((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply("tanh")
+    else:
+        curve = (x * math.sqrt(0.5)).apply("erf")
+    return x * 0.5 * (curve + 1)
+
+
+_ACTIVATIONS: dict[str, Callable[[Call, Element], Element]] = {
+    "Relu": lambda call, x: x.maximum(0),
+    "LeakyRelu": lambda call, x: where(x < 0, x * call["alpha"], x),
+    "Sigmoid": lambda call, x: sigmoid(x),
+    "Softplus": lambda call, x: softplus(x),
+    "Gelu": _gelu,
+    "Elu": lambda call, x: elu(x, call["alpha"]),
+    "Selu": lambda call, x: elu(x, call["alpha"]) * call["gamma"],
+    "HardSigmoid": lambda call, x: (x * call["alpha"] + call["beta"]).clamp(0, 1),
+    "HardSwish": lambda call, x: x * (x * (1 / 6) + 0.5).clamp(0, 1),
+    "Mish": lambda call, x: x * softplus(x).apply("tanh"),
+}
+
+
+@imports(*_ACTIVATIONS)
+def activation(call: Call, x: Tensor) -> Tensor:
+    return elementwise(lambda x: _ACTIVATIONS[call.op_type](call, x), x)
+
+
+@imports("PRelu")
+def prelu(call: Call, x: Tensor, slope: Tensor) -> Tensor:
+    return elementwise(lambda x, slope: where(x < 0, x * slope, x), x, slope)

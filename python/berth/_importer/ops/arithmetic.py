@@ -1,0 +1,179 @@
+"""Elementwise arithmetic, comparisons and logic."""
+
+import operator
+from functools import reduce
+
+import numpy as np
+
+from ..constants import uniform_value
+from ..dtypes import BOOL, FLOAT32, FLOAT64, INT64, compute_dtype, from_onnx, is_float
+from ..element import Element, where
+from ..faults import Unsupported, require
+from ..primitives import Payload, cast, elementwise
+from ..registry import Call, imports
+from ..tensor import Tensor, broadcast_shapes, constant
+
+# Up to this exponent, multiplying is about as exact as `pow`, and much faster.
+_MAX_MULTIPLIED_POWER = 8
+
+_MATH = {
+    name: name.lower()
+    for name in (
+        *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh"),
+        *("Tan", "Tanh", "Ceil", "Floor", "Erf", "Exp", "Expm1", "Log", "Log1p", "Sqrt"),
+    )
+} | {"Round": "roundeven"}
+
+_OPERATORS: dict[str, Payload] = {
+    "Abs": abs,
+    "Neg": operator.neg,
+    "Reciprocal": lambda x: 1 / x,
+    "Sign": lambda x: where(x > 0, 1, where(x < 0, -1, x)),
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": operator.truediv,
+    **dict.fromkeys(("Not", "BitwiseNot"), operator.invert),
+    **dict.fromkeys(("And", "BitwiseAnd"), operator.and_),
+    **dict.fromkeys(("Or", "BitwiseOr"), operator.or_),
+    **dict.fromkeys(("Xor", "BitwiseXor"), operator.xor),
+    "Max": lambda *xs: reduce(Element.maximum, xs),
+    "Min": lambda *xs: reduce(Element.minimum, xs),
+    "Sum": lambda *xs: reduce(operator.add, xs),
+    "Mean": lambda *xs: reduce(operator.add, xs) / len(xs),
+}
+
+_PREDICATES: dict[str, Payload] = {
+    "Equal": Element.eq,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "IsNaN": lambda x: x.ne(x),
+}
+
+
+@imports(*_MATH)
+def math_function(call: Call, x: Tensor) -> Tensor:
+    return elementwise(lambda x: x.apply(_MATH[call.op_type]), x)
+
+
+@imports(*_OPERATORS)
+def plain_operator(call: Call, *operands: Tensor) -> Tensor:
+    return elementwise(_OPERATORS[call.op_type], *operands)
+
+
+@imports(*_PREDICATES)
+def predicate(call: Call, *operands: Tensor) -> Tensor:
+    return elementwise(_PREDICATES[call.op_type], *operands, dtype=BOOL)
+
+
+@imports("IsInf")
+def is_inf(call: Call, x: Tensor) -> Tensor:
+    # Nothing equals NaN.
+    high = np.inf if call["detect_positive"] else np.nan
+    low = -np.inf if call["detect_negative"] else np.nan
+    return elementwise(lambda x: x.eq(high) | x.eq(low), x, dtype=BOOL)
+
+
+@imports("Where")
+def where_(call: Call, condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+    if condition.array is not None and (holds := uniform_value(condition.array)) is not None:
+        shape = broadcast_shapes(condition.shape, if_true.shape, if_false.shape)
+        return (if_true if holds else if_false).broadcast(shape)
+    return elementwise(where, condition, if_true, if_false, dtype=if_true.dtype)
+
+
+@imports("Clip")
+def clip(call: Call, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    if call.version < 11:
+        low, high = (constant(call[name], compute_dtype(x.dtype)) for name in ("min", "max"))
+    if low and high:
+        return elementwise(Element.clamp, x, low.scalar(), high.scalar())
+    if low:
+        return elementwise(Element.maximum, x, low.scalar())
+    return elementwise(Element.minimum, x, high.scalar()) if high else x
+
+
+@imports("Mod")
+def mod(call: Call, dividend: Tensor, divisor: Tensor) -> Tensor:
+    def floored(a: Element, b: Element) -> Element:
+        rest = a % b
+        rest = where(rest.ne(0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+        return rest.apply("copysign", b) if rest.is_float else rest
+
+    return elementwise(operator.mod if call["fmod"] else floored, dividend, divisor)
+
+
+@imports("BitShift")
+def bit_shift(call: Call, x: Tensor, distance: Tensor) -> Tensor:
+    is_left, width = call.one_of("direction", "LEFT", "RIGHT") == "LEFT", 8 * x.dtype.itemsize
+
+    def shift(x: Element, distance: Element) -> Element:
+        fits = (distance >= 0) & (distance < width)
+        distance = where(fits, distance, width - 1)
+        if is_left:
+            return where(fits, x << distance, 0)
+        return x >> distance if x.dtype.kind == "i" else where(fits, x >> distance, 0)
+
+    return elementwise(shift, x, distance)
+
+
+@imports("Pow")
+def power(call: Call, base: Tensor, exponent: Tensor) -> Tensor:
+    known = None if exponent.array is None else uniform_value(exponent.array)
+    if known in range(
+        -_MAX_MULTIPLIED_POWER if is_float(base.dtype) else 0, _MAX_MULTIPLIED_POWER + 1
+    ):
+        return elementwise(lambda x, _: _multiplied(x, int(known)), base, exponent)
+    if is_float(base.dtype) and known in (0.5, -0.5):
+        root = elementwise(lambda x, _: x.apply("sqrt"), base, exponent)
+        return root if known == 0.5 else elementwise(lambda x: 1 / x, root)
+    if not is_float(base.dtype) and not is_float(exponent.dtype):
+        return elementwise(_integer_power, base, exponent)
+    is_narrow = is_float(base.dtype) and base.dtype != FLOAT64
+    wide = FLOAT32 if is_narrow else FLOAT64
+    return elementwise(lambda x, y: x.to(wide).apply("powf", y.to(wide)), base, exponent)
+
+
+def _multiplied(x: Element, exponent: int) -> Element:
+    if exponent < 0:
+        return 1 / _multiplied(x, -exponent)
+    if exponent < 2:
+        return x if exponent else x.like(1)
+    half = _multiplied(x, exponent // 2)
+    return half * half * x if exponent % 2 else half * half
+
+
+def _integer_power(base: Element, exponent: Element) -> Element:
+    """Exact by squaring. Past six bits of exponent, only the bases 0, 1 and -1 don't overflow."""
+    count, result, square = exponent.to(INT64), base.like(1), base
+    for bit in range(6):
+        result = where((count & (1 << bit)).ne(0), result * square, result)
+        square = square * square
+    result = where((count >> 6).ne(0), result * square, result)
+    return where((count < 0) & (abs(base) > 1), 0, result)
+
+
+@imports("Cast")
+def cast_(call: Call, x: Tensor) -> Tensor:
+    return cast(x, from_onnx(call["to"]))
+
+
+@imports("CastLike")
+def cast_like(call: Call, x: Tensor, model: Tensor) -> Tensor:
+    return cast(x, model.dtype)
+
+
+@imports("BitCast")
+def bit_cast(call: Call, x: Tensor) -> Tensor:
+    dtype = from_onnx(call["to"])
+    require(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
+    if dtype == x.dtype:
+        return x
+    if BOOL in (dtype, x.dtype):
+        return cast(x, dtype)
+    if compute_dtype(x.dtype) != x.dtype and x.dtype.itemsize == 1:
+        raise Unsupported(f"type {x.dtype}")
+    # Narrowing gives back the bits of a 16-bit float that was widened when it was read.
+    return elementwise(lambda element: element.to(x.dtype).bitcast(dtype), x, dtype=dtype)

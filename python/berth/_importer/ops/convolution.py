@@ -1,0 +1,138 @@
+"""Convolutions, in any number of dimensions."""
+
+from collections.abc import Sequence
+from itertools import chain
+from math import prod
+
+from ..._ir.generic import Linear, identity, loop
+from .. import structure
+from ..element import Element
+from ..faults import require
+from ..operands import Read
+from ..primitives import contract, elementwise, stored_as
+from ..registry import Call, imports
+from ..tensor import Tensor, replaced
+from ..window import Axis, Window, auto_pad, read_axes
+from .normalization import per_channel
+
+
+def convolve(call: Call, x: Tensor, filters: Tensor) -> Tensor:
+    """Without bias, in the type in which `x` is computed."""
+    return _convolve(x, filters, Window.of(call, x, _kernel(call, x, filters)), call["group"])
+
+
+def _kernel(call: Call, x: Tensor, filters: Tensor) -> tuple[int, ...]:
+    kernel = filters.dims(x.rank)[2:]
+    require(
+        (call["kernel_shape"] or kernel) == kernel,
+        f"its kernel_shape doesn't fit filters of shape {list(filters.shape)}",
+    )
+    return kernel
+
+
+def _convolve(x: Tensor, filters: Tensor, window: Window, groups: int) -> Tensor:
+    (batch, channels), (outputs, depth) = x.shape[:2], filters.shape[:2]
+    require(
+        groups > 0 and channels == depth * groups and outputs % groups == 0,
+        f"filters {list(filters.shape)} in {groups} groups don't fit the input {list(x.shape)}",
+    )
+    shape, rank = (batch, outputs, *window.output), x.rank
+    loops = identity(2 * rank)
+    n, o = loops[:2]
+    if groups == 1:
+        image = Read(window.pad(x, 0), (n, loop(rank), *window.access(2, rank + 1)))
+        taps = Read(filters, (o, *loops[rank:-1]))
+        return contract(shape, (depth, *window.kernel), image, taps)
+    if groups == channels == outputs:
+        image = Read(window.pad(x, 0), (n, o, *window.access(2, rank)))
+        return contract(shape, window.kernel, image, Read(filters, (o, Linear(), *loops[rank:-2])))
+    x = x.reshape(replaced(x.shape, 1, groups, depth))
+    filters = filters.reshape(replaced(filters.shape, 0, groups, outputs // groups))
+    image = Read(window.pad(x, 0), (n, loop(1), loop(rank + 1), *window.access(3, rank + 2)))
+    taps = Read(filters, (loop(1), loop(2), *loops[rank + 1 :]))
+    grouped = replaced(shape, 1, groups, outputs // groups)
+    return contract(grouped, (depth, *window.kernel), image, taps).reshape(shape)
+
+
+def with_bias(total: Tensor, bias: Tensor | None, model: Tensor) -> Tensor:
+    if not bias:
+        return stored_as(total, model.dtype)
+    return elementwise(Element.__add__, total, per_channel(bias, total), dtype=model.dtype)
+
+
+@imports("Conv")
+def conv(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
+    return with_bias(convolve(call, x, filters), bias, x)
+
+
+@imports("ConvTranspose")
+def conv_transpose(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Output `stride * q + phase` is an ordinary convolution at `q`, with filters for that phase.
+
+    So the phases become output channels, and no zeros are inserted into the input.
+    """
+    axes, groups = read_axes(call, x.shape[2:], _kernel(call, x, filters)), call["group"]
+    require(
+        groups > 0 and x.shape[1] == filters.shape[0] and x.shape[1] % groups == 0,
+        f"filters {list(filters.shape)} in {groups} groups don't fit the input {list(x.shape)}",
+    )
+    phased = _phase_filters(filters, axes, groups)
+    overlaps = [
+        Axis(axis.size, taps, 1, 1, taps - 1, taps - 1)
+        for axis, taps in zip(axes, phased.shape[2:], strict=True)
+    ]
+    window = Window(tuple(overlaps), tuple(axis.size + axis.low for axis in overlaps))
+    strides, leading = [axis.stride for axis in axes], (x.shape[0], filters.shape[1] * groups)
+    phases = _convolve(x, phased, window, groups).reshape((*leading, *strides, *window.output))
+    order = _interleave(range(2 + len(axes), phases.rank), range(2, 2 + len(axes)))
+    lengths = [count * stride for count, stride in zip(window.output, strides, strict=True)]
+    whole = phases.transpose(0, 1, *order).reshape((*leading, *lengths))
+    starts, sizes = zip(*_transposed_extents(call, axes), strict=True)
+    low = [-start for start in starts]
+    high = [start + size - n for start, size, n in zip(starts, sizes, lengths, strict=True)]
+    return with_bias(structure.pad(whole, [0, 0, *low], [0, 0, *high]), bias, x)
+
+
+def _interleave(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return list(chain.from_iterable(zip(first, second, strict=True)))
+
+
+def _phase_filters(filters: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
+    """From `[C, O/G, *kernel]` to `[O * phases, C/G, *taps]`."""
+    channels, outputs = filters.shape[:2]
+    rank, strides = len(axes), [axis.stride for axis in axes]
+    spread = filters.reshape((channels, outputs, *_interleave(filters.shape[2:], [1] * rank)))
+    gaps = _interleave([0] * rank, [axis.dilation - 1 for axis in axes])
+    lengths = [axis.kernel * axis.dilation for axis in axes]
+    dilated = structure.pad(spread, [0] * spread.rank, [0, 0, *gaps])
+    dilated = dilated.reshape((channels, outputs, *lengths))
+    taps = [-(-axis.span // axis.stride) for axis in axes]
+    tails = [n * stride - length for n, stride, length in zip(taps, strides, lengths, strict=True)]
+    split = structure.pad(dilated, [0] * dilated.rank, [0, 0, *tails])
+    split = split.reshape((groups, channels // groups, outputs, *_interleave(taps, strides)))
+    tap_axes, phase_axes = range(3, split.rank, 2), range(4, split.rank, 2)
+    moved = structure.flip(split, tap_axes).transpose(0, 2, *phase_axes, 1, *tap_axes)
+    return moved.reshape((groups * outputs * prod(strides), channels // groups, *taps))
+
+
+def _transposed_extents(call: Call, axes: Sequence[Axis]) -> list[tuple[int, int]]:
+    """Where the output starts in the uncropped result, and its size, on each axis."""
+    mode, rank = auto_pad(call), len(axes)
+    extras, wanted = call["output_padding"] or [0] * rank, (call["output_shape"] or ())[-rank:]
+    if not wanted and mode.startswith("SAME"):
+        wanted = [axis.size * axis.stride for axis in axes]
+    require(
+        len(extras) == rank and min(extras) >= 0 and len(wanted) in (0, rank),
+        f"its output_padding and output_shape must have {rank} numbers, none negative",
+    )
+    extents = []
+    for dim, (axis, extra) in enumerate(zip(axes, extras, strict=True)):
+        whole = (axis.size - 1) * axis.stride + axis.span + extra
+        if wanted:
+            cut = max(whole - wanted[dim], 0)
+            extents.append((cut // 2 if mode == "SAME_UPPER" else cut - cut // 2, wanted[dim]))
+        else:
+            extents.append(
+                (0, whole) if mode == "VALID" else (axis.low, whole - axis.low - axis.high)
+            )
+    return extents

@@ -1,0 +1,97 @@
+"""Ops that read at positions that a tensor gives."""
+
+from ..._ir.generic import Linear, identity
+from ..constants import compact
+from ..element import Element, check_indices
+from ..faults import require
+from ..operands import Lookup, Position, Read, Table, positions
+from ..primitives import compute
+from ..registry import Call, imports
+from ..tensor import Tensor, replaced
+
+
+def check_if_constant(indices: Tensor, size: int) -> None:
+    if indices.array is not None:
+        check_indices(compact(indices.array), size)
+
+
+def take(data: Tensor, axis: int, indices: Tensor) -> Tensor:
+    size, shape = data.shape[axis], replaced(data.shape, axis, *indices.shape)
+    check_if_constant(indices, size)
+    if run := _as_range(indices, size):
+        return data.slice({axis: run}).reshape(shape)
+    loops = identity(len(shape))
+    others = loops[:axis] + loops[axis + indices.rank :]
+
+    def element(table: Table, index: Element, *at: Element) -> Element:
+        return table(*at[:axis], index.checked_index(size), *at[axis:])
+
+    chosen = Read(indices, loops[axis : axis + indices.rank])
+    return compute(shape, data.dtype, element, Lookup(data), chosen, *map(Position, others))
+
+
+def _as_range(indices: Tensor, size: int) -> range | None:
+    """Constant indices that ascend evenly are a slice, which costs nothing."""
+    if indices.array is None or not 0 < indices.size <= size:
+        return None
+    flat = indices.array.reshape(-1).astype(int) % size
+    step = int(flat[1] - flat[0]) if len(flat) > 1 else 1
+    is_even = step > 0 and (flat[1:] - flat[:-1] == step).all()
+    return range(int(flat[0]), int(flat[-1]) + 1, step) if is_even else None
+
+
+@imports("Gather")
+def gather(call: Call, data: Tensor, indices: Tensor) -> Tensor:
+    return take(data, data.axis(call["axis"]), indices)
+
+
+def check_within(indices: Tensor, data: Tensor, axis: int) -> None:
+    """For the ops whose indices have an element per position, on all axes but one."""
+    sizes = zip(replaced(indices.dims(data.rank), axis), replaced(data.shape, axis), strict=True)
+    require(
+        all(used <= size for used, size in sizes),
+        f"indices of shape {list(indices.shape)} don't fit data of shape {list(data.shape)}",
+    )
+    check_if_constant(indices, data.shape[axis])
+
+
+@imports("GatherElements")
+def gather_elements(call: Call, data: Tensor, indices: Tensor) -> Tensor:
+    axis = data.axis(call["axis"])
+    check_within(indices, data, axis)
+
+    def element(table: Table, index: Element, *at: Element) -> Element:
+        return table(*replaced(at, axis, index.checked_index(data.shape[axis])))
+
+    return compute(indices.shape, data.dtype, element, Lookup(data), indices, *positions(data.rank))
+
+
+def index_tuples(indices: Tensor, data: Tensor, first: int) -> list[Read]:
+    """The coordinates in the last axis of `indices`, which address `data` from axis `first`."""
+    require(
+        0 <= first < indices.rank and first + indices.shape[-1] <= data.rank,
+        f"indices of shape {list(indices.shape)} don't fit data of shape {list(data.shape)}",
+    )
+    last, reads = indices.rank - 1, []
+    for number in range(indices.shape[-1]):
+        if indices.array is not None:
+            check_if_constant(indices.select(last, number), data.shape[first + number])
+        reads.append(Read(indices, (*identity(last), Linear((), number))))
+    return reads
+
+
+@imports("GatherND")
+def gather_nd(call: Call, data: Tensor, indices: Tensor) -> Tensor:
+    batch = call.get("batch_dims", 0)
+    coordinates = index_tuples(indices, data, batch)
+    require(indices.shape[:batch] == data.shape[:batch], "its operands' batch dimensions differ")
+    depth, outer = len(coordinates), indices.shape[:-1]
+    shape = outer + data.shape[batch + depth :]
+    at = positions(len(shape))
+
+    def element(table: Table, *at: Element) -> Element:
+        chosen = (at[dim].checked_index(data.shape[dim]) for dim in range(batch, batch + depth))
+        return table(*at[:batch], *chosen, *at[batch + depth :])
+
+    operands = (*at[:batch], *coordinates, *at[len(outer) :])
+    return compute(shape, data.dtype, element, Lookup(data), *operands)

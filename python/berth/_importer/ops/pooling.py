@@ -1,0 +1,117 @@
+"""Pooling, in any number of dimensions."""
+
+from math import prod
+
+import numpy as np
+
+from ..._ir.generic import Linear, identity
+from ..._ir.layout import Layout
+from .. import limits
+from ..dtypes import INT64, bounds
+from ..element import Element, where
+from ..faults import require
+from ..operands import Position, Read
+from ..primitives import (
+    MAXIMUM,
+    MINIMUM,
+    SUM,
+    Monoid,
+    Payload,
+    accumulate,
+    compute,
+    elementwise,
+    reduce,
+    same,
+    stored_as,
+)
+from ..registry import Call, imports
+from ..tensor import Tensor, constant
+from ..window import Window
+from .reductions import reduction
+
+
+def _windows(x: Tensor, window: Window, fill: float) -> Read:
+    return Read(window.pad(x, fill), (*identity(2), *window.access(2, x.rank)))
+
+
+def _pool(monoid: Monoid, term: Payload, windows: Read, window: Window) -> Tensor:
+    shape = windows.tensor.shape[:2] + window.output
+    return accumulate(shape, window.kernel, windows.tensor.dtype, monoid, term, windows)
+
+
+@imports("MaxPool")
+def max_pool(call: Call, x: Tensor) -> list[Tensor]:
+    window = Window.of(call, x, call["kernel_shape"])
+    windows = _windows(x, window, bounds(x.dtype)[0])
+    peaks = _pool(MAXIMUM, same, windows, window)
+    indices = [_peak_indices(call, x, window, windows, peaks)] if call.wants(1) else []
+    return [stored_as(peaks, x.dtype), *indices]
+
+
+def _peak_indices(call: Call, x: Tensor, window: Window, windows: Read, peaks: Tensor) -> Tensor:
+    """The number in `x` of each window's first largest element."""
+    spatial = [at + -axis.low for at, axis in zip(windows.access[2:], window.axes, strict=True)]
+    steps = zip((*identity(2), *spatial), Layout.dense(x.shape).strides, strict=True)
+    number = sum((at * stride for at, stride in steps), Linear())
+
+    def candidate(element: Element, peak: Element, number: Element, *at: Element) -> Element:
+        matches = element.eq(peak) | element.ne(element)
+        for position, axis in zip(at, window.axes, strict=True):
+            matches = matches & (position >= 0) & (position < axis.size)
+        return where(matches, number, x.size)
+
+    operands = (windows, peaks, *map(Position, (number, *spatial)))
+    first = accumulate(peaks.shape, window.kernel, INT64, MINIMUM, candidate, *operands)
+    if not call["storage_order"]:
+        return first
+
+    def column_major(number: Element) -> Element:
+        result = number.like(0)
+        for size in reversed(x.shape[2:]):
+            result, number = result * size + number % size, number / size
+        return result + number * prod(x.shape[2:])
+
+    return elementwise(column_major, first)
+
+
+@imports("AveragePool")
+def average_pool(call: Call, x: Tensor) -> Tensor:
+    window = Window.of(call, x, call["kernel_shape"])
+    totals = _pool(SUM, same, _windows(x, window, 0), window)
+    limits.check_table(prod(window.output))
+    counts = np.ones((), totals.dtype)
+    for axis, count in zip(window.axes, window.output, strict=True):
+        low, high = (
+            (-axis.low, axis.size + axis.high) if call["count_include_pad"] else (0, axis.size)
+        )
+        starts = np.arange(count) * axis.stride - axis.low
+        # How many taps lie before each end.
+        first, last = (
+            np.clip(-((starts - end) // axis.dilation), 0, axis.kernel) for end in (low, high)
+        )
+        counts = np.multiply.outer(counts, (last - first).astype(totals.dtype))
+    return compute(totals.shape, x.dtype, Element.__truediv__, totals, constant(counts))
+
+
+def _power(x: Element, exponent: float) -> Element:
+    if exponent in (1, 2):
+        return abs(x) if exponent == 1 else x * x
+    return x.apply("sqrt") if exponent == 0.5 else abs(x).apply("powf", exponent)
+
+
+@imports("LpPool", "GlobalLpPool")
+def lp_pool(call: Call, x: Tensor) -> Tensor:
+    p = call["p"]
+    require(p > 0, "its p is not positive")
+    if call.op_type == "LpPool":
+        window = Window.of(call, x, call["kernel_shape"])
+        totals = _pool(SUM, lambda x: _power(x, p), _windows(x, window, 0), window)
+    else:
+        totals = reduce(SUM, range(2, x.rank), lambda x: _power(x, p), x)
+    return elementwise(lambda total: _power(total, 1 / p), totals, dtype=x.dtype)
+
+
+@imports("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(call: Call, x: Tensor) -> Tensor:
+    op_type = "ReduceMax" if call.op_type == "GlobalMaxPool" else "ReduceMean"
+    return reduction(op_type, x, range(2, x.rank))

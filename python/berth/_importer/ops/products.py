@@ -1,0 +1,61 @@
+"""Matrix products."""
+
+from ..._ir.generic import broadcast_access, loop
+from ..dtypes import FLOAT64, is_float
+from ..element import Element
+from ..faults import require
+from ..operands import Read
+from ..primitives import compute, contract, stored_as
+from ..registry import Call, imports
+from ..tensor import Tensor, broadcast_shapes
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """NumPy's `matmul`, in the type in which `a` is computed."""
+    require(
+        a.rank and b.rank and a.shape[-1] == b.shape[-min(b.rank, 2)],
+        f"{list(a.shape)} and {list(b.shape)} can't be multiplied",
+    )
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    rows, columns = a.shape[-2:-1], b.shape[1:][-1:]  # a vector has neither
+    shape = batch + rows + columns
+    m, n, k = (
+        [loop(len(batch))] * len(rows),
+        [loop(len(shape) - 1)] * len(columns),
+        loop(len(shape)),
+    )
+    lhs = Read(a, (*broadcast_access(a.shape[:-2], batch), *m, k))
+    rhs = Read(b, (*broadcast_access(b.shape[:-2], batch), k, *n))
+    return contract(shape, a.shape[-1:], lhs, rhs)
+
+
+@imports("MatMul")
+def matmul_(call: Call, a: Tensor, b: Tensor) -> Tensor:
+    return stored_as(matmul(a, b), a.dtype)
+
+
+@imports("Gemm")
+def gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+    flip_a, flip_b = (-1 if call[name] else 1 for name in ("transA", "transB"))
+    (rows, depth), (other_depth, columns) = a.dims(2)[::flip_a], b.dims(2)[::flip_b]
+    require(
+        depth == other_depth, f"{[rows, depth]} and {[other_depth, columns]} can't be multiplied"
+    )
+    m, n, k = map(loop, range(3))
+    product = contract(
+        (rows, columns), [depth], Read(a, (m, k)[::flip_a]), Read(b, (k, n)[::flip_b])
+    )
+    alpha, beta = call["alpha"], call["beta"]
+    if c and beta:
+        return compute(
+            product.shape, a.dtype, lambda p, c: _scaled(p, alpha) + _scaled(c, beta), product, c
+        )
+    if alpha == 1:
+        return stored_as(product, a.dtype)
+    return compute(product.shape, a.dtype, lambda p: _scaled(p, alpha), product)
+
+
+def _scaled(x: Element, factor: float) -> Element:
+    if factor == 1:
+        return x
+    return x * factor if is_float(x.dtype) else (x.to(FLOAT64) * factor).to(x.dtype)

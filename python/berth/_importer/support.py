@@ -1,0 +1,92 @@
+"""Finds every node of a model that is malformed or unsupported, whatever the shapes will be."""
+
+from collections.abc import Mapping
+
+from onnx import defs
+
+from . import dtypes, limits
+from .faults import Invalid, Refusals, Unsupported, blame
+from .graph import Graph, Node
+from .registry import CONSTANT_ONLY, IMPORTERS, REFUSED
+from .schema import OLDEST_OPSET, Schema, find_schema
+
+# A model's local functions, by domain, name and overload.
+Functions = Mapping[tuple[str, str, str], Graph]
+
+DATA_DEPENDENT = "a shape that depends on the data"
+
+
+def check_nodes(graph: Graph, functions: Functions, refusals: Refusals) -> None:
+    sizes: dict[Graph, tuple[int, int] | None] = {}
+    if (count := _measure(graph, functions, sizes, 0)[0]) > limits.MAX_NODES:
+        raise Unsupported(f"{count:,} nodes exceed the limit of {limits.MAX_NODES:,}")
+    for node in (node for reached in reversed(sizes) for node in reached.nodes):
+        try:
+            with blame(str(node)):
+                _check_node(node, functions)
+        except Unsupported as fault:
+            refusals.add(f"{qualified_name(node)}: {fault}", f"node {node.name!r}")
+    varying = set(graph.inputs) - set(graph.initializers)
+    for node in graph.nodes:
+        if node.op_type not in ("Shape", "Size") and not varying.isdisjoint(node.needs):
+            varying.update(node.outputs)
+        deciding = node.inputs[-1:]
+        if node.op_type in CONSTANT_ONLY and varying.intersection(filter(None, deciding)):
+            refusals.add(f"{node.op_type}: {DATA_DEPENDENT}", f"node {node.name!r}")
+
+
+def qualified_name(node: Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def supported_schema(node: Node) -> Schema:
+    if not node.domain and node.opset > (newest := defs.onnx_opset_version()):
+        raise Unsupported(f"opset {node.opset} is newer than {newest}; upgrade the onnx package")
+    schema = find_schema(node.domain, node.op_type, node.opset)
+    if not schema:
+        if not node.domain and (node.opset <= 0 or defs.has(node.op_type)):
+            raise Invalid(f"the op does not exist in opset {node.opset}")
+        raise Unsupported("not a standard op, and the model doesn't define it")
+    if not node.domain and node.opset < OLDEST_OPSET:
+        later = find_schema("", node.op_type, OLDEST_OPSET)
+        if later and later.version != schema.version:
+            raise Unsupported(f"opset {node.opset}; convert the model to {OLDEST_OPSET} or later")
+    if node.op_type in REFUSED:
+        raise Unsupported(REFUSED[node.op_type])
+    if not schema.has_body and (node.domain or node.op_type not in IMPORTERS):
+        raise Unsupported("not implemented")
+    return schema
+
+
+def _check_node(node: Node, functions: Functions) -> None:
+    if function := functions.get(node.callee):
+        if len(node.inputs) > len(function.inputs) or len(node.outputs) > len(function.outputs):
+            raise Invalid("it has more inputs or outputs than the function that it calls")
+        return
+    schema = supported_schema(node)
+    schema.check_arity(node)
+    schema.check_attributes(node.attributes)
+    if node.op_type == "Cast" and not node.attributes["to"].reference:
+        dtypes.kernel_type(dtypes.from_onnx(node.attributes["to"].value))
+
+
+def _measure(
+    graph: Graph, functions: Functions, sizes: dict[Graph, tuple[int, int] | None], depth: int
+) -> tuple[int, int]:
+    """How many nodes the graph has with its calls expanded, and how deep they nest below it."""
+    size = sizes.get(graph)
+    if depth + (size[1] if size else 0) > limits.MAX_NESTING:
+        raise Unsupported(f"calls and subgraphs nest deeper than the limit of {limits.MAX_NESTING}")
+    if size:
+        return size
+    sizes[graph] = None
+    count, height = len(graph.nodes), 0
+    for node in graph.nodes:
+        callees = [functions[node.callee]] if node.callee in functions else []
+        for inner in node.subgraphs + callees:
+            if inner in sizes and not sizes[inner]:
+                raise Invalid(f"{node} is part of a cycle of function calls")
+            inner_count, inner_height = _measure(inner, functions, sizes, depth + 1)
+            count, height = count + inner_count, max(height, inner_height + 1)
+    sizes[graph] = count, height
+    return count, height
