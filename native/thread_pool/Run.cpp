@@ -18,7 +18,7 @@ struct Step {
   int64_t tasks;
   int64_t firstOperand;
   int64_t operandCount;
-  int64_t scratchOffset; // in the arena
+  int64_t scratchOffset; // in the arena; negative if there is none
   int64_t jumpTo;
 };
 
@@ -55,16 +55,17 @@ void execute(const Run &run, const char *addresses) {
         next = step.jumpTo;
       continue;
     }
-    char *scratch = arena + step.scratchOffset;
-    const bool parallel = step.tasks > 1 && run.threads > 1;
+    char *scratch = step.scratchOffset < 0 ? nullptr : arena + step.scratchOffset;
+    const Job job{step.entry, pointers.data(), step.tasks, scratch, extraScratch, run.scratchStride};
+    const bool parallel = job.tasks > 1 && run.threads > 1;
     if (parallel && !hasPool)
       hasPool = run.pool->tryAcquire();
-    if (parallel && hasPool)
-      run.pool->run(
-          {step.entry, pointers.data(), step.tasks, scratch, extraScratch, run.scratchStride},
-          run.threads);
-    else if (step.tasks > 0)
-      step.entry(pointers.data(), 0, step.tasks, scratch);
+    if (parallel && hasPool) {
+      run.pool->run(job, run.threads);
+    } else if (job.tasks > 0) {
+      job.resetScratch(1);
+      job.entry(job.operands, 0, job.tasks, job.scratch);
+    }
   }
   if (hasPool)
     run.pool->release();

@@ -74,6 +74,7 @@ bool ThreadPool::tryAcquire() {
 void ThreadPool::run(const Job &job, int threads) {
   threads = startWorkers(std::min<int64_t>(threads, job.tasks));
   current = job;
+  job.resetScratch(threads);
   for (firstTask = 0; firstTask < job.tasks; firstTask += maxTasks) {
     const uint64_t tasks = std::min(job.tasks - firstTask, maxTasks);
     const uint32_t seen = finished.count();
@@ -123,9 +124,8 @@ void ThreadPool::work(int thread) {
   int64_t done = 0;
   for (int turn = 0; turn < threads; ++turn) {
     for (Range tasks; claim(thread, (thread + turn) % threads, tasks);) {
-      char *scratch =
-          thread ? current.extraScratch + (thread - 1) * current.scratchStride : current.scratch;
-      current.entry(current.operands, firstTask + tasks.begin, firstTask + tasks.end, scratch);
+      current.entry(current.operands, firstTask + tasks.begin, firstTask + tasks.end,
+                    current.scratchOf(thread));
       done += tasks.end - tasks.begin;
     }
   }

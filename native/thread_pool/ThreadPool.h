@@ -18,6 +18,17 @@ struct Job {
   char *scratch;      // the calling thread's
   char *extraScratch; // the workers', `scratchStride` bytes each
   int64_t scratchStride;
+
+  /// Null if the kernel asked for none.
+  char *scratchOf(int thread) const {
+    return scratch && thread ? extraScratch + (thread - 1) * scratchStride : scratch;
+  }
+
+  /// A kernel notes in its first word what the scratch holds from the thread's earlier calls.
+  void resetScratch(int threads) const {
+    for (int thread = 0; scratch && thread < threads; ++thread)
+      *reinterpret_cast<uint64_t *>(scratchOf(thread)) = 0;
+  }
 };
 
 /// A counter that one thread waits on: it spins at first, then yields, then sleeps.

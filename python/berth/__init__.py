@@ -1,5 +1,7 @@
 """Berth compiles ONNX models for AMD GPUs and CPUs, and runs them."""
 
+from ._api.compile import compile
+from ._api.session import Session
 from ._errors import (
     ArtifactError,
     CompilerError,
@@ -10,14 +12,27 @@ from ._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from ._runtime.allocators import Allocator, ArenaAllocator, Purpose
+from ._runtime.environment import Environment
+from ._runtime.program import Program, load
+from ._version import __version__
 
 __all__ = [
+    "Allocator",
+    "ArenaAllocator",
     "ArtifactError",
     "CompilerError",
     "DeviceError",
+    "Environment",
     "Error",
     "InputError",
     "ModelError",
     "OutOfMemoryError",
+    "Program",
+    "Purpose",
+    "Session",
     "UnsupportedError",
+    "__version__",
+    "compile",
+    "load",
 ]

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from ..._errors import ArtifactError
-from ..._plan import ALIGNMENT, Code, Command, If, Launch, Region, Space, Variant, launches
+from ..._plan import Code, Command, If, Launch, Region, Space, Variant, launches
 from .. import thread_pool
 from ..machine import cpu_features
 from ..thread_pool import ThreadPool
-from .base import Bindings, Device, Executable, Observer
+from .base import Bindings, Device, Executable, Observer, aligned
 from .host import HostDevice
 from .shared_library import SharedLibrary
 
@@ -53,7 +53,7 @@ class _Steps:
     def _add_launch(self, launch: Launch) -> None:
         begin = len(self.steps)
         operands = self._add_operands([operand.region for operand in launch.operands])
-        scratch = launch.scratch.offset if launch.scratch else 0
+        scratch = launch.scratch.offset if launch.scratch else -1
         for function, tasks in self._entries[launch.kernel]:
             self.steps.append([function, tasks, *operands, scratch, 0])
         self.of_launch[launch.step] = begin, len(self.steps)
@@ -82,14 +82,14 @@ class CpuExecutable(Executable):
     def __init__(self, variant: Variant, library: SharedLibrary, pool: ThreadPool) -> None:
         steps = _Steps(variant, library)
         self._library, self._pool, self._commands = library, pool, variant.commands
-        self._tables = np.array(steps.steps, np.uint64), np.array(steps.operands, np.uint64)
+        self._tables = np.array(steps.steps, np.int64), np.array(steps.operands, np.int64)
         self._table_addresses = [table.ctypes.data for table in self._tables]
         self._of_launch, self._step_count = steps.of_launch, len(steps.steps)
         self._pack_run = struct.Struct(f"{7 + steps.address_count}Q").pack
         self._call = thread_pool.library().berth_run
 
         sizes = [launch.scratch.nbytes for launch in launches(variant.commands) if launch.scratch]
-        self._scratch_stride = -(-max(sizes, default=0) // ALIGNMENT) * ALIGNMENT
+        self._scratch_stride = aligned(max(sizes, default=0))
         self.extra_scratch_bytes = self._scratch_stride * (pool.threads - 1)
 
     def run(self, bindings: Bindings, observer: Observer | None = None) -> None:

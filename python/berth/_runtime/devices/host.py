@@ -22,13 +22,16 @@ def aligned_bytes(nbytes: int) -> np.ndarray:
             padded = np.empty(nbytes + ALIGNMENT, np.uint8)
             start = -padded.ctypes.data % ALIGNMENT
             return padded[start : start + nbytes]
-        pages = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE)
+        # Slack that is never touched costs nothing, and lets the block start on a huge page.
+        alignment = _HUGE_PAGE_BYTES if nbytes >= _HUGE_PAGE_BYTES else mmap.PAGESIZE
+        pages = mmap.mmap(-1, nbytes + alignment, flags=mmap.MAP_PRIVATE)
     except (OSError, MemoryError, OverflowError):
         raise OutOfMemoryError(f"the system has no room for {nbytes:,} bytes") from None
-    if nbytes >= _HUGE_PAGE_BYTES:
-        with suppress(OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, np.uint8)
+    padded = np.frombuffer(pages, np.uint8)
+    start = -padded.ctypes.data % alignment
+    with suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE, start, nbytes - nbytes % _HUGE_PAGE_BYTES)
+    return padded[start : start + nbytes]
 
 
 class HostDevice(Device):

@@ -1,0 +1,25 @@
+"""Compiling ahead of time."""
+
+from typing import TYPE_CHECKING, Any
+
+from .._runtime.program import Program
+
+if TYPE_CHECKING:
+    from .dimensions import Dims, Shapes
+
+
+def compile(
+    model: Any,
+    *,
+    target: str = "cpu",
+    shapes: "Shapes | None" = None,
+    dims: "Dims | None" = None,
+) -> Program:
+    """Compiles an ONNX model, given as a path, bytes or an `onnx.ModelProto`.
+
+    `shapes` gives whole input shapes, and `dims` the sizes of named dimensions. Lists in `dims`
+    make one variant for each combination, and the variants share their weights.
+    """
+    from .building import compile_program  # running an artifact needs none of it
+
+    return compile_program(model, target, shapes, dims)

@@ -1,0 +1,174 @@
+"""Running a model."""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+from .._errors import InputError, OutOfMemoryError
+from .._plan import DeclaredTensor
+from .._runtime.destinations import read_destinations
+from .._runtime.devices.base import Observer
+from .._runtime.dtypes import onnx_type
+from .._runtime.environment import Environment
+from .._runtime.feeds import Feeds
+from .._runtime.loaded import LoadedVariant
+from .._runtime.names import unknown_name
+from .opening import open_loader
+
+if TYPE_CHECKING:
+    from .dimensions import Dims
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. A dimension is a size, a name, or None if nothing is known of it."""
+
+    name: str
+    type: str
+    shape: list[int | str | None] | None
+
+    @classmethod
+    def _of(cls, tensor: DeclaredTensor) -> Self:
+        shape = None if tensor.shape is None else list(tensor.shape)
+        return cls(tensor.name, onnx_type(tensor.dtype), shape)
+
+
+class Session:
+    """Runs a model, a `Program` or an artifact on one device. docs/api.md has the details."""
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        target: str | None = None,
+        device: str | None = None,
+        threads: int | None = None,
+        env: Environment | None = None,
+        dims: "Dims | None" = None,
+        on_new_shape: Literal["compile", "error"] = "compile",
+        check_memory: bool = False,
+    ) -> None:
+        if on_new_shape not in ("compile", "error"):
+            raise InputError(f'on_new_shape must be "compile" or "error", not {on_new_shape!r}')
+        if not isinstance(env, Environment | None):
+            raise InputError(f"env must be a berth.Environment, not a {type(env).__name__}")
+        environment = env or Environment(threads=threads)
+        loader = open_loader(model, target, device, environment, threads, check_memory)
+        self._loader = loader
+        self._variants = loader.variants
+        self._feeds = Feeds(loader.inputs)
+        self._output_numbers = {t.name: number for number, t in enumerate(loader.outputs)}
+        self._close = weakref.finalize(self, loader.close)
+        self._close.atexit = False  # a daemon thread may still be in a run
+        try:
+            loader.prepare(dims, may_compile_later=on_new_shape == "compile")
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def target(self) -> str:
+        return self._loader.target
+
+    @property
+    def device(self) -> str:
+        return self._loader.device.name
+
+    def get_inputs(self) -> list[TensorInfo]:
+        """The inputs that a feed must have."""
+        return [TensorInfo._of(tensor) for tensor in self._loader.inputs if not tensor.has_default]
+
+    def get_overridable_initializers(self) -> list[TensorInfo]:
+        """The inputs that a feed may have."""
+        return [TensorInfo._of(tensor) for tensor in self._loader.inputs if tensor.has_default]
+
+    def get_outputs(self) -> list[TensorInfo]:
+        return [TensorInfo._of(tensor) for tensor in self._loader.outputs]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: object = None,
+        *,
+        out: Mapping[str, Any] | None = None,
+    ) -> list[np.ndarray]:
+        """The outputs named, or all of them. Those in `out` are written to the caller's arrays.
+
+        `run_options` is accepted for code written for ONNX Runtime, and ignored.
+        """
+        wanted = None if output_names is None else self._find_outputs(output_names)
+        outputs = self._run(input_feed, out, None)
+        return [outputs[number] for number in wanted] if wanted else outputs
+
+    def close(self) -> None:
+        """Gives back the session's memory, once the runs that are under way have ended."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise InputError("a Session can't be pickled or copied; pass its Program or model instead")
+
+    def _find_outputs(self, names: Sequence[str]) -> list[int]:
+        try:
+            if not isinstance(names, str | dict):
+                return [self._output_numbers[name] for name in names]
+        except KeyError as error:
+            raise unknown_name("output", error.args[0], self._output_numbers) from None
+        except TypeError:
+            pass
+        raise InputError(
+            f"output_names must be a list of names or None, not a {type(names).__name__}"
+        )
+
+    def _run(
+        self, feed: Mapping[str, Any], out: Mapping[str, Any] | None, observer: Observer | None
+    ) -> list[np.ndarray]:
+        arrays, signature = self._feeds.read(feed)
+        lease = self._variants.acquire(signature, arrays) or self._loader.load(signature, arrays)
+        try:
+            loaded = lease.loaded
+            if out is not None:
+                destinations = read_destinations(out, loaded.variant.outputs, feed)
+                return _run_into(loaded, arrays, destinations, observer)
+            outputs = [np.empty(shape, dtype) for shape, dtype in loaded.output_types]
+            loaded.run(arrays, outputs, observer)
+            return outputs
+        except MemoryError as error:
+            raise OutOfMemoryError(f"there is no room for the outputs: {error}") from None
+        finally:
+            self._variants.release(lease)
+
+
+def _run_into(
+    loaded: LoadedVariant,
+    feeds: Mapping[str, np.ndarray],
+    destinations: Mapping[str, np.ndarray],
+    observer: Observer | None,
+) -> list[np.ndarray]:
+    """Kernels write straight to a destination that is dense; any other gets a copy."""
+    direct = {
+        name: array
+        for name, array in destinations.items()
+        if array.flags.c_contiguous and array.flags.aligned
+    }
+    names = [spec.name for spec in loaded.variant.outputs]
+    # A model may list an output twice, and kernels take their destinations to be distinct.
+    written = [
+        direct.pop(name) if name in direct else np.empty(*output_type)
+        for name, output_type in zip(names, loaded.output_types, strict=True)
+    ]
+    loaded.run(feeds, written, observer)
+    outputs = [destinations.get(name, array) for name, array in zip(names, written, strict=True)]
+    for output, array in zip(outputs, written, strict=True):
+        if output is not array:
+            output[...] = array
+    return outputs

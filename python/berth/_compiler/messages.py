@@ -1,0 +1,64 @@
+"""What passes between a process and its compiler worker."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .._plan import DeclaredTensor
+from .cache import entry_name
+
+Progress = Callable[[str], None]  # told the name of each step as it starts
+
+
+@dataclass(frozen=True)
+class Describe:
+    """Answered with a `Description`."""
+
+    contents: Path | bytes
+    name: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Description:
+    inputs: tuple[DeclaredTensor, ...]
+    outputs: tuple[DeclaredTensor, ...]
+    external_files: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
+class Compile:
+    """Answered with a `Variant` and its `Code`, once the weights are entries in `folder`."""
+
+    model: Describe
+    target: str
+    shapes: dict[str, tuple[int, ...]]
+    values: dict[str, np.ndarray]
+    dump_ir: Path | None
+    disabled_passes: tuple[str, ...]
+    folder: Path
+    fingerprint: str
+    known_weights: frozenset[str]  # the keys of those that the asker has already
+
+
+def weight_entry(fingerprint: str, key: str) -> str:
+    return entry_name("weight", fingerprint, key)
+
+
+@dataclass(frozen=True)
+class Started:
+    """Any number of these come before the answer."""
+
+    step: str
+
+
+@dataclass(frozen=True)
+class Failed:
+    error: Exception  # a `berth.Error`, or `NoRoom`
+    traceback: str
+
+
+class NoRoom(Exception):
+    """The folder can't take the weights."""

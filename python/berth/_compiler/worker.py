@@ -1,0 +1,163 @@
+"""The process in which the compiler runs. It has one thread, because code generation forks.
+
+    python -m berth._compiler.worker FILE.request
+
+repeats a request that failed, with nothing to catch its exceptions.
+"""
+
+import faulthandler
+import fcntl
+import gc
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._errors import CompilerError, Error, InputError, OutOfMemoryError
+from .._plan import Code, Variant
+from .._weights import PackedWeight
+from .cache import Cache
+from .messages import (
+    Compile,
+    Describe,
+    Description,
+    Failed,
+    NoRoom,
+    Progress,
+    Started,
+    weight_entry,
+)
+
+if TYPE_CHECKING:
+    from .._importer import Model
+
+_PIECE_BYTES = 4 << 20
+_KEEP_MODEL_SECONDS = 20
+_SHARED_MODULES = (Error.__module__, NoRoom.__module__)
+
+
+class _Compiler:
+    """Keeps the last model for a while, as its next shape often follows."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._models: dict[str, Model] = {}
+
+    def has_model(self) -> bool:
+        return bool(self._models)
+
+    def forget(self) -> None:
+        self._models.clear()
+
+    def answer(self, request: Describe | Compile) -> Description | tuple[Variant, Code]:
+        if isinstance(request, Compile):
+            return self._compile(request)
+        model = self._load(request)
+        return Description(tuple(model.inputs), tuple(model.outputs), tuple(model.external_files))
+
+    def _load(self, request: Describe) -> "Model":
+        key = f"{request.digest} {request.name}"
+        if key in self._models:
+            return self._models[key]
+        self._progress("read-model")
+        from .._importer import load_model
+
+        self.forget()
+        model = load_model(request.contents, request.name)
+        if not model.external_files:  # the digest doesn't cover those, and they stay mapped
+            self._models[key] = model
+        return model
+
+    def _compile(self, request: Compile) -> tuple[Variant, Code]:
+        model = self._load(request.model)
+        self._progress("import")
+        from .driver import compile_variant
+
+        try:
+            compiled = compile_variant(
+                model,
+                request.target,
+                request.shapes,
+                request.values,
+                dump_ir=request.dump_ir,
+                disabled_passes=request.disabled_passes,
+            )
+        except OSError as error:
+            if request.dump_ir and str(error.filename).startswith(str(request.dump_ir)):
+                raise InputError(f"can't write {error.filename}: {error.strerror}") from None
+            raise
+        self._progress("write-weights")
+        for weight in compiled.weights:
+            if weight.key not in request.known_weights:
+                _store(weight, Cache(request.folder), weight_entry(request.fingerprint, weight.key))
+        return compiled.variant, compiled.code
+
+
+def _store(weight: PackedWeight, cache: Cache, name: str) -> None:
+    if cache.touch(name):
+        return
+    packed = weight.pack()
+    assert packed.nbytes == weight.nbytes, f"packed {packed.nbytes} bytes, not {weight.nbytes}"
+    try:
+        cache.write(name, _pieces(packed))
+    except OSError as error:
+        raise NoRoom(error.strerror) from None
+
+
+def _pieces(array: np.ndarray) -> Iterator[memoryview]:
+    """The elements in row-major order, without a dense copy of them all."""
+    if array.nbytes <= _PIECE_BYTES:
+        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    elif len(array) == 1:
+        yield from _pieces(array[0])
+    else:
+        rows = max(1, _PIECE_BYTES * len(array) // array.nbytes)
+        for start in range(0, len(array), rows):
+            yield from _pieces(array[start : start + rows])
+
+
+def _failure(error: Exception) -> Failed:
+    if isinstance(error, MemoryError):
+        error = OutOfMemoryError(f"the compiler ran out of memory: {error}")
+    elif not isinstance(error, Error | NoRoom):
+        error = CompilerError(f"the compiler failed: {type(error).__name__}: {error}")
+    # A subclass may come from a module that the asker must not import.
+    public = next(kind for kind in type(error).__mro__ if kind.__module__ in _SHARED_MODULES)
+    return Failed(error if type(error) is public else public(str(error)), traceback.format_exc())
+
+
+def _end_with_parent(lifeline: int) -> None:
+    """The parent holds the pipe's other end. When that closes, SIGIO ends this process group."""
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def serve(socket: int, lifeline: int) -> None:
+    _end_with_parent(lifeline)
+    faulthandler.enable()
+    gc.set_threshold(100_000)  # a compile makes many objects and few cycles
+    connection = Connection(socket)
+    compiler = _Compiler(lambda step: connection.send(Started(step)))
+    while True:
+        if not connection.poll(_KEEP_MODEL_SECONDS):
+            compiler.forget()
+            gc.collect()
+        request = connection.recv()
+        try:
+            connection.send(request and compiler.answer(request))  # None asks if it is alive
+        except Exception as error:
+            connection.send(_failure(error))
+        if isinstance(request, Compile) and not compiler.has_model():
+            gc.collect()  # a cycle could keep gigabytes of external data mapped
+        del request
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    _Compiler(print).answer(pickle.loads(Path(sys.argv[1]).read_bytes()))

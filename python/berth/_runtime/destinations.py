@@ -1,0 +1,55 @@
+"""The caller's own arrays for a run's outputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import InputError
+from .._plan import TensorSpec
+from .dtypes import numpy_dtype
+from .feeds import as_array
+from .names import shape_text, unknown_name
+
+
+def read_destinations(
+    out: Mapping[str, Any], outputs: Sequence[TensorSpec], feed: Mapping[str, Any]
+) -> dict[str, np.ndarray]:
+    """Writable arrays of the outputs' types and shapes, which overlap no input and no other."""
+    if not isinstance(out, Mapping):
+        raise InputError(f"out must map output names to arrays, but is a {type(out).__name__}")
+    specs = {spec.name: spec for spec in outputs}
+    taken = {
+        f"input {name!r}": as_array(value, name)
+        for name, value in feed.items()
+        if _is_tensor(value)
+    }
+    destinations = {}
+    for name, value in out.items():
+        if name not in specs:
+            raise unknown_name("output", name, specs)
+        role = f"out[{name!r}]"
+        array = _check_destination(role, value, specs[name])
+        for other_role, other in taken.items():
+            if np.shares_memory(array, other):
+                raise InputError(f"{role} shares memory with {other_role}; give it its own")
+        destinations[name] = taken[role] = array
+    return destinations
+
+
+def _is_tensor(value: Any) -> bool:
+    return hasattr(value, "__dlpack__")
+
+
+def _check_destination(role: str, value: Any, spec: TensorSpec) -> np.ndarray:
+    if not _is_tensor(value):
+        raise InputError(f"{role} must be an array, but is a {type(value).__name__}")
+    array = value if type(value) is np.ndarray else as_array(value, role)
+    if (array.dtype, array.shape) != (numpy_dtype(spec.dtype), spec.shape):
+        raise InputError(
+            f"{role} is {array.dtype} {shape_text(array.shape)}, "
+            f"but the output is {spec.dtype} {shape_text(spec.shape)}"
+        )
+    if not array.flags.writeable:
+        raise InputError(f"{role} is read-only")
+    return array

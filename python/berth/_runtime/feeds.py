@@ -1,0 +1,125 @@
+"""Turns what the caller feeds into arrays that kernels can read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import InputError
+from .._plan import DeclaredTensor
+from .dtypes import numpy_dtype
+from .names import quoted, shape_text, unknown_name
+
+Shape = tuple[int, ...]
+# Each declared input's shape, or None where its default stands.
+Signature = tuple[Shape | None, ...]
+
+_BOOL = np.dtype(bool)
+
+
+class Feeds:
+    """Reads the feeds of a model with these inputs."""
+
+    def __init__(self, inputs: Sequence[DeclaredTensor]) -> None:
+        self._inputs = {tensor.name: tensor for tensor in inputs}
+        self._dtypes = [(tensor.name, numpy_dtype(tensor.dtype)) for tensor in inputs]
+
+    def read(self, feed: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], Signature]:
+        """Dense, aligned arrays of the declared types. One that is so already is not copied."""
+        if type(feed) is not dict and not isinstance(feed, Mapping):
+            raise InputError(f"input_feed must map names to arrays, but is a {type(feed).__name__}")
+        arrays = {}
+        shapes: list[Shape | None] = []
+        for name, dtype in self._dtypes:
+            if name not in feed:
+                if not self._inputs[name].has_default:
+                    raise self._wrong_names(feed)
+                shapes.append(None)
+                continue
+            array = feed[name]
+            if not (
+                type(array) is np.ndarray
+                and array.dtype is dtype
+                and dtype is not _BOOL
+                and (flags := array.flags).c_contiguous
+                and flags.aligned
+            ):
+                array = _convert(name, array, dtype)
+            arrays[name] = array
+            shapes.append(array.shape)
+        if len(arrays) != len(feed):
+            raise self._wrong_names(feed)
+        return arrays, tuple(shapes)
+
+    def _wrong_names(self, feed: Mapping[str, Any]) -> InputError:
+        required = [name for name, tensor in self._inputs.items() if not tensor.has_default]
+        missing = [name for name in required if name not in feed]
+        problems = [f"the feed lacks the input {quoted(missing)}"] if missing else []
+        unknown = [name for name in feed if name not in self._inputs]
+        problems += [str(unknown_name("input", name, required)) for name in unknown[:1]]
+        return InputError(", and ".join(problems))
+
+
+def check_shape(tensor: DeclaredTensor, shape: Shape) -> None:
+    if tensor.shape is None:
+        return
+    if len(shape) != len(tensor.shape) or any(
+        isinstance(declared, int) and declared != size
+        for declared, size in zip(tensor.shape, shape, strict=True)
+    ):
+        raise InputError(
+            f"input {tensor.name!r} has the shape {shape_text(shape)}, "
+            f"but the model takes {shape_text(tensor.shape)}"
+        )
+
+
+def value_text(array: np.ndarray) -> str:
+    """An input's value as `Variant.fixed_values` has it."""
+    return array.tobytes().hex()
+
+
+def as_array(value: Any, role: str) -> np.ndarray:
+    """A view of the value if it has memory of its own. `role` names it in an error."""
+    try:
+        if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+        return np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{role} can't be read as an array in host memory: {error}") from None
+
+
+def _convert(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
+    array = as_array(value, f"input {name!r}")
+    if array.dtype == _BOOL:
+        array = array.view(np.uint8) != 0  # a view of other bytes can hold more than 0 and 1
+    if array.dtype != dtype:
+        # Python's floats have no type of their own to keep, so a list of them is rounded.
+        is_literal = type(value) in (float, list, tuple) and array.dtype.kind == "f"
+        array = _cast(name, np.asarray(array), dtype, is_literal and dtype.kind not in "biu")
+    return np.require(array, dtype, ["C", "A", "E"])
+
+
+def _cast(name: str, array: np.ndarray, dtype: np.dtype, may_round: bool) -> np.ndarray:
+    found = f"input {name!r} is {array.dtype.name}, but the model takes {dtype.name}"
+    if array.dtype.kind not in "biuf" and array.dtype.type.__module__ != "ml_dtypes":
+        raise InputError(found)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    try:
+        with np.errstate(all="ignore"):
+            cast = array.astype(dtype, order="C")
+            if may_round:
+                kept = np.isfinite(cast) == np.isfinite(array)
+            else:
+                # The way back finds rounding; the signs find an integer that wrapped around.
+                kept = (cast.astype(array.dtype) == array) & ((cast < 0) == (array < 0))
+                kept &= np.isinf(cast) == np.isinf(array)
+                kept |= np.isnan(cast) & np.isnan(array)
+    except TypeError:
+        raise InputError(found) from None
+    if not kept.all():
+        raise InputError(
+            f"{found}, which can't hold its value {array[~kept].flat[0]}; "
+            "convert it yourself if that loss is acceptable"
+        )
+    return cast

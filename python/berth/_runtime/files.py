@@ -1,0 +1,84 @@
+"""Reading files by mapping them, and writing them so that no reader sees a part."""
+
+import ctypes
+import errno
+import mmap
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_pointer, _size, _int = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_libc.mmap.argtypes = [_pointer, _size, _int, _int, _int, ctypes.c_int64]
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.munmap.argtypes = [_pointer, _size]
+_libc.madvise.argtypes = [_pointer, _size, _int]
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Refuses a pipe or a device, which might never end, without waiting for it."""
+    try:
+        file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
+    except ValueError as error:
+        raise OSError(errno.EINVAL, str(error)) from None
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    return file
+
+
+class _Mapping:
+    """Python's own `mmap` keeps a descriptor open, and a model has hundreds of weights."""
+
+    def __init__(self, address: int, nbytes: int) -> None:
+        self._address, self._nbytes, self._unmap = address, nbytes, _libc.munmap
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (nbytes,),
+            "typestr": "|u1",
+            "data": (address, True),
+        }
+
+    def __del__(self) -> None:
+        self._unmap(self._address, self._nbytes)
+
+
+def map_file(file: BinaryIO) -> np.ndarray:
+    """The file's bytes, read-only. They stay mapped while a view of them is alive."""
+    nbytes = os.fstat(file.fileno()).st_size
+    if not nbytes:
+        return np.empty(0, np.uint8)
+    address = _libc.mmap(None, nbytes, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return np.asarray(_Mapping(address, nbytes))
+
+
+def drop_pages(view: np.ndarray) -> None:
+    """If the bytes are a mapped file's, they stop being resident until they are read again."""
+    owner = view.base.base if isinstance(view.base, np.ndarray) else view.base
+    if isinstance(owner, _Mapping):
+        into_page = view.ctypes.data % mmap.PAGESIZE
+        _libc.madvise(view.ctypes.data - into_page, view.nbytes + into_page, mmap.MADV_DONTNEED)
+
+
+@contextmanager
+def write_atomically(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
+    """The file replaces `path` if the block ends well. `durable` waits for the disk first."""
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+    try:
+        with open(partial, "xb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(partial, path)
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise

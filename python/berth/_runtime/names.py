@@ -1,0 +1,31 @@
+"""Messages about names that the user got wrong."""
+
+from collections.abc import Iterable, Mapping
+
+from .._errors import InputError
+
+_MOST_LISTED = 20
+
+
+def quoted(names: Iterable[object]) -> str:
+    texts = [repr(name) for name in names]
+    rest = f" and {len(texts) - _MOST_LISTED} more" if len(texts) > _MOST_LISTED else ""
+    return ", ".join(texts[:_MOST_LISTED]) + rest
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
+    import difflib
+
+    names = list(dict.fromkeys(known))
+    close = difflib.get_close_matches(str(name), names, 1)
+    hint = f"; did you mean {close[0]!r}?" if close else "."
+    listing = f"Its {kind}s are {quoted(names)}" if names else f"It has no {kind}s"
+    return InputError(f"the model has no {kind} {name!r}{hint} {listing}")
+
+
+def shape_text(shape: Iterable[int | str | None]) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def shapes_text(shapes: Mapping[str, Iterable[int]]) -> str:
+    return ", ".join(f"{name!r} {shape_text(shape)}" for name, shape in shapes.items())

@@ -1,0 +1,9 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_cache(tmp_path_factory):
+    """Keeps the tests out of the user's own cache, unless a folder was chosen for them."""
+    os.environ.setdefault("BERTH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
