@@ -133,18 +133,17 @@ class Buffer:
 
 
 class Aliases:
-    """The aliases and lifetimes of a function's buffers, found in one walk over it.
+    """The aliases and lifetimes of the buffers of functions, found in one walk over them.
 
-    It describes the function as it was then. `add`, `move` and `forget` keep it true through a
+    It describes the IR as it was then. `add`, `move` and `forget` keep it true through a
     rewrite.
     """
 
-    def __init__(self, function: func.FuncOp) -> None:
-        self.ops: list[ir.OpView] = list(commands(function.entry_block))  # indexed by time
-        self._buffers = {argument: Buffer(argument) for argument in function.arguments}
+    def __init__(self, *functions: func.FuncOp) -> None:
+        self.ops = [op for f in functions for op in commands(f.entry_block)]  # indexed by time
+        self._buffers = {value: Buffer(value) for f in functions for value in f.arguments}
         self._defined = dict.fromkeys(self._buffers, -1)
         self._roots = list(self._buffers.values())
-        self._times = {op: time for time, op in enumerate(self.ops)}
         for time, op in enumerate(self.ops):
             self._visit(time, op)
 
@@ -195,7 +194,8 @@ class Aliases:
 
     def time(self, op: ir.OpView) -> int:
         """The op's position in `ops`."""
-        return self._times[op]
+        # An op's hash changes with its operands, so ops can't be keys.
+        return self._defined[op.results[0]] if op.results else self.ops.index(op)
 
     def defined_at(self, value: ir.Value) -> int:
         """The time of the op that defines `value`, or -1 for an argument."""
@@ -212,10 +212,9 @@ class Aliases:
             insort(more, access, key=_TIME)
         guest.moved_to, guest.accesses, host.accesses = host, [], more
 
-    def forget(self, op: ir.OpView) -> None:
-        """Drops the accesses of an op that is about to be erased."""
-        time = self.time(op)
-        for operand in op.operands:
+    def forget(self, time: int) -> None:
+        """Drops the accesses of the op at `time`, which is about to be erased."""
+        for operand in self.ops[time].operands:
             accesses = self.buffer(operand).accesses
             del accesses[
                 bisect_left(accesses, time, key=_TIME) : bisect_right(accesses, time, key=_TIME)

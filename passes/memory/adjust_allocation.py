@@ -18,9 +18,8 @@ from berth._ir.layout import Layout
 from berth._ir.types import is_float, shape_of
 
 from .._registry import register_pass
-from .._support import MATCHED, NO_MATCH, PassError, host_functions
+from .._support import MATCHED, NO_MATCH, PassError, host_functions, rewrite_each
 from ._aliases import Aliases, aliased_operands, effects, matches
-from ._patterns import apply_in_order
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,8 @@ class _Origin:
 
 
 class _Repairer:
-    def __init__(self, function: func.FuncOp) -> None:
-        self.aliases = Aliases(function)
+    def __init__(self, module: ir.Operation) -> None:
+        self.aliases = Aliases(*host_functions(module))
         self.handed_on = _handed_on(self.aliases)
 
     def repair_launch(self, launch: ops.LaunchOp, rewriter: PatternRewriter) -> bool:
@@ -197,5 +196,4 @@ def _drop_old_fills(old: ir.Value, is_copied_to: bool, rewriter: PatternRewriter
 
 @register_pass("adjust-allocation")
 def adjust_allocation(module: ir.Operation) -> None:
-    for function in host_functions(module):
-        apply_in_order(function, {ops.LaunchOp: _Repairer(function).repair_launch})
+    rewrite_each(module, ops.LaunchOp, _Repairer(module).repair_launch)

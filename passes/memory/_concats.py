@@ -1,0 +1,34 @@
+"""The layout of a Concat: an allocation whose parts are copied in and joined."""
+
+from collections import Counter
+
+from berth._ir import ops
+from berth._ir.layout import Layout
+from berth._ir.types import shape_of
+
+from ._placement import layouts_below, set_layouts
+
+
+def order_like_parts(join: ops.JoinOp) -> bool:
+    """Gives a Concat the order of dimensions that most of its elements arrive in.
+
+    Their producers can then write into it without changing their own order. Returns whether the
+    layout changed; it doesn't if a reshape of the Concat would then need a copy.
+    """
+    whole, shape = join.whole, shape_of(join.whole)
+    copies = [part.owner for part in join.parts]
+    if not isinstance(whole.owner, ops.AllocOp) or whole.owner.offset is not None:
+        return False
+    if not copies or not all(isinstance(copy, ops.CopyOp) for copy in copies):
+        return False
+    votes = Counter({Layout.of(whole): 0})
+    for source in (Layout.of(copy.source) for copy in copies):
+        if len(source.shape) == len(shape) and source.is_dense:
+            is_row_major = source.strides == Layout.dense(source.shape).strides
+            votes[Layout.dense(shape, None if is_row_major else source.order)] += source.count
+    layouts = layouts_below(whole, votes.most_common(1)[0][0])
+    # A launch's layout was chosen for it.
+    if not layouts or any(isinstance(value.owner, ops.LaunchOp) for value in layouts):
+        return False
+    set_layouts(layouts)
+    return True

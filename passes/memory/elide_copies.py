@@ -1,0 +1,82 @@
+"""Let the producers of a copy's source write straight into its destination.
+
+The source's allocation becomes a view of the destination, through whatever reshapes and transposes
+lay between, and its launches and readers take the types that follow. The destination then lives
+from the first of those writes, which can raise the peak when a Concat's parts are made far apart.
+"""
+
+from mlir import ir
+from mlir.rewrite import PatternRewriter
+
+from berth._ir import buffers, ops, views
+from berth._ir.layout import Layout
+from berth._ir.types import shape_of
+
+from .._registry import register_pass
+from .._support import MATCHED, NO_MATCH, host_functions, rewrite_each
+from ._aliases import Aliases
+from ._concats import order_like_parts
+from ._greedy import rewrite_greedily
+from ._kernels import Kernels
+from ._placement import Placement
+
+
+def _reorder_concat(join: ops.JoinOp, _: PatternRewriter) -> bool:
+    return MATCHED if order_like_parts(join) else NO_MATCH
+
+
+class _Elider:
+    def __init__(self, module: ir.Operation) -> None:
+        self.aliases, self.kernels = Aliases(*host_functions(module)), Kernels(module)
+        for time, op in enumerate(self.aliases.ops):
+            if isinstance(op, ops.LaunchOp) and not op.results:
+                self.aliases.forget(time)  # the driver erases it, as it has no effect
+
+    def elide(self, copy: ops.CopyOp, rewriter: PatternRewriter) -> bool:
+        placement = Placement.find(self.aliases, copy, copy.source, copy.destination)
+        time = self.aliases.time(copy)
+        if not (placement and _is_safe(placement, time) and self._is_fast(placement, time)):
+            return NO_MATCH
+        self.aliases.forget(time)
+        placement.apply(rewriter)
+        with rewriter.ip, copy.location:
+            written = views.reshape(copy.source, shape_of(copy.result))
+        if written != copy.source:
+            self.aliases.add(written, placement.host, time)
+        buffers.retype(copy.result, written.type)
+        rewriter.replace_op(copy, [written])
+        return MATCHED
+
+    def _is_fast(self, placement: Placement, time: int) -> bool:
+        """Kernels are tuned for their innermost dimension, so that seldom may change.
+
+        It may where the source has no other reader, and the destination is an output or the
+        producers are elementwise, which makes them no worse than the copy.
+        """
+        root = placement.guest.root
+        old = Layout.of(root)
+        if old.count == 1 or placement.layouts.get(root, old).strides[old.order[-1]] == 1:
+            return True
+        writers = {a.time: a.op for a in placement.guest.accesses if a.is_write}
+        if any(a.time not in writers and a.time != time for a in placement.guest.accesses):
+            return False
+        launches = (op for op in writers.values() if isinstance(op, ops.LaunchOp))
+        return placement.host.is_output or all(map(self.kernels.is_elementwise, launches))
+
+
+def _is_safe(placement: Placement, time: int) -> bool:
+    """Whether nothing can tell that the two sides of the copy at `time` are one memory."""
+    life = placement.guest.lifetime
+    before, after = range(life.start, time), range(time + 1, life.stop)
+    return not (
+        any(access.is_write for access in placement.guest.during(after))
+        or placement.is_target_used(before)
+        or placement.is_target_used(after, writes_only=True)
+    )
+
+
+@register_pass("elide-copies")
+def elide_copies(module: ir.Operation) -> None:
+    rewrite_each(module, ops.JoinOp, _reorder_concat)
+    # Last to first, so that a nested Concat's parts move once, to their final place.
+    rewrite_greedily(module, {ops.CopyOp: _Elider(module).elide})
