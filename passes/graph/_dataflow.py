@@ -1,0 +1,155 @@
+"""The ops of one block as a graph whose edges look through views."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+from math import prod
+
+from mlir import ir
+from mlir.dialects import arith, linalg, tensor
+
+from berth._codegen.contraction import as_contraction
+from berth._codegen.kernel import ROOT_OPS, combiner, payload
+from berth._ir import ops
+from berth._ir.generic import Access, Linear, identity, loop
+from berth._ir.layout import Shape
+from berth._ir.types import itemsize, shape_of
+
+from ._blocks import captured, sources
+from ._generics import Generic, Input, look_through_views
+
+LONG_ROW = 16384
+FEW_ROWS = 64
+
+
+class Kind(Enum):
+    ELEMENTWISE = auto()
+    PAD = auto()
+    REDUCTION = auto()
+    CONTRACTION = auto()
+    ROOT = auto()  # attention, scatter, scan and top-k
+    HOST = auto()  # stays in the program: a concat, a branch, the terminator
+
+
+@dataclass(eq=False)
+class Edge:
+    """`consumer` reads `source`, perhaps through views.
+
+    `access` is over the consumer's loops. It is None where a kernel can't hold both ends.
+    """
+
+    consumer: "Node"
+    source: ir.Value
+    access: Access | None
+    input: Input | None = None
+    producer: "Node | None" = None
+
+
+@dataclass(eq=False)
+class Node:
+    op: ir.OpView
+    kind: Kind
+    generic: Generic | None = None
+    edges: list[Edge] = field(default_factory=list)
+    users: list[Edge] = field(default_factory=list)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return shape_of(self.op.results[0])
+
+    @property
+    def count(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def reduced(self) -> Shape:
+        return self.generic.reduced if self.generic else ()
+
+    @property
+    def bytes(self) -> int:
+        return self.count * sum(itemsize(result.type.element_type) for result in self.op.results)
+
+    @property
+    def producers(self) -> list["Node"]:
+        return [edge.producer for edge in self.edges if edge.producer]
+
+    @cached_property
+    def is_long(self) -> bool:
+        """Whether this is a reduction that a target may want to split."""
+        return starves(self.count, prod(self.reduced)) and combiner(self.op) is not None
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly the instructions for one element."""
+        return sum(map(_cost, payload(self.op))) if self.generic else 1
+
+
+def starves(rows: int, length: int) -> bool:
+    """Whether one worker to a row would leave a machine idle for long."""
+    return rows <= FEW_ROWS and length >= LONG_ROW
+
+
+def point(shape: Shape) -> Access:
+    """The position of an element. A dimension of size 1 needs no loop."""
+    return tuple(loop(dim) if size > 1 else Linear() for dim, size in enumerate(shape))
+
+
+def kind_of(op: ir.OpView) -> Kind:
+    if isinstance(op, linalg.GenericOp):
+        if len(op.iterator_types) == op.results[0].type.rank:
+            return Kind.ELEMENTWISE
+        # A sum of products that reuses neither factor, such as a variance, is just a reduction.
+        found = as_contraction(op)
+        return Kind.CONTRACTION if found and (found.m or found.n) else Kind.REDUCTION
+    if isinstance(op, tensor.PadOp):
+        return Kind.PAD
+    return Kind.ROOT if isinstance(op, ROOT_OPS) else Kind.HOST
+
+
+def read_dataflow(block: ir.Block) -> list[Node]:
+    """The nodes in the block's order. Views and constants are not among them."""
+    nodes, producers = [], {}
+    for op in block:
+        if isinstance(op, ops.ViewOp | ops.WeightOp | arith.ConstantOp | tensor.EmptyOp):
+            continue
+        node = Node(op, kind_of(op), Generic.of(op) if isinstance(op, linalg.GenericOp) else None)
+        node.edges = _edges(node)
+        for edge in node.edges:
+            if producer := producers.get(edge.source):
+                edge.producer = producer
+                producer.users.append(edge)
+        producers.update(dict.fromkeys(op.results, node))
+        nodes.append(node)
+    return nodes
+
+
+def _edges(node: Node) -> list[Edge]:
+    op, edges = node.op, []
+    if generic := node.generic:
+        for each in generic.inputs:
+            source, access = look_through_views(each.tensor, each.access, generic.extents)
+            is_padding = isinstance(each.tensor.owner, tensor.PadOp)
+            if node.kind is Kind.CONTRACTION and not is_padding:
+                access = None
+            edges.append(Edge(node, source, access, each))
+        in_memory = captured(op) + (list(op.outputs) if generic.reduced else [])
+    elif node.kind is Kind.HOST or isinstance(op, ops.AttentionOp):
+        in_memory = list(sources(op))
+    else:
+        operands = list(op.operands)
+        in_memory = [operands.pop()] if isinstance(op, ops.ScatterOp) else []
+        for operand in operands:
+            if isinstance(operand.owner, ops.ViewOp):
+                in_memory.append(operand)
+            else:
+                edges.append(Edge(node, operand, identity(operand.type.rank)))
+    return edges + [Edge(node, *look_through_views(value, None)) for value in in_memory]
+
+
+_FREE = ("arith.constant", "arith.ext", "arith.trunc", "arith.index_cast", "linalg.")
+_SLOW = ("math.", "arith.div", "arith.rem", "tensor.extract", "berth.check_index")
+
+
+def _cost(op: ir.OpView) -> int:
+    name = op.operation.name
+    return 0 if name.startswith(_FREE) else 5 if name.startswith(_SLOW) else 1

@@ -1,0 +1,263 @@
+"""Groups the ops of a block into kernels. `fuse_kernels.py` states the rules."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from math import prod
+
+from mlir import ir
+
+from berth._ir import ops
+from berth._ir.generic import Access, Linear, loop, splat_value
+from berth._ir.layout import Shape
+from berth._ir.types import shape_of
+
+from ._dataflow import Edge, Kind, Node, point, starves
+from ._epilogues import find_epilogues, find_stages
+
+MAX_OPS = 64
+MAX_OPERANDS = 24
+MAX_VISITS = 5  # places in one kernel that evaluate one op
+REPEATABLE_COST = 4  # of an element that a window or a broadcast evaluates again and again
+DUPLICABLE_COST = 16  # of an element that several kernels evaluate
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A place where a kernel evaluates an op, `trips` times in all.
+
+    The access is over the kernel's loops: its results' dimensions, then those of its reductions.
+    """
+
+    access: Access
+    trips: int
+
+
+@dataclass(eq=False)
+class Kernel:
+    """`root` is the contraction, or else the last op. Kernels can run in order of `position`."""
+
+    root: Node
+    position: int
+    visits: dict[Node, set[Visit]] = field(default_factory=dict)
+    stored: list[Node] = field(default_factory=list)
+    operands: set[ir.Value] = field(default_factory=set)
+    extents: list[int] = field(default_factory=list)
+    own_loops: dict[Node, Access] = field(default_factory=dict)
+    row_loops: frozenset[int] | None = None
+
+    def __post_init__(self) -> None:
+        self.extents = list(self.root.shape)
+        self.add(self.root, {self.at_results})
+
+    @property
+    def at_results(self) -> Visit:
+        return Visit(point(self.root.shape), self.root.count)
+
+    def add(self, node: Node, visits: set[Visit]) -> None:
+        self.visits[node] = visits
+        self.operands = self.operands_with(node)
+        self.own_loops[node] = tuple(
+            loop(len(self.extents) + number) if size > 1 else Linear()
+            for number, size in enumerate(node.reduced)
+        )
+        self.extents += node.reduced
+        if node.kind is Kind.REDUCTION:
+            self.row_loops = _loops(next(iter(visits)).access)
+
+    def operands_with(self, node: Node) -> set[ir.Value]:
+        read = {edge.source for edge in node.edges if edge.producer not in self.visits}
+        tensors = (value for value in read if isinstance(value.type, ir.RankedTensorType))
+        added = {value for value in tensors if splat_value(value) is None}
+        return (self.operands | added).difference(node.op.results)
+
+    def visits_along(self, edge: Edge) -> Iterator[Visit]:
+        assert edge.access is not None
+        consumer, shape = edge.consumer, shape_of(edge.source)
+        if consumer.kind is Kind.ROOT:
+            yield Visit(point(shape), prod(shape))
+            return
+        for visit in self.visits[consumer]:
+            if consumer.kind is Kind.PAD:
+                shifted = zip(visit.access, consumer.op.static_low, strict=True)
+                inside = visit.trips * prod(shape) // consumer.count
+                yield Visit(tuple(at + -low for at, low in shifted), inside)
+            else:
+                loops = visit.access + self.own_loops[consumer]
+                trips = self._rows(visit) * prod(consumer.reduced) if consumer.reduced else None
+                access = tuple(at.substitute(loops) for at in edge.access)
+                yield Visit(_without_unit_dimensions(access, shape), trips or visit.trips)
+
+    def can_hoist(self, reduction: Node, visits: set[Visit]) -> bool:
+        """Whether the reduction would be computed once per row, as `KernelFunction.rows` does."""
+        if self.root.kind in (Kind.CONTRACTION, Kind.ROOT) or self.root.is_long:
+            return False
+        if reduction.is_long or len({visit.access for visit in visits}) > 1:
+            return False
+        visit = next(iter(visits))
+        loops, rows = _loops(visit.access), self._rows(visit)
+        return (
+            all(number < len(self.root.shape) for number in loops)
+            and self.row_loops in (None, loops)
+            and rows <= reduction.count
+            and not starves(rows, self.root.count // rows)
+        )
+
+    def _rows(self, visit: Visit) -> int:
+        return prod(self.extents[number] for number in _loops(visit.access))
+
+
+@dataclass(frozen=True)
+class _Cone:
+    """What it takes to compute an element of an op from tensors that are stored anyway."""
+
+    cost: int
+    leaves: frozenset[ir.Value]
+    is_statistic: bool  # a function of reductions' results, such as a mean or a deviation
+    has_reduction: bool = False
+
+
+def choose_kernels(nodes: Sequence[Node]) -> list[Kernel]:
+    return _Policy(nodes).kernels
+
+
+class _Policy:
+    """Places the epilogues, and then every other op after all its users."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        epilogues, stages = find_epilogues(nodes), find_stages(nodes)
+        self._in_epilogue = {node for group in epilogues.values() for node in group}
+        ordered = sorted(nodes, key=lambda node: (stages[node], node not in self._in_epilogue))
+        self._positions = {node: number for number, node in enumerate(ordered)}
+        self._homes: dict[Node, list[Kernel]] = {node: [] for node in nodes}
+        self._cones: dict[Node, _Cone] = {}
+        self.kernels: list[Kernel] = []
+        for node in nodes:
+            self._measure(node)
+        for group in epilogues.values():
+            self._place_epilogue(group)
+        for node in reversed(ordered):
+            if node.kind is not Kind.HOST and node not in self._in_epilogue and node.users:
+                self._place(node)
+
+    def _measure(self, node: Node) -> None:
+        if node.kind is Kind.REDUCTION:
+            self._cones[node] = _Cone(0, frozenset(node.op.results), True, not node.is_long)
+        elif node.kind in (Kind.ELEMENTWISE, Kind.PAD) and node not in self._in_epilogue:
+            cost, leaves, is_statistic, has_reduction = node.cost, set(), False, False
+            for edge in node.edges:
+                if edge.producer in self._cones and edge.access is not None:
+                    cone = self._cones[edge.producer]
+                    cost += cone.cost
+                    leaves |= cone.leaves
+                    is_statistic |= cone.is_statistic and edge.producer.count == node.count
+                    has_reduction |= cone.has_reduction
+                elif isinstance(edge.source.type, ir.RankedTensorType):
+                    leaves |= {edge.source} if splat_value(edge.source) is None else set()
+            kept = frozenset(leaves if cost <= DUPLICABLE_COST else ())
+            self._cones[node] = _Cone(cost, kept, is_statistic, has_reduction)
+
+    def _open(self, root: Node) -> Kernel:
+        kernel = Kernel(root, self._positions[root])
+        self.kernels.append(kernel)
+        self._homes[root].append(kernel)
+        return kernel
+
+    def _join(self, node: Node, kernel: Kernel, visits: set[Visit]) -> None:
+        kernel.add(node, visits)
+        self._homes[node].append(kernel)
+
+    def _place_epilogue(self, group: list[Node]) -> None:
+        kernel = self._open(group[0])
+        for node in group[1:]:
+            self._join(node, kernel, {kernel.at_results})
+        kernel.stored = [n for n in group if any(edge.consumer not in group for edge in n.users)]
+
+    def _place(self, node: Node) -> None:
+        readers: dict[Kernel, list[Edge]] = {}
+        for edge in node.users:
+            for kernel in self._homes[edge.consumer]:
+                readers.setdefault(kernel, []).append(edge)
+        offers = {
+            kernel: visits
+            for kernel, edges in readers.items()
+            if (visits := self._offer(node, kernel, edges))
+        }
+        on_host = [edge.consumer for edge in node.users if edge.consumer.kind is Kind.HOST]
+        is_stored = bool(on_host) or len(offers) < len(readers)
+        if node.kind is Kind.PAD or not is_stored and (len(offers) == 1 or self._is_cheap(node)):
+            for kernel, visits in offers.items():
+                self._join(node, kernel, visits)
+            if is_stored:
+                self._open(node).stored.append(node)
+            return
+        first = min(readers, key=lambda kernel: kernel.position, default=None)
+        if first in offers and self._can_store(node, first, offers[first], on_host):
+            self._join(node, first, offers[first])
+            first.stored.append(node)
+        else:
+            self._open(node).stored.append(node)
+
+    def _offer(self, node: Node, kernel: Kernel, edges: list[Edge]) -> set[Visit] | None:
+        """Where `kernel` would evaluate `node`, if it can and that is no waste."""
+        if node.kind is Kind.ROOT or any(_needs_memory(edge, kernel) for edge in edges):
+            return None
+        visits = {visit for edge in edges for visit in kernel.visits_along(edge)}
+        if all(edge.consumer.kind is Kind.CONTRACTION for edge in edges):
+            return visits
+        operands = len(kernel.operands_with(node)) + len(kernel.stored)
+        if len(kernel.visits) >= MAX_OPS or operands > MAX_OPERANDS:
+            return None
+        if node.kind is Kind.REDUCTION:
+            return {max(visits, key=_trips)} if kernel.can_hoist(node, visits) else None
+        cone = self._cones[node]
+        if len({visit.access for visit in visits}) > MAX_VISITS:
+            return None
+        if isinstance(kernel.root.op, ops.TopKOp) or max(map(_trips, visits)) > node.count:
+            is_free = cone.cost <= REPEATABLE_COST and not cone.has_reduction
+            is_per_row = cone.is_statistic and all(_is_per_row(v, kernel, node) for v in visits)
+            return visits if is_free or is_per_row or node.kind is Kind.PAD else None
+        # An op that ends a normalisation keeps its reductions out of a kernel that has no rows.
+        has_rows = kernel.root.kind not in (Kind.CONTRACTION, Kind.ROOT)
+        return visits if has_rows or not cone.has_reduction else None
+
+    def _is_cheap(self, node: Node) -> bool:
+        """Whether computing `node` in each kernel that reads it costs no more than storing it."""
+        cone = self._cones[node]
+        read = sum(prod(shape_of(leaf)) for leaf in cone.leaves)
+        return cone.cost <= DUPLICABLE_COST and not cone.has_reduction and read < 2 * node.count
+
+    def _can_store(self, node: Node, kernel: Kernel, visits: set[Visit], later: list[Node]) -> bool:
+        """Whether `node` can be one more result of the first kernel that reads it."""
+        return (
+            kernel.root.kind is not Kind.ROOT
+            and not kernel.root.is_long
+            and node.shape == kernel.root.shape
+            and kernel.at_results in visits
+            and all(self._positions[other] > kernel.position for other in later)
+        )
+
+
+def _needs_memory(edge: Edge, kernel: Kernel) -> bool:
+    """A contraction's factors are arguments, under their padding too."""
+    is_factor = kernel.root.kind is Kind.CONTRACTION and edge.consumer in kernel.root.producers
+    return edge.access is None or is_factor
+
+
+def _is_per_row(visit: Visit, kernel: Kernel, node: Node) -> bool:
+    """Whether only a broadcast repeats the visit, so that it can move out of the inner loops."""
+    loops = _loops(visit.access)
+    in_results = all(number < len(kernel.root.shape) for number in loops)
+    has_rows = kernel.root.kind not in (Kind.CONTRACTION, Kind.ROOT)
+    return has_rows and in_results and prod(kernel.extents[n] for n in loops) <= node.count
+
+
+def _trips(visit: Visit) -> int:
+    return visit.trips
+
+
+def _loops(access: Access) -> frozenset[int]:
+    return frozenset(number for at in access for number in at.loops)
+
+
+def _without_unit_dimensions(access: Access, shape: Shape) -> Access:
+    return tuple(at if size > 1 else Linear() for at, size in zip(access, shape, strict=True))

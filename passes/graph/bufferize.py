@@ -1,0 +1,175 @@
+"""Turns a program on tensors into one on buffers, without trying to save memory.
+
+Every result gets a row-major allocation just before its launch. Views stay views; a reshape that
+has no strided form reads a copy. Each output, each part of a concat and each result of a branch is
+copied to its place, or filled there if it is a splat. The memory passes remove what is needless.
+"""
+
+from collections import ChainMap
+from math import prod
+
+from mlir import ir
+from mlir.dialects import arith, func, scf, tensor
+
+from berth._ir import buffers, ops, views
+from berth._ir.generic import splat_value
+from berth._ir.layout import Layout
+from berth._ir.types import shape_of
+from berth._ir.views import View
+
+from .._registry import register_pass
+from .._support import PassError, functions, host_functions
+
+# Built where they are first needed, or read by the branch that they decide.
+_DEFERRED = (
+    ops.ViewOp,
+    ops.WeightOp,
+    arith.ConstantOp,
+    arith.CmpIOp,
+    tensor.EmptyOp,
+    tensor.ExtractOp,
+)
+
+
+@register_pass("bufferize")
+def bufferize(module: ir.Operation) -> None:
+    scatters = {
+        name
+        for name, function in functions(module).items()
+        if not function.is_external
+        and any(isinstance(op, ops.ScatterOp) for op in function.entry_block)
+    }
+    for function in host_functions(module):
+        types = [*function.type.inputs, *function.type.results]
+        if all(isinstance(each, ir.RankedTensorType) for each in types):
+            with ir.InsertionPoint(function), function.location:
+                _bufferize_program(function, scatters)
+            function.operation.erase()
+
+
+def _bufferize_program(old: func.FuncOp, scatters: set[str]) -> None:
+    inputs, outputs = (
+        list(map(_row_major, types)) for types in (old.type.inputs, old.type.results)
+    )
+    new = func.FuncOp(old.sym_name.value, (inputs + outputs, outputs))
+    for name in old.attributes:
+        if name not in new.attributes and name != "res_attrs":
+            new.attributes[name] = old.attributes[name]
+    kept = list(old.arg_attrs) if "arg_attrs" in old.attributes else [{}] * len(inputs)
+    marked = [{buffers.OUTPUT: ir.UnitAttr.get()}] * len(outputs)
+    new.arg_attrs = [ir.DictAttr.get(a) if isinstance(a, dict) else a for a in kept + marked]
+    block = new.add_entry_block()
+    arguments = list(block.arguments)
+    known = ChainMap(dict(zip(old.arguments, arguments, strict=False)))
+    with ir.InsertionPoint(block):
+        func.ReturnOp(_Scope(known, scatters).convert(old.entry_block, arguments[len(inputs) :]))
+
+
+class _Scope:
+    """Converts one block. `known` holds the buffer of each tensor that has one so far."""
+
+    def __init__(self, known: ChainMap[ir.Value, ir.Value], scatters: set[str]) -> None:
+        self._known, self._scatters = known, scatters
+
+    def convert(self, block: ir.Block, destinations: list[ir.Value]) -> list[ir.Value]:
+        """Writes what the block yields to `destinations`, and returns the written values."""
+        *body, terminator = block
+        for op in body:
+            if not isinstance(op, _DEFERRED):
+                with op.location:
+                    self._known.update(zip(op.results, self._command(op), strict=True))
+        written = []
+        for value, destination in zip(terminator.operands, destinations, strict=True):
+            with value.location:
+                written.append(self._write(value, destination))
+        return written
+
+    def _command(self, op: ir.OpView) -> list[ir.Value]:
+        if isinstance(op, func.CallOp):
+            return self._launch(op)
+        if isinstance(op, tensor.ConcatOp):
+            return [self._concat(op)]
+        if isinstance(op, scf.IfOp):
+            return self._branch(op)
+        raise PassError(op, "is not in a kernel; run fuse-kernels first")
+
+    def _launch(self, call: func.CallOp) -> list[ir.Value]:
+        operands = list(call.operands)
+        data = operands.pop() if call.callee.value in self._scatters else None
+        inputs = [self._buffer(operand) for operand in operands]
+        destinations = [_allocate(result) for result in call.results]
+        details = {n: call.attributes[n] for n in ("values", "checks") if n in call.attributes}
+        if data is not None:
+            destinations = [self._write(data, destinations[0])]
+            details["accumulates"] = [0]
+        types = [destination.type for destination in destinations]
+        return list(ops.LaunchOp(types, call.callee, inputs, destinations, **details).results)
+
+    def _concat(self, op: tensor.ConcatOp) -> ir.Value:
+        whole, parts = _allocate(op.result), []
+        axis, starts = op.dim.value, [0] * op.result.type.rank
+        for operand in op.operands:
+            parts.append(self._write(operand, views.sliced(whole, starts, shape_of(operand))))
+            starts[axis] += shape_of(operand)[axis]
+        return buffers.join(whole, parts) if len(parts) > 1 else parts[0]
+
+    def _branch(self, op: scf.IfOp) -> list[ir.Value]:
+        condition = self._buffer(_condition(op))
+        destinations = [_allocate(result) for result in op.results]
+        branch = ops.IfOp([each.type for each in destinations], condition, destinations)
+        for old, new in zip(op.regions, branch.regions, strict=True):
+            with ir.InsertionPoint(new.blocks.append()):
+                scope = _Scope(self._known.new_child(), self._scatters)
+                ops.YieldOp(scope.convert(old.blocks[0], destinations))
+        return list(branch.results)
+
+    def _write(self, value: ir.Value, destination: ir.Value) -> ir.Value:
+        if not prod(shape_of(value)):
+            return destination
+        if (element := splat_value(views.view_chain(value)[0])) is not None:
+            return buffers.fill(destination, element)
+        op = value.owner
+        if isinstance(op, ops.ViewOp) and value not in self._known:
+            # A copy reshapes too, so it needs no other copy before it.
+            source = self._buffer(op.source)
+            if View.of(op).layout(Layout.of(source)) is None:
+                return buffers.copy(source, destination)
+        return buffers.copy(self._buffer(value), destination)
+
+    def _buffer(self, value: ir.Value) -> ir.Value:
+        missing = [value]
+        while missing[-1] not in self._known and isinstance(missing[-1].owner, ops.ViewOp):
+            missing.append(missing[-1].owner.source)
+        for each in reversed(missing):
+            if each not in self._known:
+                with each.location:
+                    self._known[each] = self._deferred(each.owner)
+        return self._known[value]
+
+    def _deferred(self, op: ir.OpView) -> ir.Value:
+        if isinstance(op, ops.WeightOp):
+            memref = _row_major(op.result.type)
+            return ops.WeightOp(memref, op.source, start=op.start, strides=op.strides).result
+        if isinstance(op, ops.ViewOp):
+            view, source = View.of(op), self._known[op.source]
+            if view.layout(Layout.of(source)) is None:
+                source = buffers.copy(source, _allocate(op.source))
+            return view.build(source)
+        if (element := splat_value(op.result)) is None:
+            raise PassError(op, "is read as a tensor, but is neither a splat nor a weight")
+        return buffers.fill(_allocate(op.result), element)
+
+
+def _condition(branch: scf.IfOp) -> ir.Value:
+    comparison = branch.condition.owner
+    if isinstance(comparison, arith.CmpIOp) and isinstance(comparison.lhs.owner, tensor.ExtractOp):
+        return comparison.lhs.owner.tensor
+    raise PassError(branch, "needs a condition that compares the element of a tensor with 0")
+
+
+def _row_major(tensor_type: ir.Type) -> ir.Type:
+    return ir.MemRefType.get(tensor_type.shape, tensor_type.element_type)
+
+
+def _allocate(value: ir.Value) -> ir.Value:
+    return buffers.alloc(Layout.dense(shape_of(value)), value.type.element_type)
