@@ -35,5 +35,6 @@ set_target_properties(berth_dialect PROPERTIES UNITY_BUILD ON)
 target_link_libraries(berth_dialect PRIVATE
   "${mlir_root}/_mlir_libs/libMLIRPythonCAPI.so" "${llvm_root}/lib/libLLVM.so")
 
+berth_stamp(dialect)
 install(TARGETS berth_dialect LIBRARY DESTINATION berth/_native)
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_berth_ops_gen.py" DESTINATION berth/_native)

@@ -188,6 +188,6 @@ def _unset_error(
         "no declared shape" if first.shape is None else f"the shape {shape_text(first.shape)}"
     )
     return InputError(
-        f"input {first.name!r} has {declared}, which leaves a dimension open; give your sizes as in "
-        f"{' '.join(flags)} (in Python: {', '.join(arguments)})"
+        f"input {first.name!r} has {declared}, which leaves a dimension open; "
+        f"give your sizes as in {' '.join(flags)} (in Python: {', '.join(arguments)})"
     )

@@ -1,8 +1,8 @@
 """The compile cache on disk.
 
 Each entry is one file that is named by a hash, written atomically and ends in its own checksum. So
-processes need no lock, a kill or a power cut leaves nothing that would be trusted, and any entry may
-be deleted at any time.
+processes need no lock, a kill or a power cut leaves nothing that would be trusted, and any entry
+may be deleted at any time.
 """
 
 import os

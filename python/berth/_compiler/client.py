@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from .._errors import CompilerError
+from .._native import check_library
 from .._runtime.machine import usable_cores
 from . import toolchain
 from .cache import Cache, cache_folder, entry_name
@@ -160,6 +161,7 @@ atexit.register(lambda: _workers.stop())
 
 
 def ask(request: Describe | Compile, progress: Progress | None = None) -> Any:
+    check_library("dialect")
     answer = _workers.ask(request, progress)
     if not isinstance(answer, Failed):
         return answer

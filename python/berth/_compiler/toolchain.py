@@ -8,6 +8,7 @@ from pathlib import Path
 
 import xxhash
 
+from .._native import expected_stamp
 from .._runtime.machine import cpu_features, cpu_name
 from .._version import __version__
 
@@ -35,12 +36,13 @@ def _installation() -> str:
         for name in sorted(names):
             if name.endswith(".py"):
                 digest.update(name.encode() + Path(folder, name).read_bytes())
+    digest.update(expected_stamp("dialect").encode())
     for library in _LIBRARIES:
-        digest.update(ascii(_stamps(library)).encode())
+        digest.update(ascii(_versions(library)).encode())
     return digest.hexdigest()
 
 
-def _stamps(library: str) -> list[str]:
+def _versions(library: str) -> list[str]:
     """Names that hold the library's version; asking `importlib.metadata` takes far longer."""
     spec = importlib.util.find_spec(library)
     folders = spec.submodule_search_locations if spec else None
