@@ -8,12 +8,14 @@ from mlir.passmanager import PassManager
 
 from ..._plan import Code
 from ..backend import Backend, Site
+from ..contraction import find_contraction
 from ..linker import link
 from ..llvm import LlvmTarget, compile_objects, translate
 from . import atomics
 from .base import INDEX_BITS, AmdEmitter
 from .code_object import kernel_statistics
 from .pointwise import ElementwiseEmitter, SerialEmitter
+from .product import ProductEmitter, is_worth_tiling
 from .rows import RowsEmitter
 from .targets import ACCESS_BYTES, TARGETS
 
@@ -32,6 +34,8 @@ class AmdBackend(Backend):
         kernel = site.kernel
         if kernel.root:
             return SerialEmitter(site, self.machine)
+        if (contraction := find_contraction(kernel)) and is_worth_tiling(contraction):
+            return ProductEmitter(site, self.machine, contraction)
         if kernel.rows.reductions:
             return RowsEmitter(site, self.machine)
         return ElementwiseEmitter(site, self.machine)

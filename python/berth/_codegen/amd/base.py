@@ -6,10 +6,12 @@ from math import gcd, prod
 from mlir import ir
 from mlir.dialects import gpu
 
+from ..._ir.layout import Layout, Packing
 from ..._ir.types import i, itemsize
 from ..._plan import Entry
 from ..backend import Emitter, Site
 from ..evaluator import Evaluator
+from ..traffic import Traffic
 from .targets import ACCESS_BYTES, Target
 from .workgroup import Workgroup
 
@@ -32,6 +34,9 @@ class AmdEmitter(Emitter):
 
     @abstractmethod
     def emit_body(self, group: Workgroup) -> None: ...
+
+    def weight_layouts(self) -> dict[int, Layout | Packing]:
+        return dict(Traffic(self.site).weight_layouts())
 
     def wants_split(self) -> bool:
         """Whether the result, if it accumulated, would be worth summing across workgroups."""

@@ -28,14 +28,17 @@ class Box:
     def pieces(self) -> int:
         return prod(self.extents) // self.width
 
-    def locate(self, variables: Variables, piece: Scalar) -> dict[int, Linear]:
-        """The position of each loop; that of the last is a vector if `width` is more than 1."""
+    def locate(
+        self, variables: Variables, piece: Scalar, within: Linear | None = None
+    ) -> dict[int, Linear]:
+        """The position of each loop: at `within` in the piece, or else all of it, as a vector."""
         if not self.loops:
             return {}
         *outer, last = variables.unflatten(
             piece, [*self.extents[:-1], self.extents[-1] // self.width]
         )
-        position = [*outer, last * self.width + variables.lane(self.width)]
+        within = variables.lane(self.width) if within is None else within
+        position = [*outer, last * self.width + within]
         return dict(zip(self.loops, position, strict=True))
 
 

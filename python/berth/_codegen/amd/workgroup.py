@@ -3,14 +3,14 @@
 Every lane of a wave must reach a shuffle, and every thread of a workgroup a barrier.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 
 from mlir import ir
 from mlir.dialects import amdgpu, gpu, memref, rocdl
 
-from ..._ir.control import Bound, as_index, fold
+from ..._ir.control import as_index
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import i, index, itemsize
@@ -21,6 +21,9 @@ from .targets import ACCESS_BYTES, Target
 Combine = Callable[[Scalar, Scalar], Scalar]
 
 _LDS_ADDRESS_SPACE = 3
+# Each gives a lane a partner in the other half of its 2, 4, 8 or 16 lanes, within an ALU
+# instruction: quad_perm [1, 0, 3, 2], quad_perm [2, 3, 0, 1], row_half_mirror and row_mirror.
+_DPP_PARTNERS = (0xB1, 0x4E, 0x141, 0x140)
 
 
 class Workgroup:
@@ -84,6 +87,10 @@ class Workgroup:
 
         Both are powers of two. If the threads span waves, a loop around this needs a barrier.
         """
+        if stride == 1 and value.lanes is None and itemsize(value.element) == 4:
+            for pattern in _DPP_PARTNERS[: count.bit_length() - 1]:
+                value = combine(value, _dpp(value, pattern))
+                count, stride = count // 2, stride * 2
         while count > 1 and stride < self.target.wave_size:
             value = combine(value, self.shuffle_xor(value, stride))
             count, stride = count // 2, stride * 2
@@ -99,29 +106,20 @@ class Workgroup:
         return reduce(combine, map(exchange.load, slots))
 
 
-def rolled_fold(
-    stop: Bound,
-    initial: Sequence[Scalar],
-    body: Callable[[Scalar, list[Scalar]], Sequence[Scalar]],
-) -> list[Scalar]:
-    """A `fold` from 0 that LLVM must not unroll, which would only cost time and registers."""
-
-    def marked(counter: Scalar, values: list[Scalar]) -> Sequence[Scalar]:
-        loop = ir.InsertionPoint.current.block.owner
-        loop.attributes["llvm.loop_annotation"] = ir.Attribute.parse(
-            "#llvm.loop_annotation<unroll = <disable = true>>"
-        )
-        return body(counter.unsigned(), values)
-
-    return fold(0, stop, initial, marked)
-
-
 @contextmanager
 def scheduled_apart() -> Iterator[None]:
     """Keeps LLVM's scheduler from moving instructions into or out of the code built within."""
     rocdl.sched_barrier(0)
     yield
     rocdl.sched_barrier(0)
+
+
+def _dpp(value: Scalar, pattern: int) -> Scalar:
+    everywhere, unused = 0xF, value.like(0).value
+    moved = rocdl.update_dpp(
+        unused.type, unused, value.value, pattern, everywhere, everywhere, True
+    )
+    return Scalar(moved, value.signed)
 
 
 def _lds_type(count: int, element: ir.Type) -> ir.Type:

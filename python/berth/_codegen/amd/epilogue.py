@@ -1,0 +1,135 @@
+"""Takes a product's totals from the lanes that hold them to the results.
+
+They pass through LDS. That adds up the slices of `k`, lets neighbouring threads store neighbouring
+elements whatever the core's layout, and needs the epilogue's code once, not once per register.
+"""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import reduce
+from math import gcd, prod
+
+from ..._ir.generic import Access, splat_value
+from ..._ir.scalar import Scalar
+from ..indexing import Buffer
+from . import atomics
+from .base import ceil_div
+from .box import below, both, guarded, point
+from .cores import split
+from .factors import Matrix
+from .feeds import Place
+from .instructions import TILE
+from .tiling import Tiling
+from .workgroup import Workgroup
+
+_LOADS_IN_FLIGHT = 4
+
+
+class Epilogue:
+    def __init__(
+        self,
+        group: Workgroup,
+        tiling: Tiling,
+        place: Place,
+        matrices: Sequence[Matrix],
+        lds: Buffer,
+    ) -> None:
+        self.group, self.tiling, self.place, self.lds = group, tiling, place, lds
+        self.evaluator, self.core = group.evaluator, tiling.problem.core
+        self.op = matrices[0].contraction.op
+        across, self.down = (matrix.rows for matrix in matrices)
+        width = gcd(across.extents[-1], self.core.total_run) if across.loops else 1
+        # Atomics take one element each.
+        self.across = replace(across, width=width if tiling.splits == 1 else 1)
+        self.lines = tiling.exchange.rows // tiling.slices  # in a round
+        self.pieces_across = tiling.block(0).rows // self.across.width
+
+    def emit(self, totals: Sequence[Scalar]) -> None:
+        """`totals` has a vector for each of the wave's tiles, with side 0 varying fastest."""
+        evaluator, tiling = self.evaluator, self.tiling
+        turns = ceil_div(self.lines * self.pieces_across, self.group.size)
+        together = min(turns, _LOADS_IN_FLIGHT) if self._reads_whole_tensor() else 1
+        per_round = len(totals) // tiling.rounds
+        with evaluator.loops(tiling.rounds) as (round_,):
+            number = evaluator.value(round_).unsigned()
+            self.group.barrier()
+            for n in range(tiling.rounds):
+                with guarded(number.eq(n)) if tiling.rounds > 1 else nullcontext():
+                    self._hand_over(totals[n * per_round : (n + 1) * per_round])
+            self.group.barrier()
+            with evaluator.loops(turns // together) as (batch,):
+                first = evaluator.value(batch).unsigned() * together
+                pieces = [self._locate(number, first + n) for n in range(together)]
+                self._finish(pieces)
+
+    def _reads_whole_tensor(self) -> bool:
+        """As a residual connection does. Its loads are then worth starting several at a time."""
+        kernel = self.evaluator.kernel
+        return any(
+            read.reduction is None
+            and read.tensor in kernel.arguments
+            and self.evaluator.site.arguments[read.tensor.arg_number].layout.span
+            >= prod(kernel.shape)
+            for read in kernel.reads
+        )
+
+    def _hand_over(self, totals: Sequence[Scalar]) -> None:
+        tiling, place, run = self.tiling, self.place, self.core.total_run
+        first_line = place.slice * self.lines + place.wave[1] * TILE
+        first_chunk = place.wave[0] * (TILE // run)
+        held = self.core.total_chunks(self.group.lane)
+        for number, total in enumerate(totals):
+            down, across = divmod(number, tiling.tiles[0])
+            lines, chunks = down * tiling.waves[1] * TILE, across * tiling.waves[0] * TILE // run
+            for (line, chunk), part in zip(held, split(total, run), strict=True):
+                slot = tiling.exchange.slot_ahead(
+                    self.evaluator, first_line + line, first_chunk + chunk, lines, chunks
+                )
+                self.lds.store(slot * run + self.evaluator.lane(run), part)
+
+    def _locate(self, round_: Scalar, turn: Scalar) -> tuple[Access, Scalar, Scalar | None]:
+        """The position of the thread's piece, its total, and whether it lies in the results."""
+        evaluator, tiling, size = self.evaluator, self.tiling, self.group.size
+        number = turn * size + self.group.thread
+        line, piece = number / self.pieces_across % self.lines, number % self.pieces_across
+        inside = below(number, self.lines * self.pieces_across, size)
+        parts = [self.place.batch]
+        for side, box, within, count in (
+            (0, self.across, piece, self.pieces_across),
+            (1, self.down, round_ * self.lines + line, tiling.block(1).rows),
+        ):
+            at = self.place.block[side] * count + within
+            exists = below(at, box.pieces, tiling.blocks(side) * count)
+            parts.append(
+                box.locate(evaluator, at if exists is None else at.minimum(box.pieces - 1))
+            )
+            inside = both(inside, exists)
+        return point(len(evaluator.kernel.shape), *parts), self._total(line, piece), inside
+
+    def _total(self, line: Scalar, piece: Scalar) -> Scalar:
+        evaluator, run, width = self.evaluator, self.core.total_run, self.across.width
+        chunk = piece / (run // width)
+        within = evaluator.variable(piece % (run // width), run // width) * width
+        first = evaluator.variable(self.tiling.exchange.slot(line, chunk))
+        slots = (first + number * self.lines for number in range(self.tiling.slices))
+        parts = [self.lds.load(slot * run + within + evaluator.lane(width)) for slot in slots]
+        return reduce(Scalar.__add__, parts)
+
+    def _finish(self, pieces: Sequence[tuple[Access, Scalar, Scalar | None]]) -> None:
+        evaluator = self.evaluator
+        if self.tiling.splits > 1:
+            for position, total, inside in pieces:
+                with guarded(inside):
+                    atomics.add_atomically(evaluator, position, total)
+            return
+        initial = splat_value(self.op.outputs[0])
+        for position, total, _ in pieces:
+            if initial is None or initial.value != 0:
+                total = total + evaluator.element(self.op.outputs[0], position)
+            evaluator.bind(self.op.result, position, total)
+            for result in evaluator.kernel.results:
+                evaluator.element(result, position)
+        for position, _, inside in pieces:
+            with guarded(inside):
+                evaluator.store_results(position)

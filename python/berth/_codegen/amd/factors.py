@@ -1,0 +1,73 @@
+"""A contraction's factors as matrices: which loops make their rows, and how they lie in memory."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd, inf
+
+from ..._ir.generic import Linear, loop
+from ..._ir.layout import Shape
+from ..backend import Port
+from ..contraction import Contraction, Factor
+from ..indexing import address
+from .box import Box
+from .packing import Fragments
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    contraction: Contraction
+    factor: Factor
+    port: Port
+    rows: Box
+
+    @cached_property
+    def fragments(self) -> Fragments | None:
+        """How it is packed, if it is."""
+        packing = self.port.packing
+        return Fragments.from_parameters(*packing.parameters) if packing else None
+
+    def loops_of(self, dimensions: Shape) -> Shape:
+        return tuple(self.factor.access[dim].loops[0] for dim in dimensions)
+
+    def fragments_for(self, depth: Shape) -> Fragments | None:
+        """How it would be packed, with the loops of `k` in this order, if it can be."""
+        layout, access = self.port.layout, self.factor.access
+        if not self.port.is_weight or self.factor.is_padded or layout.span < layout.count:
+            return None
+        moving = [dim for dim, size in enumerate(layout.shape) if size > 1]
+        dimensions = {
+            number: dim
+            for dim in moving
+            for number in access[dim].loops
+            if access[dim] == loop(number) and self.contraction.extents[number] == layout.shape[dim]
+        }
+        if len(dimensions) < len(moving) or not dimensions.keys() >= {*self.rows.loops, *depth}:
+            return None
+        groups = (self.contraction.batch, self.rows.loops, depth)
+        return Fragments(*(tuple(dimensions[n] for n in g if n in dimensions) for g in groups))
+
+    @cached_property
+    def _address(self) -> Linear:
+        return address(self.port.layout, self.factor.access)
+
+    def stride(self, number: int) -> float:
+        """Of a loop; infinite if the loop doesn't move through this factor."""
+        return abs(self._address.coefficient(number)) or inf
+
+    def padded_dimensions(self) -> list[int]:
+        padded, inner = self.factor.tensor.type.shape, self.port.layout.shape
+        return [dim for dim, size in enumerate(inner) if padded[dim] != size]
+
+    def load_width(self, depth: Shape, run: int) -> int:
+        """How many neighbours in `k`, of a chunk's `run`, one instruction can load."""
+        if self.fragments:
+            return run
+        last = depth[-1]
+        if any(last in self.factor.access[dim].loops for dim in self.padded_dimensions()):
+            return 1
+        is_contiguous = self._address.coefficient(last) == 1
+        return gcd(self.contraction.extents[last], run) if is_contiguous else 1
+
+    def lies_along_rows(self, depth: Shape) -> bool:
+        """Whether neighbouring rows are closer in memory than neighbours in `k`."""
+        return bool(self.rows.loops) and self.stride(self.rows.loops[-1]) < self.stride(depth[-1])

@@ -1,0 +1,251 @@
+"""How a factor gets from global memory to the lanes that multiply it.
+
+A feed `fetch`es a step's block, which only starts the loads, and `land`s it once the step before
+has been multiplied. `chunks` then hands out what a core needs.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlir.dialects import arith
+
+from ..._ir.generic import Linear
+from ..._ir.layout import Shape
+from ..._ir.scalar import Scalar, select
+from ..._ir.types import itemsize
+from ..indexing import Buffer, address
+from .box import Box, below, both, point
+from .cores import concatenate
+from .factors import Matrix
+from .instructions import TILE
+from .tiling import Tiling
+from .workgroup import Workgroup
+
+
+@dataclass(frozen=True)
+class Place:
+    """Which part of the product a wave works on. Pairs have an entry for each side."""
+
+    batch: dict[int, Linear]
+    block: tuple[Scalar, Scalar]
+    first_step: Scalar
+    wave: tuple[Scalar, Scalar]  # waves take a block's tiles in turn
+    slice: Scalar
+
+
+@dataclass(frozen=True)
+class Load:
+    """Masks wait until the value lands, because using it any earlier would stall the wave."""
+
+    value: Scalar
+    inside_depth: Scalar | None
+    inside_padding: Scalar | None = None
+
+
+class Feed(ABC):
+    def __init__(
+        self, group: Workgroup, tiling: Tiling, place: Place, side: int, matrix: Matrix
+    ) -> None:
+        self.group, self.tiling, self.place = group, tiling, place
+        self.side, self.matrix = side, matrix
+        self.evaluator, self.core = group.evaluator, tiling.problem.core
+        self.block = tiling.block(side)
+        self.source = self.evaluator.arguments[matrix.factor.argument]
+        self.needed = (self.core.a_chunks, self.core.b_chunks)[side](group.lane)
+
+    @abstractmethod
+    def fetch(self, step: Scalar) -> list[Load]: ...
+
+    @abstractmethod
+    def land(self, loads: Sequence[Load], stage: Scalar) -> list[Scalar]:
+        """Returns what stays in registers."""
+
+    @abstractmethod
+    def chunks(
+        self, held: Sequence[Scalar], stage: Scalar, first: Scalar | int, tile: int
+    ) -> list[Scalar]:
+        """For the step of the core that starts at this chunk of the wave's slice."""
+
+
+class PackedFeed(Feed):
+    """Each wave loads its own fragments, 16 contiguous bytes a lane, and needs no LDS."""
+
+    def fetch(self, step: Scalar) -> list[Load]:
+        tiling, evaluator, run = self.tiling, self.evaluator, self.core.run
+        fragments, shape = self.matrix.fragments, self.matrix.port.layout.shape
+        assert fragments
+        _, tiles, chunks, _, _ = fragments.packed_shape(shape, itemsize(self.source.element))
+        batch = Linear()
+        for dim, number in zip(fragments.batch, self.matrix.loops_of(fragments.batch), strict=True):
+            batch = batch * shape[dim] + self.place.batch[number]
+        starts = [(batch * tiles + tile) * chunks for tile in self._tiles(tiles)]
+        in_fragment = [evaluator.variable(chunk * TILE + row) for row, chunk in self.needed]
+        base = step * self.block.chunks + self.place.slice * tiling.depth
+        reach = tiling.steps * tiling.splits * self.block.chunks
+
+        loads = []
+        for ahead in range(0, tiling.depth, self.core.step):
+            inside = below(base + ahead, chunks, reach - tiling.depth + ahead + 1)
+            if inside is None:
+                chunk = evaluator.variable(base) + ahead
+            else:
+                chunk = evaluator.variable((base + ahead).minimum(chunks - self.core.step))
+            for start in starts:
+                for part in in_fragment:
+                    at = ((start + chunk) * TILE + part) * run + evaluator.lane(run)
+                    loads.append(Load(self.source.load(at), inside))
+        return loads
+
+    def _tiles(self, count: int) -> list[Linear]:
+        """The wave's tiles; one that lies past the last is the last again."""
+        side, per_block = self.side, self.block.rows // TILE
+        first = self.place.block[side] * per_block + self.place.wave[side]
+        ahead = range(0, per_block, self.tiling.waves[side])
+        if count % per_block == 0:
+            shared = self.evaluator.variable(first)
+            return [shared + number for number in ahead]
+        return [self.evaluator.variable((first + number).minimum(count - 1)) for number in ahead]
+
+    def land(self, loads: Sequence[Load], stage: Scalar) -> list[Scalar]:
+        return [_masked(load.value, load.inside_depth, load.value.like(0)) for load in loads]
+
+    def chunks(
+        self, held: Sequence[Scalar], stage: Scalar, first: Scalar | int, tile: int
+    ) -> list[Scalar]:
+        assert isinstance(first, int), "registers can't be indexed"
+        count = len(self.needed)
+        start = (first // self.core.step * self.tiling.tiles[self.side] + tile) * count
+        return list(held[start : start + count])
+
+
+class StagedFeed(Feed):
+    """The threads load a block together, in the order in which it lies in memory, into LDS.
+
+    This is where a convolution becomes a product: a thread works out the address of each window
+    element that it loads, and whether that is padding.
+    """
+
+    def __init__(
+        self,
+        group: Workgroup,
+        tiling: Tiling,
+        place: Place,
+        side: int,
+        matrix: Matrix,
+        depth: Shape,
+        lds: Buffer,
+    ) -> None:
+        super().__init__(group, tiling, place, side, matrix)
+        self.lds = lds
+        self.depth = Box.of(
+            depth, matrix.contraction.extents, matrix.load_width(depth, self.core.run)
+        )
+        # A thread takes the chunk at (row, chunk), and those `ahead` of it.
+        numbers = range(0, self.block.rows * self.block.chunks, group.size)
+        if matrix.lies_along_rows(depth):
+            self.chunk, self.row = group.thread / self.block.rows, group.thread % self.block.rows
+            self.ahead = [divmod(number, self.block.rows)[::-1] for number in numbers]
+        else:
+            self.row, self.chunk = (
+                group.thread / self.block.chunks,
+                group.thread % self.block.chunks,
+            )
+            self.ahead = [divmod(number, self.block.chunks) for number in numbers]
+        self.row_positions = {rows: self._locate_row(rows) for rows, _ in self.ahead}
+        self.chunk_position = self.evaluator.variable(self.chunk, self.block.chunks)
+
+    def _locate_row(self, ahead: int) -> dict[int, Linear]:
+        """A row past the last is the last again; nobody stores its totals."""
+        rows = self.matrix.rows
+        row = self.place.block[self.side] * self.block.rows + self.row + ahead
+        row = row.minimum(rows.pieces - 1) if rows.pieces % self.block.rows else row
+        return rows.locate(self.evaluator, row)
+
+    def _locate_depth(self, step: Scalar, ahead: int) -> tuple[dict[int, Linear], Scalar | None]:
+        """The thread's `k` that lies `ahead` elements from its first, and whether it exists."""
+        evaluator, depth, run = self.evaluator, self.depth, self.core.run
+        span = self.block.chunks * run
+        steps = self.tiling.steps * self.tiling.splits
+        if depth.extents[-1] % span == 0:
+            # The block lies within one run of the last loop, so scalar code finds the others.
+            blocks = Box(depth.loops, depth.extents, span)
+            within = self.chunk_position * run + evaluator.lane(depth.width) + ahead
+            return blocks.locate(evaluator, step, within), below(step, blocks.pieces, steps)
+        piece = (step * self.block.chunks + self.chunk) * (
+            run // depth.width
+        ) + ahead // depth.width
+        inside = below(piece, depth.pieces, steps * span // depth.width)
+        return depth.locate(evaluator, piece), inside
+
+    def fetch(self, step: Scalar) -> list[Load]:
+        run, located = self.core.run, {}
+        loads = []
+        for rows, chunks in self.ahead:
+            for ahead in range(chunks * run, (chunks + 1) * run, self.depth.width):
+                if ahead not in located:
+                    located[ahead] = self._locate_depth(step, ahead)
+                loads.append(self._load(self.row_positions[rows], *located[ahead]))
+        return loads
+
+    def _load(
+        self, row: dict[int, Linear], depth: dict[int, Linear], inside_depth: Scalar | None
+    ) -> Load:
+        evaluator, matrix, factor = self.evaluator, self.matrix, self.matrix.factor
+        loops = point(len(matrix.contraction.extents), self.place.batch, row, depth)
+        position = tuple(
+            at.substitute(loops) + -low for at, low in zip(factor.access, factor.low, strict=True)
+        )
+        inside_padding = None
+        for dim in matrix.padded_dimensions():
+            fits = evaluator.value(position[dim]).unsigned() < matrix.port.layout.shape[dim]
+            inside_padding = both(inside_padding, fits)
+        at = address(matrix.port.layout, position)
+        if (inside := both(inside_depth, inside_padding)) is not None:
+            # Reading the first elements instead is cheaper than a branch.
+            start = select(inside, evaluator.value(evaluator.in_lane(at, 0)), 0)
+            at = evaluator.variable(start) + evaluator.lane(self.depth.width)
+        return Load(self.source.load(at), inside_depth, inside_padding)
+
+    def land(self, loads: Sequence[Load], stage: Scalar) -> list[Scalar]:
+        parts = [self._element(load).cast(self.lds.element) for load in loads]
+        count = len(parts) // len(self.ahead)
+        for number, (rows, chunks) in enumerate(self.ahead):
+            slot = self.block.slot_ahead(self.evaluator, self.row, self.chunk, rows, chunks)
+            chunk = concatenate(parts[number * count : (number + 1) * count])
+            self.lds.store(self._address(slot, stage), chunk)
+        return []
+
+    def _element(self, load: Load) -> Scalar:
+        value = load.value
+        if load.inside_padding is not None:
+            pad = self.matrix.factor.tensor.owner
+            (padding,) = self.evaluator.inline(pad.regions[0].blocks[0], {})
+            value = _masked(value, load.inside_padding, padding.spread(value.lanes))
+        return _masked(value, load.inside_depth, value.like(0))
+
+    def chunks(
+        self, held: Sequence[Scalar], stage: Scalar, first: Scalar | int, tile: int
+    ) -> list[Scalar]:
+        side, base = self.side, self.place.slice * self.tiling.depth
+        base, ahead = (base, first) if isinstance(first, int) else (base + first, 0)
+        rows = tile * self.tiling.waves[side] * TILE
+        slots = (
+            self.block.slot_ahead(
+                self.evaluator, self.place.wave[side] * TILE + row, base + chunk, rows, ahead
+            )
+            for row, chunk in self.needed
+        )
+        return [self.lds.load(self._address(slot, stage)) for slot in slots]
+
+    def _address(self, slot: Linear, stage: Scalar) -> Linear:
+        evaluator, run = self.evaluator, self.core.run
+        start = evaluator.variable(stage) * (self.block.rows * self.block.chunks)
+        return (start + slot) * run + evaluator.lane(run)
+
+
+def _masked(value: Scalar, condition: Scalar | None, otherwise: Scalar) -> Scalar:
+    """One condition for a whole vector, which takes a select per register and not per element."""
+    if condition is None:
+        return value
+    return Scalar(arith.select(condition.value, value.value, otherwise.value))

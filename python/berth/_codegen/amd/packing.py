@@ -1,0 +1,64 @@
+"""Stores a product's weight in the order in which the lanes of a wave load it."""
+
+from dataclasses import astuple, dataclass
+from math import prod
+from typing import Self
+
+import numpy as np
+
+from ..._ir.layout import Packing, Shape
+from ..._weights import RECIPES, Recipe
+from .base import ceil_div
+from .instructions import TILE
+from .targets import ACCESS_BYTES
+
+_RECIPE = "amd_fragments"
+_CHUNK_MULTIPLE = 4  # no core takes more at once
+
+
+@dataclass(frozen=True)
+class Fragments:
+    """The weight as `[batch, tile of rows, chunk of k, row in the tile, k in the chunk]`.
+
+    Each field lists dimensions of the weight, outermost first. The padding is zero.
+    """
+
+    batch: Shape
+    rows: Shape
+    depth: Shape
+
+    def packing(self) -> Packing:
+        return Packing(_RECIPE, (len(self.batch), len(self.rows), *sum(astuple(self), ())))
+
+    @classmethod
+    def from_parameters(cls, batch: int, rows: int, *order: int) -> Self:
+        return cls(order[:batch], order[batch : batch + rows], order[batch + rows :])
+
+    def matrices(self, shape: Shape) -> Shape:
+        """How many matrices there are, and their rows and depth."""
+        return tuple(prod(shape[dim] for dim in dims) for dims in astuple(self))
+
+    def packed_shape(self, shape: Shape, itemsize: int) -> Shape:
+        batch, rows, depth = self.matrices(shape)
+        run = ACCESS_BYTES // itemsize
+        chunks = ceil_div(depth, run * _CHUNK_MULTIPLE) * _CHUNK_MULTIPLE
+        return batch, ceil_div(rows, TILE), chunks, TILE, run
+
+
+def _pack(array: np.ndarray, *parameters: int) -> np.ndarray:
+    fragments, bits = Fragments.from_parameters(*parameters), array.view(f"u{array.itemsize}")
+    order = parameters[2:]
+    units = [dim for dim in range(array.ndim) if dim not in order]
+    matrices = bits.transpose(*units, *order).reshape(fragments.matrices(array.shape))
+    batch, tiles, chunks, _, run = fragments.packed_shape(array.shape, array.itemsize)
+    missing = (0, tiles * TILE - matrices.shape[1], chunks * run - matrices.shape[2])
+    if any(missing):
+        matrices = np.pad(matrices, [(0, count) for count in missing])
+    return matrices.reshape(batch, tiles, TILE, chunks, run).swapaxes(2, 3).view(array.dtype)
+
+
+def _nbytes(shape: Shape, itemsize: int, *parameters: int) -> int:
+    return prod(Fragments.from_parameters(*parameters).packed_shape(shape, itemsize)) * itemsize
+
+
+RECIPES[_RECIPE] = Recipe(_pack, _nbytes)

@@ -1,0 +1,209 @@
+"""The cost model that cuts a product into tiles for workgroups and waves.
+
+It counts the cycles of the busiest unit from what limits each step of the loop over `k`: memory
+latency, the multipliers, LDS or the L2 cache. It only has to rank tilings. Its constants are
+round figures for this family of GPUs, and have not been fitted to a measurement.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import product
+
+from .base import ceil_div
+from .cores import Core
+from .instructions import TILE
+from .lds_tile import LdsTile
+from .targets import ACCESS_BYTES, SIMDS, Target
+
+_MEMORY_LATENCY = 700  # in cycles, as are the next two
+_BARRIER_LATENCY = 150  # with the write to LDS before it, and the read after it
+LAUNCH_CYCLES = 6000
+_LDS_BYTES_PER_CYCLE = 128  # in a unit, as are the next two
+_L2_BYTES_PER_CYCLE = 32
+_ADDRESSES_PER_CYCLE = 4
+_UNHIDDEN = 0.25  # the share of the work that fails to overlap with other work
+
+_MOST_WAVES = 8
+# Of the 256 that an instruction can name. The rest is room for LLVM's scheduler.
+_MOST_REGISTERS = 200
+_MOST_UNROLLED = 128  # matrix instructions in one step: more only lengthens the compile
+_CHUNK_REGISTERS = ACCESS_BYTES // 4
+_SMALLEST_EXCHANGE_BYTES = 16 << 10
+
+
+@dataclass(frozen=True)
+class Side:
+    """A factor, as a matrix with `k` along its rows."""
+
+    rows: int
+    is_packed: bool  # and so goes straight to registers, not through LDS
+    loads: int  # instructions for a chunk
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The result is contiguous along the rows of side 0, a core's `a`, if along any."""
+
+    core: Core
+    batch: int
+    sides: tuple[Side, Side]
+    chunks: int  # of k
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Pairs have an entry for each side."""
+
+    problem: Problem
+    tiles: tuple[int, int]  # of 16 rows, in a wave
+    waves: tuple[int, int]
+    slices: int  # groups of waves that take different k, and add their totals up in LDS
+    depth: int  # chunks of k that a wave takes in a step
+    splits: int = 1  # workgroups that take different k, and add their totals atomically
+
+    @cached_property
+    def wave_count(self) -> int:
+        return self.waves[0] * self.waves[1] * self.slices
+
+    @cached_property
+    def threads(self) -> int:
+        return self.wave_count * self.problem.core.wave_size
+
+    def block(self, side: int) -> LdsTile:
+        """What a workgroup takes of a factor in one step."""
+        return LdsTile(TILE * self.tiles[side] * self.waves[side], self.slices * self.depth)
+
+    def blocks(self, side: int) -> int:
+        return ceil_div(self.problem.sides[side].rows, TILE * self.tiles[side] * self.waves[side])
+
+    @property
+    def workgroups(self) -> int:
+        return self.problem.batch * self.blocks(0) * self.blocks(1) * self.splits
+
+    @cached_property
+    def steps(self) -> int:
+        return ceil_div(self.problem.chunks, self.slices * self.depth * self.splits)
+
+    @property
+    def stages(self) -> int:
+        """With two copies of a block in LDS, a step needs only one barrier."""
+        return min(self.steps, 2)
+
+    @cached_property
+    def staging_bytes(self) -> int:
+        staged = (n for n, side in enumerate(self.problem.sides) if not side.is_packed)
+        return self.stages * sum(self.block(side).nbytes for side in staged)
+
+    @cached_property
+    def exchange(self) -> LdsTile:
+        """Where the totals meet, in as few rounds as need no more LDS than the factors did."""
+        chunks = self.block(0).rows // self.problem.core.total_run
+        rows, room = self.block(1).rows, max(self.staging_bytes, _SMALLEST_EXCHANGE_BYTES)
+        while rows > TILE * self.waves[1] and LdsTile(rows * self.slices, chunks).nbytes > room:
+            rows //= 2
+        return LdsTile(rows * self.slices, chunks)
+
+    @property
+    def rounds(self) -> int:
+        return self.block(1).rows * self.slices // self.exchange.rows
+
+    @property
+    def lds_bytes(self) -> int:
+        return max(self.staging_bytes, self.exchange.nbytes)
+
+    def fragment_chunks(self, side: int) -> int:
+        """How many chunks of a factor a lane multiplies in one step of the core."""
+        core = self.problem.core
+        return self.tiles[side] * len((core.a_chunks, core.b_chunks)[side](0))
+
+    def loaded_chunks(self, side: int) -> int:
+        """By each thread in a step."""
+        if self.problem.sides[side].is_packed:
+            return self.fragment_chunks(side) * self.depth // self.problem.core.step
+        return self.block(side).nbytes // (ACCESS_BYTES * self.threads)
+
+    @cached_property
+    def registers(self) -> int:
+        """An estimate, per lane."""
+        core = self.problem.core
+        count = 24 + self.tiles[0] * self.tiles[1] * len(core.total_chunks(0)) * _CHUNK_REGISTERS
+        for number, side in enumerate(self.problem.sides):
+            loaded = self.loaded_chunks(number)
+            if side.is_packed:
+                count += loaded * self.stages * _CHUNK_REGISTERS
+            else:
+                count += self.fragment_chunks(number) * _CHUNK_REGISTERS
+                count += loaded * (max(side.loads, _CHUNK_REGISTERS) + 3 * side.loads)
+        return count
+
+
+def cycles(tiling: Tiling, target: Target) -> float:
+    problem, core = tiling.problem, tiling.problem.core
+    queued = ceil_div(tiling.workgroups, target.units)
+    room = target.resident_workgroups(tiling.threads, tiling.registers, tiling.lds_bytes)
+    resident = min(queued, room)
+    core_steps = tiling.depth // core.step
+
+    multiplying = tiling.tiles[0] * tiling.tiles[1] * core_steps * core.cycles
+    lds_chunks = addresses = fetched = 0
+    for number, side in enumerate(problem.sides):
+        loaded = tiling.loaded_chunks(number)
+        addresses += tiling.threads * loaded * side.loads
+        fetched += tiling.block(number).nbytes
+        if not side.is_packed:
+            lds_chunks += tiling.threads * (loaded + tiling.fragment_chunks(number) * core_steps)
+    computing = multiplying * ceil_div(resident * tiling.wave_count, SIMDS)
+    staging = resident * lds_chunks * ACCESS_BYTES / _LDS_BYTES_PER_CYCLE
+    loading = resident * max(fetched / _L2_BYTES_PER_CYCLE, addresses / _ADDRESSES_PER_CYCLE)
+
+    alone = max(_MEMORY_LATENCY, multiplying) + _BARRIER_LATENCY
+    step = max(alone, computing, staging, loading) + _UNHIDDEN * (computing + staging + loading)
+    # The first loads and the last multiplications have nothing to overlap with.
+    ends = _MEMORY_LATENCY + loading + _BARRIER_LATENCY + max(computing, staging)
+    exchanged = resident * 2 * tiling.exchange.nbytes / _LDS_BYTES_PER_CYCLE
+    epilogue = _MEMORY_LATENCY + tiling.rounds * (_BARRIER_LATENCY + exchanged)
+    if tiling.splits > 1:
+        epilogue += resident * tiling.block(0).rows * tiling.block(1).rows + 4 * tiling.splits
+    return queued / resident * ((tiling.steps - 1) * step + ends + epilogue)
+
+
+@cache
+def best_tiling(problem: Problem, target: Target, may_split: bool = False) -> Tiling:
+    return min(candidates(problem, target, may_split), key=lambda tiling: cycles(tiling, target))
+
+
+def candidates(problem: Problem, target: Target, may_split: bool) -> Iterator[Tiling]:
+    """All that fit the target, except those of which half or more would lie outside the problem."""
+
+    def cuts(side: Side) -> list[tuple[int, int]]:
+        pairs = product((1, 2, 4, 8), (1, 2, 4))
+        return [(t, w) for t, w in pairs if t * w == 1 or t * w * TILE < 2 * side.rows]
+
+    depths = [
+        (slices, depth)
+        for slices, depth in product((1, 2, 4, 8), (4, 8, 16))
+        if slices * depth == 4 or slices * depth < 2 * problem.chunks
+    ]
+    for (a_tiles, a_waves), (b_tiles, b_waves) in product(*map(cuts, problem.sides)):
+        for slices, depth in depths:
+            if a_waves * b_waves * slices > _MOST_WAVES:
+                continue
+            shape = (problem, (a_tiles, b_tiles), (a_waves, b_waves), slices, depth)
+            whole = Tiling(*shape)
+            if not _fits(whole, target):
+                continue
+            yield whole
+            if may_split and (splits := min(target.units // whole.workgroups, whole.steps)) > 1:
+                yield Tiling(*shape, splits)
+
+
+def _fits(tiling: Tiling, target: Target) -> bool:
+    core = tiling.problem.core
+    unrolled = tiling.tiles[0] * tiling.tiles[1] * core.instructions * tiling.depth // core.step
+    return (
+        (unrolled <= _MOST_UNROLLED or not core.reads_once)
+        and all(tiling.loaded_chunks(side) for side in (0, 1))
+        and tiling.registers <= _MOST_REGISTERS
+        and tiling.lds_bytes <= target.workgroup_lds_bytes
+    )

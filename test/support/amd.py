@@ -1,0 +1,42 @@
+"""Compiles for an AMD target in the test's own process, where a test can steer the emitters."""
+
+import numpy as np
+
+from berth._compiler.driver import compile_variant
+from berth._importer import load_model
+from berth._runtime.devices import find_device
+from berth._runtime.devices.base import Bindings
+from berth._runtime.devices.host import aligned_bytes
+from berth._runtime.thread_pool import ThreadPool
+
+
+def compile_here(model, target, **options):
+    shapes = {
+        value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim)
+        for value in model.graph.input
+    }
+    return compile_variant(load_model(model.SerializeToString()), target, shapes, {}, **options)
+
+
+def simulate(compiled, target, feeds):
+    """The outputs. The simulator checks bounds and races, and unwritten memory holds NaN."""
+    variant = compiled.variant
+    inputs = [_stored(feeds[spec.name]) for spec in variant.inputs]
+    weights = [_stored(weight.pack()) for weight in compiled.weights]
+    outputs = [_stored(np.full(spec.shape, np.nan, spec.dtype)) for spec in variant.outputs]
+    arena = _stored(np.full(variant.arena_bytes + 1, 0xFF, np.uint8))
+    addresses = ([array.ctypes.data for array in arrays] for arrays in (inputs, outputs, weights))
+    executable = find_device("sim").load(
+        target, variant, compiled.code, pool=ThreadPool(1), check_memory=True
+    )
+    try:
+        executable.run(Bindings(*addresses, arena.ctypes.data, 0))
+    finally:
+        executable.close()
+    return outputs
+
+
+def _stored(array):
+    copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
