@@ -33,6 +33,11 @@ class Machine:
     tune: str = "generic"  # the CPU whose instruction timings LLVM schedules for
 
     @property
+    def lanes(self) -> int:
+        """Of a vector of f32."""
+        return self.vector_bytes // 4
+
+    @property
     def llvm(self) -> LlvmTarget:
         return LlvmTarget(self.triple, self.cpu)
 

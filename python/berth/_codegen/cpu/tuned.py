@@ -1,8 +1,49 @@
 """Chooses among the tuned emitters."""
 
+from dataclasses import replace
+
+from ..._ir import ops
+from ..._ir.types import compute_type, f32
 from ..backend import Emitter, Site
+from ..contraction import Contraction, find_contraction
+from .attention import QueryAttentionEmitter
 from .machine import Machine
+from .panel_attention import PanelAttentionEmitter
+from .product import ProductEmitter
+from .winograd import WinogradEmitter
+
+_MIN_ROWS = 3  # that repay the staging of a right-hand side which is no weight
 
 
 def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
-    return None
+    """None leaves the site to the generic emitter."""
+    if isinstance(site.kernel.root, ops.AttentionOp):
+        is_few = site.kernel.shape[-2] < _MIN_ROWS
+        return (QueryAttentionEmitter if is_few else PanelAttentionEmitter)(site, machine)
+    contraction = find_contraction(site.kernel)
+    if not contraction or not _is_f32(contraction):
+        return None
+    contraction = _weights_on_the_right(site, contraction)
+    if not contraction.n or not contraction.k:
+        return None
+    winograd = WinogradEmitter(site, machine, contraction)
+    if winograd.applies():
+        return winograd
+    product = ProductEmitter(site, machine, contraction)
+    return product if product.packing or contraction.size(contraction.m) >= _MIN_ROWS else None
+
+
+def _is_f32(contraction: Contraction) -> bool:
+    factors = (factor.tensor.type.element_type for factor in (contraction.lhs, contraction.rhs))
+    return contraction.op.result.type.element_type == f32() and all(
+        compute_type(element) == f32() for element in factors
+    )
+
+
+def _weights_on_the_right(site: Site, contraction: Contraction) -> Contraction:
+    """Only the right-hand side is packed. A window's input stays on the left all the same."""
+    lhs, rhs = contraction.lhs, contraction.rhs
+    is_weight = [site.arguments[factor.argument].is_weight for factor in (lhs, rhs)]
+    if is_weight != [True, False] or any(len(at.terms) > 1 for at in lhs.access):
+        return contraction
+    return replace(contraction, lhs=rhs, rhs=lhs, m=contraction.n, n=contraction.m)

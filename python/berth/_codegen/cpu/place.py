@@ -1,0 +1,24 @@
+"""Addresses of floats, which are f32 in registers whatever they are in memory."""
+
+from dataclasses import dataclass
+
+from ..._ir.generic import Linear
+from ..._ir.scalar import Scalar
+from ..._ir.types import compute_type, f32
+from ..indexing import Buffer
+
+
+@dataclass(frozen=True)
+class Place:
+    buffer: Buffer
+    address: Linear
+
+    def __add__(self, offset: Linear | int) -> "Place":
+        return Place(self.buffer, self.address + offset)
+
+    def load(self) -> Scalar:
+        return self.buffer.load(self.address).widened().cast(f32())
+
+    def store(self, value: Scalar) -> None:
+        element = self.buffer.element
+        self.buffer.store(self.address, value.cast(compute_type(element)).narrowed(element))

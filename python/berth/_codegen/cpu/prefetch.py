@@ -1,0 +1,35 @@
+"""Software prefetches. They never fault, so their addresses may lie outside the buffer."""
+
+from collections.abc import Callable
+
+from mlir.dialects import memref
+
+from ..._ir.generic import Linear
+from ..._ir.types import itemsize
+from .place import Place
+
+_LINE_BYTES = 64
+_STREAM_BYTES = 2048  # far enough ahead to cover the latency of DRAM
+
+
+def prefetch(place: Place, count: int, *, is_write: bool = False) -> None:
+    """Asks for `count` consecutive elements, in the second-level cache."""
+    buffer = place.buffer
+    for offset in range(0, count, _LINE_BYTES // itemsize(buffer.element)):
+        index = buffer.variables.value(place.address + offset)
+        memref.prefetch(buffer.flat, [index.value], is_write, 2, True)
+
+
+def spread_prefetch(
+    start: Place, count: int, turn: Linear, turns: int, steps: int
+) -> Callable[[Linear, int], None]:
+    """For `multiply`: fetches `count` elements evenly over `turns` tiles of `steps` steps each."""
+    share = -(-count // turns)
+    pace = -(-share // steps)
+    return lambda first, length: prefetch(start + turn * share + first * pace, length * pace)
+
+
+def stream_prefetch(panel: Place, width: int) -> Callable[[Linear, int], None]:
+    """For `multiply`: stays a little ahead in a panel that is read just once."""
+    ahead = panel + _STREAM_BYTES // itemsize(panel.buffer.element)
+    return lambda first, length: prefetch(ahead + first * width, length * width)

@@ -1,0 +1,124 @@
+"""The register tile: a few rows of a product, whose sums stay in vector registers throughout.
+
+Each step loads one row of a *panel* of the right-hand side, and multiplies it with one broadcast
+element per row of the left-hand side. So the left-hand side may have any strides.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from ..._ir.control import Bound, counted, fold
+from ..._ir.generic import Linear
+from ..._ir.scalar import Scalar, constant, fma
+from ..._ir.types import f32
+from ..indexing import Variables
+from .loops import Run, unrolled_fold
+from .machine import Machine
+from .place import Place
+
+_IN_FLIGHT = 8  # independent sums that keep two FMA units with a latency of four busy
+_MAX_HEIGHT = 8  # each row may need an address register
+_UNROLLS = (4, 3, 2, 1)
+
+
+@dataclass(frozen=True)
+class Tile:
+    height: int
+    vectors: int
+    lanes: int
+
+    @classmethod
+    def of(cls, machine: Machine, vectors: int) -> Self:
+        """The tallest that leaves registers for a row of the panel, a broadcast and a product."""
+        spare = machine.registers - vectors - (1 if machine.has_fma else 2)
+        return cls(min(spare // vectors, _MAX_HEIGHT), vectors, machine.lanes)
+
+    @classmethod
+    def for_columns(cls, machine: Machine, columns: int) -> Self:
+        """The usual tile, unless another width wastes clearly fewer lanes."""
+        usual = machine.registers // 8
+
+        def cost(tile: Tile) -> float:
+            padded = -(-columns // tile.width) * tile.width
+            penalty = 1 if tile.vectors == usual else 1.2 if tile.vectors == 1 else 1.05
+            return padded * penalty
+
+        return min((cls.of(machine, n) for n in range(1, max(usual, 3) + 1)), key=cost)
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    def heights(self, rows: int) -> Counter[int]:
+        """How many tiles of each height cover the rows. A very low one would stall, so all are
+        nearly equal."""
+        count = -(-rows // self.height)
+        low, taller = divmod(rows, count)
+        return +Counter({low + 1: taller, low: count - taller})
+
+
+def each_tile(
+    counts: Mapping[int, Bound], variables: Variables
+) -> Iterator[tuple[Linear, Linear, int]]:
+    """Builds a loop per height, and in it yields the tile's number, first row and height."""
+    number = first = Linear()
+    for height, count in sorted(counts.items(), reverse=True):
+        with counted(0, count) as step:
+            within = variables.variable(step)
+            yield number + within, first + within * height, height
+        done = Linear((), count) if isinstance(count, int) else variables.variable(count)
+        number, first = number + done, first + done * height
+
+
+def add_products(totals: Sequence[Scalar], rows: Sequence[Place], panel_row: Place) -> list[Scalar]:
+    """One step of a tile."""
+    columns = panel_row.load()
+    return [fma(columns, row.load(), total) for row, total in zip(rows, totals, strict=True)]
+
+
+def multiply(
+    tile: Tile,
+    rows: Sequence[Place],
+    depth: Sequence[Run],
+    panel: Place,
+    prefetch: Callable[[Linear, int], None] | None = None,
+) -> list[Scalar]:
+    """A vector of sums for each row, over the loops `depth` through the left-hand side.
+
+    The panel's rows follow each other in the order of those loops. `prefetch(first, count)` is
+    called once for every few steps.
+    """
+    variables, height = panel.buffer.variables, len(rows)
+    innermost = depth[-1]
+    unroll = next(n for n in _UNROLLS if innermost.extent % n == 0)
+    if unroll == 1 and innermost.extent <= 2 * _UNROLLS[0]:
+        unroll = innermost.extent
+    loops = [*depth[:-1], Run(innermost.extent // unroll, innermost.stride * unroll)]
+    # A low tile has too few sums to hide their latency, so several sets of them take turns.
+    sets = min(-(-_IN_FLIGHT // (height * tile.vectors)), tile.height // height)
+    panel += variables.lane(tile.width)
+
+    def nest(level: int, step: Linear, offset: Linear, totals: list[Scalar]) -> list[Scalar]:
+        if level < len(loops):
+            extent, stride = loops[level]
+
+            def body(index: Scalar, carried: list[Scalar]) -> list[Scalar]:
+                k = variables.variable(index, extent)
+                return nest(level + 1, step * extent + k, offset + k * stride, carried)
+
+            return fold(0, extent, totals, body)
+
+        def add_step(index: Scalar, carried: list[Scalar]) -> list[Scalar]:
+            k = variables.variable(index, unroll)
+            shifted = [row + offset + k * innermost.stride for row in rows]
+            panel_row = panel + (step * unroll + k) * tile.width
+            return carried[height:] + add_products(carried[:height], shifted, panel_row)
+
+        if prefetch:
+            prefetch(step * unroll, unroll)
+        return unrolled_fold(unroll, totals, add_step)
+
+    totals = nest(0, Linear(), Linear(), [constant(0, f32(), tile.width)] * (height * sets))
+    return [sum(totals[row + height :: height], totals[row]) for row in range(height)]
