@@ -67,7 +67,8 @@ class Entry:
 
     On a GPU it takes the launch's operands as pointers. On the CPU it is
     `void(void **operands, int64 begin, int64 end, void *scratch)`, and must be called once for
-    each of the `grid[0]` tasks, in ranges of any size, on any threads.
+    each of the `grid[0]` tasks, in ranges of any size, on any threads. A thread's scratch keeps
+    its contents between its calls of one entry, and its first 8 bytes are zero before the first.
     """
 
     symbol: str

@@ -56,7 +56,7 @@ class Traffic:
         return sum(
             stream.elements / (lanes if stream.address.coefficient(loop) in (0, 1) else 1)
             for stream in self._streams
-            if within is None or stream.reduction == within
+            if within is None or (stream.reduction is not None and stream.reduction == within)
         )
 
     def input_order(self) -> Shape | None:

@@ -1,6 +1,6 @@
 """Compiles a model for one signature, in this process."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,28 +33,38 @@ def compile_variant(
     *,
     dump_ir: Path | None = None,
     disabled_passes: Collection[str] = (),
+    progress: Callable[[str], None] | None = None,
 ) -> Compiled:
-    """`shapes` has every input that will be fed. Raises `ValuesNeeded` if `values` lacks one."""
+    """`shapes` has every input that will be fed. Raises `ValuesNeeded` if `values` lacks one.
+
+    `progress` hears the name of each stage as it starts.
+    """
     stages = [
         "import",
         *(name for name in PIPELINE if name not in disabled_passes and find_pass(name)),
     ]
 
-    def dump(stage: str, module: ir.Module) -> None:
+    following = dict(zip(stages, [*stages[1:], "generate-code"], strict=True))
+
+    def finish(stage: str, module: ir.Module) -> None:
+        if progress:
+            progress(following[stage])
         if dump_ir:
             dump_ir.mkdir(parents=True, exist_ok=True)
             text = module.operation.get_asm(enable_debug_info=True, use_local_scope=True)
             (dump_ir / f"{stages.index(stage):02}-{stage}.mlir").write_text(text)
 
+    if progress:
+        progress(stages[0])
     store = WeightStore()
     with create_context(), ir.Location.unknown():
         try:
             imported = import_model(model, shapes, values, store)
             module = imported.module
             module.operation.attributes[TARGET] = ir.StringAttr.get(target)
-            dump("import", module)
+            finish("import", module)
             module.operation.verify()
-            run_passes(module, stages[1:], dump)
+            run_passes(module, stages[1:], finish)
         except ir.MLIRError as error:
             raise CompilerError(f"the compiler built invalid IR: {error}") from None
         return Compiled(*assemble(imported, store))
