@@ -35,10 +35,17 @@ def aliased_operands(op: ir.OpView) -> list[ir.Value]:
     return []
 
 
+def aliased(value: ir.Value) -> ir.Value | None:
+    """The value that `value` is an alias of, one step nearer to the root; None for a root."""
+    operands = aliased_operands(value.owner)
+    return operands[value.result_number] if operands else None
+
+
 def effects(op: ir.OpView) -> tuple[list[int], list[int]]:
     """The numbers of the operands that `op` itself reads, and of those that it writes.
 
-    An If reads only its condition; the ops of its branches speak for themselves.
+    An If reads only its condition. Its yields stand for its own writes, which end the life of
+    the destinations' older aliases even if a branch changes nothing.
     """
     if isinstance(op, ops.LaunchOp):
         inputs = len(op.inputs)
@@ -50,8 +57,9 @@ def effects(op: ir.OpView) -> tuple[list[int], list[int]]:
         return [], [0]
     if isinstance(op, ops.IfOp):
         return [0], []
-    if isinstance(op, func.ReturnOp):
-        return [*range(len(op.operands))], []
+    if isinstance(op, func.ReturnOp | ops.YieldOp):
+        every = [*range(len(op.operands))]
+        return every, every if isinstance(op, ops.YieldOp) else []
     return [], []
 
 
@@ -112,13 +120,10 @@ class Buffer:
     is_stale: bool = False
     moved_to: "Buffer | None" = None
 
-    @property
-    def is_allocation(self) -> bool:
-        return isinstance(self.root.owner, ops.AllocOp)
-
-    @property
-    def is_output(self) -> bool:
-        return buffers.is_output(self.root)
+    def __post_init__(self) -> None:
+        # Asked now, since a rewrite may erase the root while its aliases remain.
+        self.is_allocation = isinstance(self.root.owner, ops.AllocOp)
+        self.is_output = buffers.is_output(self.root)
 
     @property
     def lifetime(self) -> range:
@@ -152,11 +157,11 @@ class Aliases:
             for operand in operands:
                 access = Access(time, op, operand, is_write)
                 self._buffers[access.value].accesses.append(access)
-        aliased = aliased_operands(op)
+        sources = aliased_operands(op)
         for number, result in enumerate(op.results):
-            if aliased:
-                buffer = self._buffers[aliased[number]]
-                if isinstance(op, ops.LaunchOp) and not matches(aliased[number], result):
+            if sources:
+                buffer = self._buffers[sources[number]]
+                if isinstance(op, ops.LaunchOp) and not matches(sources[number], result):
                     buffer.is_stale = True
             else:
                 buffer = Buffer(result)

@@ -13,7 +13,7 @@ from berth._ir import buffers, ops
 from berth._ir.layout import Layout
 from berth._ir.views import View
 
-from ._aliases import Aliases, Buffer, aliased_operands, layouts_overlap
+from ._aliases import Aliases, Buffer, aliased, aliased_operands, layouts_overlap
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Placement:
         while value != self.host.root and self.aliases.defined_at(value) >= deadline:
             if isinstance(value.owner, ops.ViewOp):
                 path.append(View.of(value.owner))
-            value = aliased_operands(value.owner)[value.result_number]
+            value = aliased(value)
         if self.host.is_allocation and self.aliases.defined_at(value) >= deadline:
             self._hoist_host()
         return value, path[::-1]

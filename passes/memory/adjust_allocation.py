@@ -19,7 +19,7 @@ from berth._ir.types import is_float, shape_of
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, PassError, host_functions, rewrite_each
-from ._aliases import Aliases, aliased_operands, effects, matches
+from ._aliases import Aliases, aliased, effects, matches
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class _Origin:
 
     @property
     def holds_data(self) -> bool:
-        return self.fill is None and bool(aliased_operands(self.base.owner))
+        return self.fill is None and aliased(self.base) is not None
 
 
 class _Repairer:
@@ -113,17 +113,25 @@ def _count(value: ir.Value) -> int:
 
 
 def _handed_on(aliases: Aliases) -> set[ir.Value]:
-    """The values that must stay where they are: a join, an If or the caller looks for them."""
+    """The values that must stay where they are, as a join, an If or the caller looks for them.
+
+    Those pair two aliases, which must remain in one buffer up to their common ancestor.
+    """
     found: set[ir.Value] = set()
-    for op in reversed(aliases.ops):
+    for op in aliases.ops:
+        pairs: list[tuple[ir.Value, ir.Value]] = []
         if isinstance(op, ops.JoinOp):
-            found.update(op.parts)
+            pairs = [(part, op.whole) for part in op.parts]
         elif isinstance(op, ops.YieldOp):
-            found.update(op.operands)
+            pairs = list(zip(op.operands, op.parent.opview.destinations, strict=True))
         elif isinstance(op, func.ReturnOp):
-            found.update(value for value in op.operands if aliases.buffer(value).is_output)
-        pairs = zip(aliased_operands(op), op.results, strict=False)
-        found.update(operand for operand, result in pairs if result in found)
+            pairs = [(v, aliases.root(v)) for v in op.operands if aliases.buffer(v).is_output]
+        for a, b in pairs:
+            while a != b:
+                b, a = sorted((a, b), key=aliases.defined_at)
+                found.add(a)
+                if (a := aliased(a)) is None:
+                    break
     return found
 
 
