@@ -2,7 +2,7 @@
 
 An emitter may ask for one, such as channels last. Any other result follows its largest input, as
 far as the reshapes that read it allow without a copy. Only the launch's result type changes, so
-its allocation goes stale until `adjust-allocation` repairs it.
+its allocation goes stale until `adjust-allocation` repairs it. A Concat takes its parts' order.
 """
 
 from mlir import ir
@@ -15,6 +15,7 @@ from berth._ir.types import shape_of
 
 from .._registry import register_pass
 from .._support import commands, host_functions
+from ._concats import order_like_parts
 
 
 def _closest_without_copy(result: ir.Value, order: Shape) -> Layout | None:
@@ -79,3 +80,5 @@ def choose_layouts(module: ir.Operation) -> None:
                 _choose_for_launch(op, emitters)
             elif isinstance(op, ops.CopyOp):
                 _choose_for_copy(op)
+            elif isinstance(op, ops.JoinOp):
+                order_like_parts(op)
