@@ -50,7 +50,6 @@ class AmdEmitter(Emitter):
         function = gpu.GPUFuncOp(
             ir.FunctionType.get(types, []),
             symbol,
-            arg_attrs=[self._parameter_attributes(number) for number in range(len(types))],
             kernel=True,
             known_block_size=[size, 1, 1],
         )
@@ -68,14 +67,6 @@ class AmdEmitter(Emitter):
         for loops in kernel.loops.values():
             sizes += [prod(loops.extents[: loops.rank]), prod(loops.reduced)]
         return 32 if max(sizes) < _NARROW_INDEX_LIMIT else 64
-
-    def _parameter_attributes(self, number: int) -> dict[str, ir.Attribute]:
-        """Lets LLVM move a load ahead of stores, unless a result may take that input's place."""
-        kernel = self.site.kernel
-        is_input = number < len(self.site.inputs)
-        if is_input and (self.site.inputs[number].is_weight or number not in kernel.overwritable):
-            return {"llvm.noalias": ir.UnitAttr.get()}
-        return {}
 
 
 def vector_width(extent: int, element: ir.Type) -> int:

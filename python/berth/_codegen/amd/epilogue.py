@@ -5,11 +5,11 @@ elements whatever the core's layout, and needs the epilogue's code once, not onc
 """
 
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
-from math import gcd, prod
+from math import gcd
 
+from ..._ir.control import as_index
 from ..._ir.generic import Access, splat_value
 from ..._ir.scalar import Scalar
 from ..indexing import Buffer
@@ -17,6 +17,7 @@ from . import atomics
 from .base import ceil_div
 from .box import below, both, guarded, point
 from .cores import split
+from .early_loads import final_reads, load_early
 from .factors import Matrix
 from .feeds import Place
 from .instructions import TILE
@@ -24,6 +25,16 @@ from .tiling import Tiling
 from .workgroup import Workgroup
 
 _LOADS_IN_FLIGHT = 4
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """A few neighbouring results, which one thread computes."""
+
+    position: Access
+    inside: Scalar | None
+    line: Scalar  # of the exchange
+    number: Scalar  # in that line
 
 
 class Epilogue:
@@ -44,35 +55,35 @@ class Epilogue:
         self.across = replace(across, width=width if tiling.splits == 1 else 1)
         self.lines = tiling.exchange.rows // tiling.slices  # in a round
         self.pieces_across = tiling.block(0).rows // self.across.width
+        self.turns = ceil_div(self.lines * self.pieces_across, group.size)  # of a thread in a round
+        self.together = (
+            min(self.turns, _LOADS_IN_FLIGHT) if final_reads(self.evaluator.kernel) else 1
+        )
+        self._pieces: list[_Piece] = []
+
+    def start_loads(self) -> None:
+        """If the epilogue has no loop, its inputs can arrive during the last multiplications."""
+        if self.tiling.rounds == self.tiling.splits == 1 and self.turns == self.together:
+            zero = as_index(0).unsigned()
+            self._pieces = [self._locate(zero, zero + n) for n in range(self.together)]
+            load_early(self.evaluator, [piece.position for piece in self._pieces])
 
     def emit(self, totals: Sequence[Scalar]) -> None:
         """`totals` has a vector for each of the wave's tiles, with side 0 varying fastest."""
-        evaluator, tiling = self.evaluator, self.tiling
-        turns = ceil_div(self.lines * self.pieces_across, self.group.size)
-        together = min(turns, _LOADS_IN_FLIGHT) if self._reads_whole_tensor() else 1
-        per_round = len(totals) // tiling.rounds
-        with evaluator.loops(tiling.rounds) as (round_,):
+        evaluator, rounds, together = self.evaluator, self.tiling.rounds, self.together
+        per_round = len(totals) // rounds
+        with evaluator.loops(rounds) as (round_,):
             number = evaluator.value(round_).unsigned()
             self.group.barrier()
-            for n in range(tiling.rounds):
-                with guarded(number.eq(n)) if tiling.rounds > 1 else nullcontext():
+            for n in range(rounds):
+                with guarded(number.eq(n) if rounds > 1 else None):
                     self._hand_over(totals[n * per_round : (n + 1) * per_round])
             self.group.barrier()
-            with evaluator.loops(turns // together) as (batch,):
+            with evaluator.loops(self.turns // together) as (batch,):
                 first = evaluator.value(batch).unsigned() * together
-                pieces = [self._locate(number, first + n) for n in range(together)]
-                self._finish(pieces)
-
-    def _reads_whole_tensor(self) -> bool:
-        """As a residual connection does. Its loads are then worth starting several at a time."""
-        kernel = self.evaluator.kernel
-        return any(
-            read.reduction is None
-            and read.tensor in kernel.arguments
-            and self.evaluator.site.arguments[read.tensor.arg_number].layout.span
-            >= prod(kernel.shape)
-            for read in kernel.reads
-        )
+                self._finish(
+                    self._pieces or [self._locate(number, first + n) for n in range(together)]
+                )
 
     def _hand_over(self, totals: Sequence[Scalar]) -> None:
         tiling, place, run = self.tiling, self.place, self.core.total_run
@@ -88,8 +99,7 @@ class Epilogue:
                 )
                 self.lds.store(slot * run + self.evaluator.lane(run), part)
 
-    def _locate(self, round_: Scalar, turn: Scalar) -> tuple[Access, Scalar, Scalar | None]:
-        """The position of the thread's piece, its total, and whether it lies in the results."""
+    def _locate(self, round_: Scalar, turn: Scalar) -> _Piece:
         evaluator, tiling, size = self.evaluator, self.tiling, self.group.size
         number = turn * size + self.group.thread
         line, piece = number / self.pieces_across % self.lines, number % self.pieces_across
@@ -105,31 +115,33 @@ class Epilogue:
                 box.locate(evaluator, at if exists is None else at.minimum(box.pieces - 1))
             )
             inside = both(inside, exists)
-        return point(len(evaluator.kernel.shape), *parts), self._total(line, piece), inside
+        return _Piece(point(len(evaluator.kernel.shape), *parts), inside, line, piece)
 
-    def _total(self, line: Scalar, piece: Scalar) -> Scalar:
+    def _total(self, piece: _Piece) -> Scalar:
         evaluator, run, width = self.evaluator, self.core.total_run, self.across.width
-        chunk = piece / (run // width)
-        within = evaluator.variable(piece % (run // width), run // width) * width
-        first = evaluator.variable(self.tiling.exchange.slot(line, chunk))
+        per_chunk = run // width
+        within = evaluator.variable(piece.number % per_chunk, per_chunk) * width
+        first = evaluator.variable(self.tiling.exchange.slot(piece.line, piece.number / per_chunk))
         slots = (first + number * self.lines for number in range(self.tiling.slices))
         parts = [self.lds.load(slot * run + within + evaluator.lane(width)) for slot in slots]
         return reduce(Scalar.__add__, parts)
 
-    def _finish(self, pieces: Sequence[tuple[Access, Scalar, Scalar | None]]) -> None:
+    def _finish(self, pieces: Sequence[_Piece]) -> None:
         evaluator = self.evaluator
         if self.tiling.splits > 1:
-            for position, total, inside in pieces:
-                with guarded(inside):
-                    atomics.add_atomically(evaluator, position, total)
+            for piece in pieces:
+                with guarded(piece.inside):
+                    atomics.add_atomically(evaluator, piece.position, self._total(piece))
             return
         initial = splat_value(self.op.outputs[0])
-        for position, total, _ in pieces:
+        for piece in pieces:
+            total = self._total(piece)
             if initial is None or initial.value != 0:
-                total = total + evaluator.element(self.op.outputs[0], position)
-            evaluator.bind(self.op.result, position, total)
+                total = total + evaluator.element(self.op.outputs[0], piece.position)
+            evaluator.bind(self.op.result, piece.position, total)
+            # No load may pass a store, so all pieces load before any stores.
             for result in evaluator.kernel.results:
-                evaluator.element(result, position)
-        for position, _, inside in pieces:
-            with guarded(inside):
-                evaluator.store_results(position)
+                evaluator.element(result, piece.position)
+        for piece in pieces:
+            with guarded(piece.inside):
+                evaluator.store_results(piece.position)

@@ -12,7 +12,7 @@ from mlir.dialects import arith
 
 from ..._ir.generic import Linear
 from ..._ir.layout import Shape
-from ..._ir.scalar import Scalar, select
+from ..._ir.scalar import Scalar
 from ..._ir.types import itemsize
 from ..indexing import Buffer, address
 from .box import Box, below, both, point
@@ -201,10 +201,11 @@ class StagedFeed(Feed):
             fits = evaluator.value(position[dim]).unsigned() < matrix.port.layout.shape[dim]
             inside_padding = both(inside_padding, fits)
         at = address(matrix.port.layout, position)
-        if (inside := both(inside_depth, inside_padding)) is not None:
-            # Reading the first elements instead is cheaper than a branch.
-            start = select(inside, evaluator.value(evaluator.in_lane(at, 0)), 0)
-            at = evaluator.variable(start) + evaluator.lane(self.depth.width)
+        if inside_depth is not None or inside_padding is not None:
+            # Reading any other elements instead is cheaper than a branch.
+            start = evaluator.value(evaluator.in_lane(at, 0)).unsigned()
+            last = matrix.port.layout.span - self.depth.width
+            at = evaluator.variable(start.minimum(last)) + evaluator.lane(self.depth.width)
         return Load(self.source.load(at), inside_depth, inside_padding)
 
     def land(self, loads: Sequence[Load], stage: Scalar) -> list[Scalar]:

@@ -122,10 +122,14 @@ class ProductEmitter(AmdEmitter):
     def emit_body(self, group: Workgroup) -> None:
         tiling, place = self.tiling, self._place(group)
         memory = group.shared_bytes(tiling.lds_bytes)
-        totals = self._multiply(group, place, self._feeds(group, place, memory))
         count = tiling.exchange.nbytes // itemsize(self.total_type)
-        lds = group.shared_view(memory, 0, count, self.total_type)
-        Epilogue(group, tiling, place, self._matrices, lds).emit(totals)
+        exchange = group.shared_view(memory, 0, count, self.total_type)
+        epilogue = Epilogue(group, tiling, place, self._matrices, exchange)
+        feeds = self._feeds(group, place, memory)
+        totals, held = self._all_steps_but_the_last(group, place, feeds)
+        epilogue.start_loads()
+        last_stage = as_index((tiling.steps - 1) % 2)
+        epilogue.emit(self._step(feeds, totals, held, last_stage))
 
     def _place(self, group: Workgroup) -> Place:
         tiling, number, dies = self.tiling, group.id, self.target.dies
@@ -160,7 +164,10 @@ class ProductEmitter(AmdEmitter):
             offset += nbytes
         return feeds
 
-    def _multiply(self, group: Workgroup, place: Place, feeds: Sequence[Feed]) -> list[Scalar]:
+    def _all_steps_but_the_last(
+        self, group: Workgroup, place: Place, feeds: Sequence[Feed]
+    ) -> tuple[list[Scalar], list[list[Scalar]]]:
+        """The totals so far, and what each feed holds in registers for the last step."""
         tiling, zero = self.tiling, as_index(0).unsigned()
         totals = [self.core.zeros(self.total_type)] * (tiling.tiles[0] * tiling.tiles[1])
         loads = [feed.fetch(place.first_step) for feed in feeds]
@@ -181,9 +188,9 @@ class ProductEmitter(AmdEmitter):
             group.barrier()
             return carried
 
-        if tiling.steps > 1:
-            totals, held = unflatten(fold(0, tiling.steps - 1, totals + held[0] + held[1], advance))
-        return self._step(feeds, totals, held, zero + (tiling.steps - 1) % 2)
+        if tiling.steps == 1:
+            return totals, held
+        return unflatten(fold(0, tiling.steps - 1, totals + held[0] + held[1], advance))
 
     def _step(
         self, feeds: Sequence[Feed], totals: list[Scalar], held: list[list[Scalar]], stage: Scalar

@@ -12,7 +12,7 @@ from math import inf
 
 from mlir.dialects import linalg
 
-from ..._ir.generic import Linear
+from ..._ir.generic import Access, Linear
 from ..._ir.scalar import Scalar
 from ..._ir.types import itemsize
 from ..backend import Port
@@ -21,6 +21,7 @@ from ..kernel import combiner
 from . import atomics
 from .base import AmdEmitter, ceil_div, next_power_of_two, vector_width
 from .box import Box, both, guarded, point
+from .early_loads import load_early
 from .targets import ACCESS_BYTES
 from .team import UNROLLED_PIECES, RowsPlan, Team
 from .workgroup import Workgroup
@@ -105,24 +106,24 @@ class RowsEmitter(AmdEmitter):
         return max(min(wanted, pieces // UNROLLED_PIECES), 1) if pieces > _MANY_PIECES else 1
 
     def _main_read(self, op: linalg.GenericOp) -> tuple[Port, dict[int, int]]:
-        """The largest argument that a reduction reads, and its stride in each loop of `reads`."""
-        kernel = self.site.kernel
-        reads = [
-            (self.site.arguments[kernel.arguments.index(read.tensor)], read.access)
-            for read in kernel.reads
-            if read.reduction is not None and read.reduction == op
-            if read.access is not None and read.tensor in kernel.arguments
-        ]
-        if not reads:
-            return self.site.results[0], {}
-        port, access = max(reads, key=lambda read: (not read[0].is_weight, read[0].layout.span))
-        return port, {number: abs(step) for number, step in address(port.layout, access).terms}
+        """The largest argument that a reduction walks, and its stride in each loop of `reads`."""
+        kernel, walks = self.site.kernel, []
+        own = [number for at in kernel.reduction_loops(op) for number in at.loops]
+        for read in kernel.reads:
+            if read.access is not None and read.tensor in kernel.arguments:
+                port = self.site.arguments[read.tensor.arg_number]
+                strides = {n: abs(step) for n, step in address(port.layout, read.access).terms}
+                if strides.keys() & own:
+                    walks.append((port, strides))
+        # A gather most likely copies runs of its last dimension.
+        gathered = (self.site.results[0], dict.fromkeys(own[-1:], 1))
+        return max(walks, key=lambda walk: walk[0].layout.span, default=gathered)
 
     def _reduction_box(self, op: linalg.GenericOp) -> Box:
         kernel = self.site.kernel
         extents = kernel.loops[op].reduced
         if not combiner(op):
-            return Box.of(range(len(extents)), extents)
+            return Box.of(range(len(extents)), extents)  # in the order that it was written in
         port, strides = self._main_read(op)
         own = {
             number: strides[at.loops[0]]
@@ -135,6 +136,12 @@ class RowsEmitter(AmdEmitter):
         kernel, plan, evaluator = self.site.kernel, self._plan, group.evaluator
         team = Team(group, plan)
         row = point(len(kernel.shape), plan.rows.locate(evaluator, team.row))
+
+        def result_position(inner: dict[int, Linear]) -> Access:
+            return point(len(row), dict(enumerate(row)), inner)
+
+        if plan.splits == 1:
+            load_early(evaluator, list(map(result_position, team.few_pieces(plan.inner))))
         for op, access in kernel.rows.reductions:
             position = tuple(at.substitute(row) for at in access)
             if plan.splits > 1:
@@ -147,7 +154,7 @@ class RowsEmitter(AmdEmitter):
 
         def store(at: dict[int, Linear], inside: Scalar | None, _: list[Scalar]) -> list[Scalar]:
             with guarded(both(team.has_row, inside)):
-                evaluator.store_results(point(len(row), dict(enumerate(row)), at))
+                evaluator.store_results(result_position(at))
             return []
 
         team.sweep(plan.inner, [], store)

@@ -100,6 +100,18 @@ class Team:
 
         return self.sweep(self.plan.reductions[op], initial, add)
 
+    def few_pieces(self, box: Box) -> list[dict[int, Linear]]:
+        """The positions that `sweep` will visit, if it needs no loop for them; otherwise none."""
+        positions: list[dict[int, Linear]] = []
+
+        def note(at: dict[int, Linear], _: Scalar | None, nothing: list[Scalar]) -> list[Scalar]:
+            positions.append(at)
+            return nothing
+
+        if box.pieces <= self.plan.team * UNROLLED_PIECES:
+            self.sweep(box, [], note)
+        return positions
+
     def sweep(self, box: Box, carried: list[Scalar], visit: _Visit) -> list[Scalar]:
         """Visits this member's pieces, saying of each whether it exists."""
         step = self.plan.team * self.plan.splits
