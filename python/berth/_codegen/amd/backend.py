@@ -6,12 +6,14 @@ from mlir import ir
 from mlir.dialects import gpu
 from mlir.passmanager import PassManager
 
+from ..._ir import ops
 from ..._plan import Code
 from ..backend import Backend, Site
 from ..contraction import find_contraction
 from ..linker import link
 from ..llvm import LlvmTarget, compile_objects, translate
 from . import atomics
+from .attention import AttentionEmitter
 from .base import INDEX_BITS, AmdEmitter
 from .code_object import kernel_statistics
 from .pointwise import ElementwiseEmitter, SerialEmitter
@@ -32,6 +34,8 @@ class AmdBackend(Backend):
 
     def emitter(self, site: Site) -> AmdEmitter:
         kernel = site.kernel
+        if isinstance(kernel.root, ops.AttentionOp):
+            return AttentionEmitter(site, self.machine)
         if kernel.root:
             return SerialEmitter(site, self.machine)
         if (contraction := find_contraction(kernel)) and is_worth_tiling(contraction):

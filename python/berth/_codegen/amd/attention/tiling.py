@@ -1,0 +1,184 @@
+"""How attention is shared out among workgroups and waves, chosen by a rough count of cycles."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+from ..base import ceil_div
+from ..cores import Core
+from ..instructions import TILE
+from ..targets import ACCESS_BYTES, SIMDS, Target
+
+_MAX_THREADS = 256
+# Of a lane's 256 registers. The rest are for addresses, fragments and the softmax's temporaries.
+_REGISTER_BUDGET = 150
+_MAX_QUERY_REGISTERS = 64
+_MAX_VALUE_TILES = 16
+
+_SOFTMAX_FLOPS = 24  # per score, counting each instruction as an FMA
+_LDS_BYTES_PER_CYCLE = 128
+_CACHE_BYTES_PER_CYCLE = 32
+_ROUND_LATENCY = 800  # cycles of barriers, shuffles and waiting for memory, per block of keys
+_MERGE_LATENCY = 100  # per tile that waves exchange
+
+
+@dataclass(frozen=True)
+class Sizes:
+    batches: int
+    queries: int
+    keys: int
+    depth: int  # of a query and a key
+    values: int  # elements of a value
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A workgroup takes a block of queries and of the values' elements, and loops over the keys.
+
+    Its waves split the queries, and each block of keys. The tiles are those of one wave.
+    """
+
+    sizes: Sizes
+    core: Core
+    query_waves: int
+    key_waves: int
+    query_tiles: int
+    key_tiles: int
+    value_tiles: int
+    # Without these, the fragments come straight from global memory.
+    stages_keys: bool
+    stages_queries: bool
+
+    @property
+    def threads(self) -> int:
+        return self.query_waves * self.key_waves * self.core.wave_size
+
+    @property
+    def block_queries(self) -> int:
+        return self.query_waves * self.query_tiles * TILE
+
+    @property
+    def block_keys(self) -> int:
+        return self.key_waves * self.key_tiles * TILE
+
+    @property
+    def block_values(self) -> int:
+        return self.value_tiles * TILE
+
+    @property
+    def query_blocks(self) -> int:
+        return ceil_div(self.sizes.queries, self.block_queries)
+
+    @property
+    def key_blocks(self) -> int:
+        return ceil_div(self.sizes.keys, self.block_keys)
+
+    @property
+    def value_blocks(self) -> int:
+        return ceil_div(self.sizes.values, self.block_values)
+
+    @property
+    def workgroups(self) -> int:
+        return self.sizes.batches * self.query_blocks * self.value_blocks
+
+    @property
+    def depth_steps(self) -> int:
+        return ceil_div(self.sizes.depth, self.core.step * self.core.run)
+
+    @property
+    def depth_chunks(self) -> int:
+        return self.depth_steps * self.core.step
+
+    @property
+    def wave_key_chunks(self) -> int:
+        return self.key_tiles * TILE // self.core.run
+
+    @property
+    def holds_queries(self) -> bool:
+        """Whether a wave keeps its queries in registers."""
+        return self.core.reads_once and self._query_registers <= _MAX_QUERY_REGISTERS
+
+    @property
+    def holds_weights(self) -> bool:
+        """Whether each lane computes just the softmax weights that it needs as a factor."""
+        inputs = len(self.core.b_chunks(0)) * self.core.run * self.core.wave_size
+        return inputs == TILE * self.core.step * self.core.run
+
+    @property
+    def _query_registers(self) -> int:
+        return self.query_tiles * self.depth_steps * len(self.core.b_chunks(0)) * 4
+
+    @property
+    def _staged_bytes(self) -> int:
+        """Per block of keys."""
+        chunks = self.block_values * self.block_keys // self.core.run
+        return (chunks + self.stages_keys * self.block_keys * self.depth_chunks) * ACCESS_BYTES
+
+    @property
+    def lds_bytes(self) -> int:
+        chunks = self.stages_queries * self.block_queries * self.depth_chunks
+        if not self.holds_weights:
+            chunks += self.block_queries * self.block_keys // self.core.run
+        # The merge exchanges every total, and two floats for each of a lane's queries.
+        merged = self.block_queries * self.key_waves * (self.block_values + 2 * 4) * 4
+        return self._staged_bytes + chunks * ACCESS_BYTES + merged * (self.key_waves > 1)
+
+    @property
+    def registers(self) -> int:
+        """Those that are live for long. Each score has a bias, and staging needs addresses."""
+        tiles = self.query_tiles * (self.value_tiles + 2 * self.key_tiles)
+        totals = tiles * TILE * TILE // self.core.wave_size
+        staged = self._staged_bytes // 4 // self.threads
+        return totals + 3 * staged // 2 + self.holds_queries * self._query_registers
+
+    def cycles(self, target: Target) -> float:
+        core, waves = self.core, self.query_waves * self.key_waves
+        fragments = self.key_tiles * self.depth_steps
+        fragments += self.value_tiles * self.wave_key_chunks // core.step
+        softmax = self.key_tiles * TILE * TILE * _SOFTMAX_FLOPS / target.vector_flops
+        computing = self.query_tiles * (fragments * core.cycles + softmax)
+        fragment_bytes = len(core.a_chunks(0)) * core.wave_size * ACCESS_BYTES
+        moving = waves * fragments * fragment_bytes / _LDS_BYTES_PER_CYCLE
+        moving += self._staged_bytes / _CACHE_BYTES_PER_CYCLE
+        unstaged = self.key_tiles * (not self.stages_keys)
+        unstaged += self.query_tiles * (not self.holds_queries and not self.stages_queries)
+        moving += waves * unstaged * self.depth_steps * fragment_bytes / _CACHE_BYTES_PER_CYCLE
+
+        per_unit = ceil_div(self.workgroups, target.units)
+        resident = target.resident_workgroups(self.threads, self.registers + 64, self.lds_bytes)
+        busy = max(computing * ceil_div(per_unit * waves, SIMDS), moving * per_unit)
+        merging = (self.key_waves > 1) * self.query_tiles * (self.value_tiles + 2) * _MERGE_LATENCY
+        waiting = (self.key_blocks * _ROUND_LATENCY + merging) * ceil_div(per_unit, resident)
+        return self.key_blocks * busy + waiting
+
+
+@cache
+def choose_tiling(sizes: Sizes, core: Core, target: Target) -> Tiling:
+    return min(
+        candidates(sizes, core, target), key=lambda each: (each.cycles(target), each.threads)
+    )
+
+
+def candidates(sizes: Sizes, core: Core, target: Target) -> Iterator[Tiling]:
+    """Those that fit. One always does, as the operands need not pass through LDS whole."""
+    all_tiles = ceil_div(sizes.values, TILE)
+    fewest_blocks = ceil_div(all_tiles, _MAX_VALUE_TILES)
+    value_tiles = sorted({ceil_div(all_tiles, fewest_blocks * n) for n in (1, 2, 4, 8)})
+    query_waves, query_tiles, key_waves, key_tiles = (1, 2, 4, 8), (1, 2), (1, 2, 4), (1, 2, 4)
+    staging = ((True, False), (True, True), (False, False))
+    tilings = (
+        Tiling(sizes, core, *shape, *stages)
+        for *shape, stages in product(
+            query_waves, key_waves, query_tiles, key_tiles, value_tiles, staging
+        )
+    )
+    return (
+        tiling
+        for tiling in tilings
+        if tiling.threads <= _MAX_THREADS
+        and tiling.wave_key_chunks % core.step == 0
+        and not (tiling.stages_queries and tiling.holds_queries)
+        and tiling.registers <= _REGISTER_BUDGET
+        and tiling.lds_bytes <= target.workgroup_lds_bytes
+    )

@@ -1,0 +1,88 @@
+"""Fused attention on the simulator, against NumPy in double precision."""
+
+import random
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from berth._codegen.amd.attention import emitter, tiling
+from berth._targets import AMD_TARGETS
+from support.amd import simulate
+from support.attention import AttentionCase
+from support.graphs import assert_close, normal
+
+
+def check(case, target):
+    compiled = case.compile(target)
+    (kernel,) = (kernel for kernel in compiled.variant.kernels if kernel.emitter == "attention")
+    (result,) = simulate(compiled, target, case.stored_feeds())
+    assert_close(result, case.expected())
+    assert (kernel.statistics["spills"], kernel.statistics["scratch_bytes"]) == (0, 0)
+    return compiled
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("target", AMD_TARGETS)
+def test_ragged_sizes(target, dtype):
+    case = AttentionCase.random((2, 2), 37, 150, 24, 20, dtype, bias=(2, 1, 37, 150))
+    (code,) = check(case, target).code.llvm_ir
+    has_instruction = target.startswith("gfx9") or dtype is np.float16
+    assert ("amdgcn.mfma" in code or "amdgcn.wmma" in code) == has_instruction
+
+
+@pytest.mark.parametrize("target", ["gfx950", "gfx1100"])
+def test_bfloat16(target):
+    check(AttentionCase.random((2,), 16, 64, 64, 64, ml_dtypes.bfloat16, bias=(64,)), target)
+
+
+def test_operands_of_different_types():
+    case = AttentionCase.random((3,), 5, 9, 8, 8, np.float16, bias=(5, 1))
+    case.feeds |= {"value": normal(3, 9, 8), "bias": normal(5, 1, dtype=np.float64)}
+    check(case, "gfx942")
+
+
+@pytest.mark.parametrize(("target", "dtype"), [("gfx90a", np.float32), ("gfx1100", np.float16)])
+@pytest.mark.parametrize("size", [256, 1100])
+def test_large_heads(size, target, dtype):
+    check(AttentionCase.random((), 20, 40, size, size, dtype), target)
+
+
+@pytest.mark.parametrize("zero_masked_rows", [False, True])
+def test_masks(zero_masked_rows):
+    case = AttentionCase.random((), 6, 300, 8, 8, np.float32, (6, 300))
+    case.zero_masked_rows, bias = zero_masked_rows, case.feeds["bias"]
+    bias[0] = bias[1, :290] = bias[2, 3:] = -np.inf
+    bias[3] = np.finfo(np.float32).min  # absorbs the scores, so all keys weigh the same
+    bias[4, 77] = np.nan
+    check(case, "gfx942")
+
+
+def test_an_infinite_last_value_does_not_meet_the_padding():
+    case = AttentionCase.random((), 3, 5, 4, 4, np.float32)
+    case.feeds["value"][-1, 0] = np.inf
+    check(case, "gfx942")
+
+
+def tiled_at_random(seed, monkeypatch):
+    """Small problems never get large tiles from the cost model, so this overrules it."""
+    generator = random.Random(seed)
+
+    def any_tiling(*problem):
+        return random.Random(seed).choice(list(tiling.candidates(*problem)))
+
+    monkeypatch.setattr(emitter, "choose_tiling", any_tiling)
+    queries, keys = (generator.choice([1, 64, 128, generator.randrange(2, 200)]) for _ in "qk")
+    depth, values = (generator.choice([32, 64, 80, generator.randrange(1, 130)]) for _ in "dv")
+    bias = generator.choice([None, (queries, keys), (1, keys)])
+    names = ["query", "key", "value"] + ["bias"] * bool(bias)
+    transposed = tuple(name for name in names if generator.random() < 0.3)
+    dtype = generator.choice([np.float32, np.float16])
+    case = AttentionCase.random((2,), queries, keys, depth, values, dtype, bias)
+    case.transposed = transposed
+    return case, AMD_TARGETS[seed % len(AMD_TARGETS)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_tiling_is_right(seed, monkeypatch):
+    check(*tiled_at_random(seed, monkeypatch))
