@@ -1,6 +1,6 @@
 """Housekeeping for the blocks of a program on tensors, where no op has a side effect."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mlir import ir
 from mlir.dialects import scf
@@ -43,6 +43,11 @@ def erase_unused(block: ir.Block) -> None:
     for op in reversed(list(block)[:-1]):
         if not any(map(is_used, op.results)):
             op.operation.erase()
+
+
+def replace_results(op: ir.OpView, values: Sequence[ir.Value]) -> None:
+    for old, new in zip(op.results, values, strict=True):
+        old.replace_all_uses_with(new)
 
 
 def sort_and_prune(block: ir.Block) -> None:

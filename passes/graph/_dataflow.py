@@ -11,12 +11,13 @@ from mlir.dialects import arith, linalg, tensor
 from berth._codegen.contraction import as_contraction
 from berth._codegen.kernel import ROOT_OPS, combiner, payload
 from berth._ir import ops
-from berth._ir.generic import Access, Linear, identity, loop
+from berth._ir.generic import Access, identity
 from berth._ir.layout import Shape
 from berth._ir.types import itemsize, shape_of
 
+from ._accesses import is_valid, through_views
 from ._blocks import captured, sources
-from ._generics import Generic, Input, look_through_views
+from ._generics import Generic, Input
 
 LONG_ROW = 16384
 FEW_ROWS = 64
@@ -89,11 +90,6 @@ def starves(rows: int, length: int) -> bool:
     return rows <= FEW_ROWS and length >= LONG_ROW
 
 
-def point(shape: Shape) -> Access:
-    """The position of an element. A dimension of size 1 needs no loop."""
-    return tuple(loop(dim) if size > 1 else Linear() for dim, size in enumerate(shape))
-
-
 def kind_of(op: ir.OpView) -> Kind:
     if isinstance(op, linalg.GenericOp):
         if len(op.iterator_types) == op.results[0].type.rank:
@@ -107,7 +103,7 @@ def kind_of(op: ir.OpView) -> Kind:
 
 
 def read_dataflow(block: ir.Block) -> list[Node]:
-    """The nodes in the block's order. Views and constants are not among them."""
+    """The nodes that the terminator needs, in order. Views and constants are not among them."""
     nodes, producers = [], {}
     for op in block:
         if isinstance(op, ops.ViewOp | ops.WeightOp | arith.ConstantOp | tensor.EmptyOp):
@@ -115,21 +111,28 @@ def read_dataflow(block: ir.Block) -> list[Node]:
         node = Node(op, kind_of(op), Generic.of(op) if isinstance(op, linalg.GenericOp) else None)
         node.edges = _edges(node)
         for edge in node.edges:
-            if producer := producers.get(edge.source):
-                edge.producer = producer
-                producer.users.append(edge)
+            edge.producer = producers.get(edge.source)
         producers.update(dict.fromkeys(op.results, node))
         nodes.append(node)
-    return nodes
+    needed = []
+    for node in reversed(nodes):
+        if node.users or node is nodes[-1]:
+            needed.append(node)
+            for edge in node.edges:
+                if edge.producer:
+                    edge.producer.users.append(edge)
+    return needed[::-1]
 
 
 def _edges(node: Node) -> list[Edge]:
     op, edges = node.op, []
     if generic := node.generic:
         for each in generic.inputs:
-            source, access = look_through_views(each.tensor, each.access, generic.extents)
+            source, access = through_views(each.tensor, each.access)
             is_padding = isinstance(each.tensor.owner, tensor.PadOp)
             if node.kind is Kind.CONTRACTION and not is_padding:
+                access = None
+            if access is not None and not is_valid(access, shape_of(source), generic.extents):
                 access = None
             edges.append(Edge(node, source, access, each))
         in_memory = captured(op) + (list(op.outputs) if generic.reduced else [])
@@ -143,7 +146,7 @@ def _edges(node: Node) -> list[Edge]:
                 in_memory.append(operand)
             else:
                 edges.append(Edge(node, operand, identity(operand.type.rank)))
-    return edges + [Edge(node, *look_through_views(value, None)) for value in in_memory]
+    return edges + [Edge(node, *through_views(value, None)) for value in in_memory]
 
 
 _FREE = ("arith.constant", "arith.ext", "arith.trunc", "arith.index_cast", "linalg.")

@@ -1,15 +1,13 @@
-"""A `linalg.generic` as a value that can be changed and built again, and accesses through views."""
+"""A `linalg.generic` as a value that can be changed and built again."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from math import prod
+from dataclasses import dataclass, replace
 from typing import Self
 
 from mlir import ir
 from mlir.dialects import arith, linalg
 
 from berth._codegen.kernel import payload
-from berth._ir import ops
 from berth._ir.generic import (
     Access,
     Linear,
@@ -23,8 +21,8 @@ from berth._ir.generic import (
 from berth._ir.layout import Shape
 from berth._ir.scalar import Scalar, constant
 from berth._ir.types import i, index, shape_of
-from berth._ir.views import View
 
+from ._accesses import compose
 from ._blocks import is_used
 
 
@@ -64,6 +62,18 @@ class Generic:
         if self.reduced or shape_of(tensor) != self.shape:
             return False
         return all(access[dim] == loop(dim) for dim, size in enumerate(self.shape) if size > 1)
+
+    def over(self, shape: Shape, reduced: Shape, old_loops: Access) -> Self:
+        """The same in other loops; `old_loops` gives the present ones in terms of those."""
+        inputs = (replace(e, access=compose(e.access, old_loops)) for e in self.inputs)
+        indices = compose(self.indices, old_loops)
+        return replace(self, shape=shape, reduced=reduced, inputs=(*inputs,), indices=indices)
+
+    @property
+    def index_loops(self) -> set[int]:
+        """The loops whose position the payload asks for."""
+        asked = (op for op in payload(self.op) if isinstance(op, linalg.IndexOp))
+        return {number for op in asked for number in self.indices[op.dim.value].loops}
 
     def build(
         self,
@@ -148,55 +158,3 @@ def unrounded(element: ir.Value) -> ir.Value:
     if isinstance(op, arith.TruncFOp) and "contract" in str(op.fastmath):
         return op.operands[0]
     return element
-
-
-def reshape_groups(source: Shape, result: Shape) -> list[tuple[list[int], list[int]]]:
-    """The smallest runs of dimensions that a reshape turns into each other, without size 1."""
-    left = [dim for dim, size in enumerate(source) if size > 1]
-    right = [dim for dim, size in enumerate(result) if size > 1]
-    groups = []
-    while left:
-        old, new = [left.pop(0)], [right.pop(0)]
-        while excess := prod(source[dim] for dim in old) - prod(result[dim] for dim in new):
-            if excess > 0:
-                new.append(right.pop(0))
-            else:
-                old.append(left.pop(0))
-        groups.append((old, new))
-    return groups
-
-
-def access_through(view: View, source: Shape, access: Access) -> Access | None:
-    """Where an access to a view reads its source. None for a reshape that merges dimensions."""
-    match view.kind:
-        case "transpose":
-            return tuple(access[view.permutation.index(dim)] for dim in range(len(source)))
-        case "slice":
-            return tuple(at * view.steps[dim] + view.starts[dim] for dim, at in enumerate(access))
-        case "broadcast":
-            kept = access[len(access) - len(source) :]
-            return tuple(at if n > 1 else Linear() for at, n in zip(kept, source, strict=True))
-    through = [Linear()] * len(source)
-    for old, new in reshape_groups(source, view.shape):
-        if len(old) > 1:
-            return None
-        for dim in new:
-            through[old[0]] = through[old[0]] * view.shape[dim] + access[dim]
-    return tuple(through)
-
-
-def look_through_views(
-    tensor: ir.Value, access: Access | None, extents: Shape = ()
-) -> tuple[ir.Value, Access | None]:
-    """The tensor under the views, and the access to it if a generic over `extents` can have it."""
-    while isinstance(view := tensor.owner, ops.ViewOp):
-        tensor = view.source
-        if access is not None:
-            access = access_through(View.of(view), shape_of(tensor), access)
-    if access is None:
-        return tensor, None
-    # linalg takes a dimension that one loop indexes alone for that loop's extent.
-    for at, size in zip(access, shape_of(tensor), strict=True):
-        if at.terms and at == loop(at.loops[0]) and extents[at.loops[0]] != size:
-            return tensor, None
-    return tensor, access

@@ -9,12 +9,13 @@ from mlir.dialects import arith, func
 
 from berth._codegen.kernel import payload
 from berth._ir import ops
-from berth._ir.generic import Access, build_parallel, identity, loop
+from berth._ir.generic import Access, build_parallel, identity
 from berth._ir.locations import fused_location, node_names, value_name
 from berth._ir.types import shape_of
 
 from .._support import functions
-from ._blocks import captured, is_used
+from ._accesses import plain_loop
+from ._blocks import captured
 from ._dataflow import Edge, Kind, Node
 from ._generics import Input
 from ._policy import Kernel
@@ -34,7 +35,8 @@ class Outliner:
         stored = [node for node in members if node in kernel.stored]
         results = [result for node in stored for result in node.op.results]
         if kernel.root.kind is not Kind.ROOT:
-            results = list(filter(is_used, results))
+            read = {edge.source for node in stored for edge in node.users}
+            results = [result for result in results if result in read]
         location = fused_location(node.op for node in members)
         with location:
             with ir.InsertionPoint(self._body):
@@ -159,7 +161,7 @@ def _stem(kernel: Kernel) -> str:
 
 
 def _slides(access: Access) -> bool:
-    return any(at.terms and at != loop(at.loops[0]) for at in access)
+    return any(at.terms and plain_loop(at) is None for at in access)
 
 
 def _value_name(result: ir.Value) -> str:

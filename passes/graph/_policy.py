@@ -8,10 +8,10 @@ from mlir import ir
 
 from berth._ir import ops
 from berth._ir.generic import Access, Linear, loop, splat_value
-from berth._ir.layout import Shape
 from berth._ir.types import shape_of
 
-from ._dataflow import Edge, Kind, Node, point, starves
+from ._accesses import compose, loops_of, point, without_unit_dimensions
+from ._dataflow import Edge, Kind, Node, starves
 from ._epilogues import find_epilogues, find_stages
 
 MAX_OPS = 64
@@ -62,7 +62,7 @@ class Kernel:
         )
         self.extents += node.reduced
         if node.kind is Kind.REDUCTION:
-            self.row_loops = _loops(next(iter(visits)).access)
+            self.row_loops = loops_of(next(iter(visits)).access)
 
     def operands_with(self, node: Node) -> set[ir.Value]:
         read = {edge.source for edge in node.edges if edge.producer not in self.visits}
@@ -84,8 +84,8 @@ class Kernel:
             else:
                 loops = visit.access + self.own_loops[consumer]
                 trips = self._rows(visit) * prod(consumer.reduced) if consumer.reduced else None
-                access = tuple(at.substitute(loops) for at in edge.access)
-                yield Visit(_without_unit_dimensions(access, shape), trips or visit.trips)
+                access = compose(edge.access, loops)
+                yield Visit(without_unit_dimensions(access, shape), trips or visit.trips)
 
     def can_hoist(self, reduction: Node, visits: set[Visit]) -> bool:
         """Whether the reduction would be computed once per row, as `KernelFunction.rows` does."""
@@ -94,7 +94,7 @@ class Kernel:
         if reduction.is_long or len({visit.access for visit in visits}) > 1:
             return False
         visit = next(iter(visits))
-        loops, rows = _loops(visit.access), self._rows(visit)
+        loops, rows = loops_of(visit.access), self._rows(visit)
         return (
             all(number < len(self.root.shape) for number in loops)
             and self.row_loops in (None, loops)
@@ -103,7 +103,7 @@ class Kernel:
         )
 
     def _rows(self, visit: Visit) -> int:
-        return prod(self.extents[number] for number in _loops(visit.access))
+        return prod(self.extents[number] for number in loops_of(visit.access))
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class _Policy:
         for group in epilogues.values():
             self._place_epilogue(group)
         for node in reversed(ordered):
-            if node.kind is not Kind.HOST and node not in self._in_epilogue and node.users:
+            if node.kind is not Kind.HOST and node not in self._in_epilogue:
                 self._place(node)
 
     def _measure(self, node: Node) -> None:
@@ -184,7 +184,8 @@ class _Policy:
         }
         on_host = [edge.consumer for edge in node.users if edge.consumer.kind is Kind.HOST]
         is_stored = bool(on_host) or len(offers) < len(readers)
-        if node.kind is Kind.PAD or not is_stored and (len(offers) == 1 or self._is_cheap(node)):
+        is_inlined = not is_stored and (len(offers) == 1 or self._is_cheap(node))
+        if is_inlined or node.kind is Kind.PAD:
             for kernel, visits in offers.items():
                 self._join(node, kernel, visits)
             if is_stored:
@@ -245,7 +246,7 @@ def _needs_memory(edge: Edge, kernel: Kernel) -> bool:
 
 def _is_per_row(visit: Visit, kernel: Kernel, node: Node) -> bool:
     """Whether only a broadcast repeats the visit, so that it can move out of the inner loops."""
-    loops = _loops(visit.access)
+    loops = loops_of(visit.access)
     in_results = all(number < len(kernel.root.shape) for number in loops)
     has_rows = kernel.root.kind not in (Kind.CONTRACTION, Kind.ROOT)
     return has_rows and in_results and prod(kernel.extents[n] for n in loops) <= node.count
@@ -253,11 +254,3 @@ def _is_per_row(visit: Visit, kernel: Kernel, node: Node) -> bool:
 
 def _trips(visit: Visit) -> int:
     return visit.trips
-
-
-def _loops(access: Access) -> frozenset[int]:
-    return frozenset(number for at in access for number in at.loops)
-
-
-def _without_unit_dimensions(access: Access, shape: Shape) -> Access:
-    return tuple(at if size > 1 else Linear() for at, size in zip(access, shape, strict=True))

@@ -1,9 +1,30 @@
-"""Groups the ops on tensors into kernels, and moves each kernel into a private function."""
+"""Groups the ops on tensors into kernels, and moves each kernel into a private function.
+
+Epilogues are chosen first. An elementwise op joins the last product or convolution that it depends
+on, if it reads that result element by element. Ops at the end of an epilogue are handed on to
+their users if less is stored that way, so a normalisation keeps its cast and its square, while the
+residual sum before it stays with the product. Nothing but padding comes before a factor.
+
+Every other op is placed after its users, looking through any view that is a linear access:
+
+- A reduction joins its user's kernel if it is then computed once per row, and all reductions there
+  have the same rows. So a softmax or a normalisation is one kernel, however it is spelled.
+- A long reduction with few results (at least 16,384 terms for each of at most 64) ends its kernel,
+  whose only result is the raw total. A target can then split it.
+- An elementwise op joins its user's kernel unless a window or a broadcast would repeat it. Nearly
+  free ops may be repeated, and so may a row's statistics.
+- An op that several kernels read is computed in each if it is cheap and reads little. Otherwise it
+  is stored, if possible as one more result of the first kernel that reads it.
+- A kernel has at most 64 ops and about 24 operands.
+
+Within a kernel, f16 and bf16 values stay f32 unless a Cast narrowed them. Equal kernels share one
+function. The policy is greedy and knows no target: it never weighs two groupings by their time.
+"""
 
 from mlir import ir
 
 from .._registry import register_pass
-from ._blocks import erase_unused, program_blocks, sort_and_prune
+from ._blocks import program_blocks, sort_and_prune
 from ._dataflow import read_dataflow
 from ._outline import Outliner
 from ._policy import choose_kernels
@@ -11,10 +32,8 @@ from ._policy import choose_kernels
 
 @register_pass("fuse-kernels")
 def fuse_kernels(module: ir.Operation) -> None:
-    for block in reversed(program_blocks(module)):
-        erase_unused(block)
     outliner = Outliner(module)
-    for block in program_blocks(module):
+    for block in reversed(program_blocks(module)):
         _fuse(block, outliner)
 
 

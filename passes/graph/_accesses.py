@@ -1,0 +1,108 @@
+"""From views to the accesses of a generic, and back."""
+
+from collections.abc import Sequence
+from math import prod
+
+from mlir import ir
+
+from berth._ir import ops
+from berth._ir.generic import Access, Linear, loop
+from berth._ir.layout import Shape
+from berth._ir.types import shape_of
+from berth._ir.views import View
+
+
+def point(shape: Shape) -> Access:
+    """The position of an element. A dimension of size 1 needs no loop."""
+    return tuple(loop(dim) if size > 1 else Linear() for dim, size in enumerate(shape))
+
+
+def compose(access: Access, loops: Sequence[Linear]) -> Access:
+    return tuple(at.substitute(loops) for at in access)
+
+
+def loops_of(access: Access) -> frozenset[int]:
+    return frozenset(number for at in access for number in at.loops)
+
+
+def plain_loop(at: Linear) -> int | None:
+    """The loop's number, if the expression is nothing but a loop."""
+    return at.loops[0] if at.terms and at == loop(at.loops[0]) else None
+
+
+def without_unit_dimensions(access: Access, shape: Shape) -> Access:
+    return tuple(at if size > 1 else Linear() for at, size in zip(access, shape, strict=True))
+
+
+def reshape_groups(source: Shape, result: Shape) -> list[tuple[list[int], list[int]]]:
+    """The smallest runs of dimensions that a reshape turns into each other, without size 1."""
+    left = [dim for dim, size in enumerate(source) if size > 1]
+    right = [dim for dim, size in enumerate(result) if size > 1]
+    groups = []
+    while left:
+        old, new = [left.pop(0)], [right.pop(0)]
+        while excess := prod(source[dim] for dim in old) - prod(result[dim] for dim in new):
+            if excess > 0:
+                new.append(right.pop(0))
+            else:
+                old.append(left.pop(0))
+        groups.append((old, new))
+    return groups
+
+
+def access_through(view: View, source: Shape, access: Access) -> Access | None:
+    """Where an access to a view reads its source. None for a reshape that merges dimensions."""
+    match view.kind:
+        case "transpose":
+            return tuple(access[view.permutation.index(dim)] for dim in range(len(source)))
+        case "slice":
+            return tuple(at * view.steps[dim] + view.starts[dim] for dim, at in enumerate(access))
+        case "broadcast":
+            kept = access[len(access) - len(source) :]
+            return tuple(at if n > 1 else Linear() for at, n in zip(kept, source, strict=True))
+    through = [Linear()] * len(source)
+    for old, new in reshape_groups(source, view.shape):
+        if len(old) > 1:
+            return None
+        for dim in new:
+            through[old[0]] = through[old[0]] * view.shape[dim] + access[dim]
+    return tuple(through)
+
+
+def through_views(tensor: ir.Value, access: Access | None) -> tuple[ir.Value, Access | None]:
+    """The tensor under the views, and the access to it if that is linear."""
+    while isinstance(view := tensor.owner, ops.ViewOp):
+        tensor = view.source
+        if access is not None:
+            access = access_through(View.of(view), shape_of(tensor), access)
+    return tensor, access
+
+
+def is_valid(access: Access, shape: Shape, extents: Shape) -> bool:
+    """linalg takes a dimension that one loop indexes alone for that loop's extent."""
+    plain = zip(map(plain_loop, access), shape, strict=True)
+    return all(number is None or extents[number] == size for number, size in plain)
+
+
+def as_views(access: Access, extents: Shape) -> list[View] | None:
+    """The views that give, in the shape `extents`, the elements that the loops read."""
+    order: list[int] = []
+    sizes, steps = [], []
+    for at in access:
+        terms = sorted((term for term in at.terms if extents[term[0]] > 1), key=lambda t: t[1])
+        size, step = 1, terms[0][1] if terms else 1
+        for number, coefficient in terms:
+            if coefficient != size * step or step < 0 or number in order:
+                return None
+            size *= extents[number]
+        order += [number for number, _ in reversed(terms)]
+        sizes.append(size)
+        steps.append(step)
+    starts, ordered = tuple(at.constant for at in access), sorted(order)
+    return [
+        View("slice", tuple(sizes), starts=starts, steps=tuple(steps)),
+        View("reshape", tuple(extents[number] for number in order)),
+        View("transpose", (*(extents[n] for n in ordered),), (*map(order.index, ordered),)),
+        View("reshape", tuple(size if n in order else 1 for n, size in enumerate(extents))),
+        View("broadcast", extents),
+    ]

@@ -1,0 +1,101 @@
+"""Follows one element of a tensor back through the payloads of any number of generics."""
+
+from dataclasses import dataclass, field
+
+from mlir import ir
+from mlir.dialects import arith, linalg
+
+from berth._codegen.kernel import payload, yielded
+from berth._ir.generic import Access, Linear, read_loops, splat_value
+from berth._ir.types import shape_of
+
+from ._accesses import compose, through_views, without_unit_dimensions
+
+
+@dataclass(frozen=True)
+class Element:
+    tensor: ir.Value
+    position: Access
+
+
+@dataclass(frozen=True)
+class Term:
+    """A value of a payload whose loops are at `position`, or an element of any other tensor.
+
+    Conversions between floats, and of bools to bytes and back, are skipped. `stored` is the nearest
+    element of a tensor that holds the term.
+    """
+
+    value: ir.Value
+    position: Access
+    stored: Element | None = field(default=None, compare=False)
+
+    @property
+    def op_name(self) -> str:
+        owner = self.value.owner
+        return "" if isinstance(owner, ir.Block) else owner.operation.name
+
+    @property
+    def number(self) -> float | None:
+        if self.op_name != "arith.constant":
+            return None
+        is_tensor = isinstance(self.value.type, ir.RankedTensorType)
+        attribute = splat_value(self.value) if is_tensor else self.value.owner.value
+        return getattr(attribute, "value", None)
+
+    def operands(self, op_name: str) -> list["Term"]:
+        """Empty unless the term is a scalar op of that name."""
+        if self.op_name != op_name:
+            return []
+        return [term_of(operand, self.position) for operand in self.value.owner.operands]
+
+    def reduced(self, op_name: str, start: float, along: Linear, extent: int) -> "Term | None":
+        """What is combined, if this is a reduction over one loop, which becomes `along`."""
+        op = self.value.owner
+        if not isinstance(op, linalg.GenericOp) or read_loops(op).reduced != (extent,):
+            return None
+        total, (combined, *others) = list(payload(op).arguments)[-1], yielded(payload(op))
+        if others or Term(op.outputs[0], ()).number != start or len(list(total.uses)) != 1:
+            return None
+        if Term(combined, ()).op_name != op_name or total not in list(combined.owner.operands):
+            return None
+        (added,) = (value for value in combined.owner.operands if value != total)
+        return term_of(added, (*self.position, along))
+
+
+def term_at(element: Element) -> Term:
+    tensor, position = through_views(element.tensor, element.position)
+    if position is None:
+        return Term(element.tensor, element.position, element)
+    op, position = tensor.owner, without_unit_dimensions(position, shape_of(tensor))
+    if not isinstance(op, linalg.GenericOp) or len(op.iterator_types) > len(position):
+        return Term(tensor, position, element)
+    return _term(yielded(payload(op))[tensor.result_number], position, element)
+
+
+def term_of(value: ir.Value, position: Access) -> Term:
+    return _term(value, position, None)
+
+
+def _term(value: ir.Value, position: Access, stored: Element | None) -> Term:
+    while isinstance(value.owner, arith.ExtFOp | arith.TruncFOp) or _is_bool_as_byte(value):
+        value = value.owner.operands[0]
+    if not isinstance(value, ir.BlockArgument):
+        return Term(value, position, stored)
+    op, number = value.owner.owner.operation.opview, value.arg_number
+    if number >= len(op.inputs):
+        return Term(value, position, stored)
+    inner = term_at(Element(op.inputs[number], compose(read_loops(op).accesses[number], position)))
+    return Term(inner.value, inner.position, stored or inner.stored)
+
+
+def _is_bool_as_byte(value: ir.Value) -> bool:
+    return isinstance(value.owner, arith.ExtUIOp) and value.owner.operands[0].type.width == 1
+
+
+def tested_byte(condition: Term) -> Term | None:
+    """The byte that a condition compares with zero."""
+    operands = condition.operands("arith.cmpi")
+    if operands and condition.value.owner.predicate.value == arith.CmpIPredicate.ne:
+        return operands[0] if operands[1].number == 0 else None
+    return None

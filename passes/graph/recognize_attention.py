@@ -1,0 +1,234 @@
+"""Turns product, scale, mask, softmax and product into one `berth.attention`.
+
+The match follows single elements through payloads and views, so it doesn't matter how the exporter
+spelled them. It takes constant scales on the queries, the keys or the scores; any masks that are
+added, or selected with a hugely negative constant; casts between float types, whose rounding it
+skips; and a softmax whose NaNs are replaced by zeros. Masks are merged into one bias of their own
+size, which layers share. Heads that share keys and values read them through broadcast views.
+
+It declines if anything else reads the scores or the probabilities, if the operands' types differ
+or are f64, or if a head is larger than 256. Where a mask selects, a NaN or an infinity among the
+masked scores now spreads to its row, as it does where a mask is added.
+"""
+
+from dataclasses import dataclass
+from math import inf
+
+from mlir import ir
+from mlir.dialects import arith, linalg
+
+from berth._codegen.contraction import Contraction, as_contraction
+from berth._codegen.kernel import payload, yielded
+from berth._ir import buffers, ops
+from berth._ir.generic import Linear, loop
+from berth._ir.layout import Shape
+from berth._ir.locations import fused_location
+from berth._ir.types import shape_of
+from berth._ir.views import View, view_chain
+
+from .._registry import register_pass
+from .._support import run_upstream
+from ._accesses import as_views, compose, loops_of, point, without_unit_dimensions
+from ._blocks import erase_unused, program_blocks
+from ._chains import count_copies, merged_sizes, viewed
+from ._dataflow import Kind, kind_of
+from ._generics import Generic, unrounded
+from ._scores import Scores, bias_shape, build_bias, read_scores, split_scale
+from ._terms import Element, Term, term_at, tested_byte
+
+MAX_HEAD = 256
+MAX_OPS = 48  # between the two products
+
+
+@dataclass(frozen=True)
+class _Operand:
+    source: ir.Value
+    views: list[View]
+
+    def build(self) -> ir.Value:
+        return viewed(self.source, self.views)
+
+
+@register_pass("recognize-attention")
+def recognize_attention(module: ir.Operation) -> None:
+    for block in reversed(program_blocks(module)):
+        erase_unused(block)
+        for op in [op for op in block if kind_of(op) is Kind.CONTRACTION]:
+            _recognize(op)
+        erase_unused(block)
+    run_upstream(module, "cse")
+
+
+def _recognize(op: linalg.GenericOp) -> None:
+    second = as_contraction(op)
+    if not second or not (probabilities := _probabilities(second)):
+        return
+    shape = shape_of(probabilities)
+    term, is_safe = _without_nan_guard(term_at(Element(probabilities, point(shape))))
+    logits = _softmax_input(term, shape)
+    for scores in read_scores(logits) if logits else ():
+        between = _ops_between(scores.product.value, op)
+        if between and _replace(second, scores, shape, is_safe, between):
+            return
+
+
+def _probabilities(second: Contraction) -> ir.Value | None:
+    """The first factor of a batched matrix product, in the batch's shape before any reshape."""
+    shape = shape_of(second.op.result)
+    if len(shape) < 2 or len(second.extents) != len(shape) + 1 or second.extents[-1] == 1:
+        return None
+    *batch, rows, _ = shape
+    factor, matrix = second.lhs.tensor, (rows, second.extents[-1])
+    expected = (*point((*batch, rows)), loop(len(shape)))
+    if shape_of(factor) != (*batch, *matrix):
+        return None
+    if without_unit_dimensions(second.lhs.access, shape_of(factor)) != expected:
+        return None
+    source, views = view_chain(factor)
+    is_rebatched = all(view.kind == "reshape" for view in views) and shape_of(source)[-2:] == matrix
+    return source if is_rebatched else factor
+
+
+def _without_nan_guard(term: Term) -> tuple[Term, bool]:
+    match term.operands("arith.select"):
+        case [condition, zero, probability] if zero.number == 0:
+            test = tested_byte(condition) or condition
+            is_nan = (arith.CmpFPredicate.UNE, arith.CmpFPredicate.UNO)
+            compares_itself = test.operands("arith.cmpf") == [probability] * 2
+            if compares_itself and test.value.owner.predicate.value in is_nan:
+                return probability, True
+    return term, False
+
+
+def _softmax_input(term: Term, shape: Shape) -> Term | None:
+    """`x`, if the term is `exp(x - max(x)) / sum(exp(x - max(x)))` along the last dimension."""
+    key = len(shape) - 1
+    match term.operands("arith.divf"):
+        case [power, total] if power.op_name == "math.exp":
+            shifted = power.operands("math.exp")[0].operands("arith.subf")
+        case _:
+            return None
+    if not shifted or key in loops_of(total.position + shifted[1].position):
+        return None
+    logit, peak = shifted
+    is_sum = total.reduced("arith.addf", 0, loop(key), shape[key]) == power
+    is_peak = peak.reduced("arith.maximumf", -inf, loop(key), shape[key]) == logit
+    return logit if is_sum and is_peak else None
+
+
+def _ops_between(scores: ir.Value, second: linalg.GenericOp) -> list[ir.OpView] | None:
+    """The ops from the first product to the second, if nothing else needs any of them."""
+    values = [scores]
+    for value in values:
+        for user in (buffers.user(use) for use in value.uses):
+            is_inner = isinstance(user, ops.ViewOp) or kind_of(user) in _SOFTMAX_KINDS
+            if user != second and (not is_inner or len(values) > MAX_OPS):
+                return None
+            if user != second:
+                values += [result for result in user.results if result not in values]
+    return [*(value.owner for value in values), second]
+
+
+_SOFTMAX_KINDS = (Kind.ELEMENTWISE, Kind.REDUCTION)
+
+
+def _replace(
+    second: Contraction, scores: Scores, shape: Shape, is_safe: bool, between: list[ir.OpView]
+) -> bool:
+    factors, value = _query_and_key(scores.product, shape), _values(second, shape)
+    if not factors or not value:
+        return False
+    query, key, scale = factors
+    types = {operand.source.type.element_type for operand in (query, key, value)}
+    if len(types) > 1 or types.pop().width > 32 or not 1e-30 < scale * scores.scale < 1e30:
+        return False
+    result = _narrowed_result(second.op.result)
+    with ir.InsertionPoint(second.op), fused_location(between):
+        operands = [each.build() for each in (query, key, value)] + _bias(scores, shape)
+        batch = _shared_heads(operands[2]) or shape[:-2]
+        operands = [viewed(v, [View("reshape", batch + shape_of(v)[-2:])]) for v in operands]
+        own = batch + shape_of(result)[-2:]
+        attention = ops.AttentionOp(
+            ir.RankedTensorType.get(own, result.type.element_type),
+            *operands[:3],
+            scale * scores.scale,
+            bias=operands[3] if scores.bias else None,
+            zero_masked_rows=is_safe,
+        )
+        result.replace_all_uses_with(viewed(attention.result, [View("reshape", shape_of(result))]))
+    return True
+
+
+def _query_and_key(product: Term, shape: Shape) -> tuple[_Operand, _Operand, float] | None:
+    first = as_contraction(product.value.owner)
+    if not first or len(first.extents) != len(product.position) + 1:
+        return None
+    *batch, rows, keys = shape
+    depth, scale = first.extents[-1], 1.0
+    loops = (*product.position, loop(len(shape)))
+    elements = []
+    for factor in (first.lhs, first.rhs):
+        element, factor_scale = _unscaled(Element(factor.tensor, compose(factor.access, loops)))
+        elements.append(element)
+        scale *= factor_scale
+    query = _matrices(elements[0], (*batch, rows, depth), (len(batch), len(shape)))
+    key = _matrices(elements[1], (*batch, keys, depth), (len(batch) + 1, len(shape)))
+    return (query, key, scale) if query and key and depth <= MAX_HEAD else None
+
+
+def _unscaled(element: Element) -> tuple[Element, float]:
+    inner, scale = split_scale(term_at(element)) or (None, 1.0)
+    own_type = element.tensor.type.element_type
+    if inner and inner.stored and inner.stored.tensor.type.element_type == own_type:
+        return inner.stored, scale
+    return element, 1.0
+
+
+def _values(second: Contraction, shape: Shape) -> _Operand | None:
+    *batch, _, width, keys = second.extents
+    element = Element(second.rhs.tensor, compose(second.rhs.access, point(second.extents)))
+    found = _matrices(element, (*batch, keys, width), (len(batch) + 2, len(batch) + 1))
+    if not found or width > MAX_HEAD:
+        return None
+    return _Operand(found.source, [*found.views, View("reshape", (*shape[:-2], keys, width))])
+
+
+def _matrices(element: Element, shape: Shape, matrix: tuple[int, int]) -> _Operand | None:
+    """The element's tensor as a batch of matrices whose rows and columns these two loops count."""
+    batch = len(shape) - 2
+    order = [*range(batch), *matrix]
+    if not loops_of(element.position) <= set(order):
+        return None
+    renamed = [loop(order.index(n)) if n in order else Linear() for n in range(batch + 3)]
+    views = as_views(compose(element.position, renamed), shape)
+    return _Operand(element.tensor, views) if views else None
+
+
+def _bias(scores: Scores, shape: Shape) -> list[ir.Value]:
+    match scores.bias:
+        case ():
+            return []
+        case [step] if step.kind == "add" and step.element:
+            if views := as_views(step.element.position, shape):
+                return [viewed(step.element.tensor, views)]
+    bias = build_bias(scores.bias, bias_shape(scores.bias, shape))
+    return [viewed(bias, [View("broadcast", shape)])]
+
+
+def _shared_heads(value: ir.Value) -> Shape | None:
+    """The batch with its heads in groups, if repeating the values for each would take a copy."""
+    source, views = view_chain(value)
+    sizes = merged_sizes(shape_of(source), views) if count_copies(shape_of(source), views) else None
+    return tuple(size for group in sizes[:-2] for size in group or (1,)) if sizes else None
+
+
+def _narrowed_result(total: ir.Value) -> ir.Value:
+    """The total's one user if that only narrows it, and otherwise the total."""
+    user, *others = (buffers.user(use) for use in total.uses)
+    if others or kind_of(user) is not Kind.ELEMENTWISE or len(user.results) > 1:
+        return total
+    generic, (element,) = Generic.of(user), yielded(payload(user))
+    for each in generic.inputs:
+        if unrounded(element) == each.argument and generic.reads_in_step(total, each.access):
+            return user.result if each.tensor == total else total
+    return total

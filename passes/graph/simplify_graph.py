@@ -1,0 +1,192 @@
+"""Removes ops on tensors that do nothing, or do the same as others.
+
+- A chain of views becomes the shortest one, without a reshape that needlessly costs a copy.
+- Splats move into the payloads that read them, and a constant payload becomes a splat.
+- `x * 1`, `x / 1`, `x - 0` and a widening that is narrowed again become `x`. So does `x + 0` for
+  integers; for floats it would change -0. A generic that only moves elements becomes a view.
+- A generic that repeats itself along a dimension is computed once and broadcast.
+- Empty padding goes, and padding of padding merges, as does a concat of concats.
+
+Upstream's canonicalizer is of no use here: it builds forms that later stages don't accept.
+"""
+
+from collections.abc import Sequence
+from math import copysign
+
+from mlir import ir
+from mlir.dialects import arith, linalg, tensor
+
+from berth._codegen.kernel import payload, yielded
+from berth._ir import ops, views
+from berth._ir.generic import Linear, loop, splat, splat_value
+from berth._ir.locations import fused_location
+from berth._ir.types import shape_of
+from berth._ir.views import view_chain
+
+from .._registry import register_pass
+from .._support import run_upstream
+from ._accesses import as_views, loops_of, through_views, without_unit_dimensions
+from ._blocks import erase_unused, is_used, program_blocks, replace_results
+from ._chains import shortest, viewed
+from ._generics import Generic, Input
+
+_Replacement = Sequence[ir.Value] | None
+
+# The operand that changes nothing, and the sides on which it may stand.
+_NEUTRAL = {
+    "arith.mulf": (1.0, (0, 1)),
+    "arith.divf": (1.0, (1,)),
+    "arith.addf": (-0.0, (0, 1)),
+    "arith.subf": (0.0, (1,)),
+    "arith.muli": (1, (0, 1)),
+    "arith.addi": (0, (0, 1)),
+    "arith.subi": (0, (1,)),
+}
+
+
+@register_pass("simplify-graph")
+def simplify_graph(module: ir.Operation) -> None:
+    blocks = program_blocks(module)
+    for block in blocks:
+        _simplify(block)
+    for block in reversed(blocks):
+        erase_unused(block)
+    run_upstream(module, "cse")
+
+
+def _simplify(block: ir.Block) -> None:
+    for op in list(block):
+        if rule := _RULES.get(type(op)):
+            with ir.InsertionPoint(op), op.location:
+                if (values := rule(op)) is not None:
+                    replace_results(op, values)
+
+
+def _simplify_view(op: ops.ViewOp) -> _Replacement:
+    source, chain = view_chain(op.result)
+    if (element := splat_value(source)) is not None:
+        return [splat(shape_of(op.result), element)]
+    return None if shortest(shape_of(source), chain) == chain else [viewed(op.result, [])]
+
+
+def _simplify_generic(op: linalg.GenericOp) -> _Replacement:
+    _simplify_payload(op)
+    generic = Generic.of(op)
+    if generic.reduced:
+        return None
+    return _as_splat(generic) or _as_view(generic) or _without_repeats(generic)
+
+
+def _simplify_payload(op: linalg.GenericOp) -> None:
+    block = payload(op)
+    for argument, source in zip(block.arguments, op.inputs, strict=False):
+        if (element := splat_value(source)) is not None and is_used(argument):
+            with ir.InsertionPoint.at_block_begin(block):
+                argument.replace_all_uses_with(arith.ConstantOp(element.type, element).result)
+    for inner in block:
+        if (same := _same_value(inner)) is not None:
+            inner.result.replace_all_uses_with(same)
+    erase_unused(block)
+
+
+def _same_value(op: ir.OpView) -> ir.Value | None:
+    if isinstance(op, arith.TruncFOp):
+        source = _unwidened(op.operands[0])
+        return source if source.type == op.result.type else None
+    neutral, sides = _NEUTRAL.get(op.operation.name, (0, ()))
+    for side in sides:
+        if isinstance(constant := op.operands[side].owner, arith.ConstantOp):
+            number = constant.value.value
+            if number == neutral and copysign(1, number) == copysign(1, neutral):
+                return op.operands[1 - side]
+    return None
+
+
+def _unwidened(element: ir.Value) -> ir.Value:
+    return element.owner.operands[0] if isinstance(element.owner, arith.ExtFOp) else element
+
+
+def _as_splat(generic: Generic) -> _Replacement:
+    sources = [element.owner for element in yielded(payload(generic.op))]
+    if all(isinstance(source, arith.ConstantOp) for source in sources):
+        return [splat(generic.shape, source.value) for source in sources]
+    return None
+
+
+def _as_view(generic: Generic) -> _Replacement:
+    """Also for the second of two casts, if it undoes the first."""
+    element, *others = yielded(payload(generic.op))
+    if others or len(generic.inputs) != 1:
+        return None
+    (moved,) = generic.inputs
+    source: ir.Value | None = moved.tensor
+    if element != moved.argument:
+        narrows = isinstance(element.owner, arith.TruncFOp)
+        is_cast = narrows and element.owner.operands[0] == moved.argument
+        source = _before_widening(moved.tensor) if is_cast else None
+    chain = as_views(moved.access, generic.shape)
+    if source is None or chain is None or source.type.element_type != element.type:
+        return None
+    return [viewed(source, chain)]
+
+
+def _before_widening(value: ir.Value) -> ir.Value | None:
+    if not isinstance(value.owner, linalg.GenericOp) or len(value.owner.results) > 1:
+        return None
+    generic, (element,) = Generic.of(value.owner), yielded(payload(value.owner))
+    for each in generic.inputs:
+        if each.argument == _unwidened(element) and generic.reads_in_step(each.tensor, each.access):
+            return each.tensor
+    return None
+
+
+def _without_repeats(generic: Generic) -> _Replacement:
+    varying = generic.index_loops.union(*map(_varying_loops, generic.inputs))
+    shape = tuple(size if dim in varying else 1 for dim, size in enumerate(generic.shape))
+    if shape == generic.shape:
+        return None
+    kept = tuple(loop(dim) if dim in varying else Linear() for dim in range(len(shape)))
+    with fused_location([generic.op]):
+        results = generic.over(shape, (), kept).build()
+    return [views.broadcast(result, generic.shape) for result in results]
+
+
+def _varying_loops(each: Input) -> frozenset[int]:
+    access = without_unit_dimensions(each.access, shape_of(each.tensor))
+    _, through = through_views(each.tensor, access)
+    return loops_of(access if through is None else through)
+
+
+def _simplify_pad(op: tensor.PadOp) -> _Replacement:
+    if op.source.type == op.result.type:
+        return [op.source]
+    inner = op.source.owner
+    if isinstance(inner, tensor.PadOp) and _padding(inner) == _padding(op):
+        for side in ("static_low", "static_high"):
+            amounts = zip(inner.attributes[side], op.attributes[side], strict=True)
+            op.attributes[side] = ir.DenseI64ArrayAttr.get(list(map(sum, amounts)))
+        op.operands[0] = inner.source
+    return None
+
+
+def _padding(op: tensor.PadOp) -> ir.Attribute:
+    return yielded(op.region.blocks[0])[0].owner.value
+
+
+def _simplify_concat(op: tensor.ConcatOp) -> _Replacement:
+    parts: list[ir.Value] = []
+    for part in op.operands:
+        is_nested = isinstance(part.owner, tensor.ConcatOp) and part.owner.dim == op.dim
+        parts += part.owner.operands if is_nested and len(list(part.uses)) == 1 else [part]
+    if len(parts) == 1:
+        return parts
+    is_flat = parts == list(op.operands)
+    return None if is_flat else [tensor.ConcatOp(op.result.type, op.dim, parts).result]
+
+
+_RULES = {
+    ops.ViewOp: _simplify_view,
+    linalg.GenericOp: _simplify_generic,
+    tensor.PadOp: _simplify_pad,
+    tensor.ConcatOp: _simplify_concat,
+}
