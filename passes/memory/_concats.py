@@ -16,10 +16,8 @@ def order_like_parts(join: ops.JoinOp) -> bool:
     layout changed; it doesn't if a reshape of the Concat would then need a copy.
     """
     whole, shape = join.whole, shape_of(join.whole)
-    copies = [part.owner for part in join.parts]
+    copies = [part.owner for part in join.parts if isinstance(part.owner, ops.CopyOp)]
     if not isinstance(whole.owner, ops.AllocOp) or whole.owner.offset is not None:
-        return False
-    if not copies or not all(isinstance(copy, ops.CopyOp) for copy in copies):
         return False
     votes = Counter({Layout.of(whole): 0})
     for source in (Layout.of(copy.source) for copy in copies):

@@ -1,0 +1,92 @@
+"""Parse, import and build `berth` IR in this process. `berth.passes` transforms it.
+
+This module loads MLIR, which can't share a process with the `hip` device.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from mlir import ir
+
+from ._errors import InputError
+from ._ir import ops, views
+from ._ir.buffers import copy, fill, join, retype
+from ._ir.layout import Layout
+from ._ir.ops import AllocOp, CopyOp, FillOp, IfOp, JoinOp, LaunchOp, ViewOp, WeightOp, YieldOp
+from ._ir.views import transpose
+
+__all__ = [
+    "AllocOp",
+    "CopyOp",
+    "FillOp",
+    "IfOp",
+    "JoinOp",
+    "LaunchOp",
+    "ViewOp",
+    "WeightOp",
+    "YieldOp",
+    "context",
+    "copy",
+    "fill",
+    "from_onnx",
+    "join",
+    "parse",
+    "reshape",
+    "retype",
+    "transpose",
+]
+
+
+@contextmanager
+def context() -> Iterator[ir.Context]:
+    """`with context():` makes a new MLIR context that knows the dialect the current one."""
+    with ops.create_context() as created, ir.Location.unknown():
+        yield created
+
+
+def parse(text: str) -> ir.Module:
+    """The verified module that `text` spells, in the current context or else a new one."""
+    try:
+        return ir.Module.parse(text, _current_context())
+    except ir.MLIRError as error:
+        raise InputError(str(error)) from None
+
+
+def from_onnx(
+    model: Any,
+    *,
+    target: str = "cpu",
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+) -> ir.Module:
+    """A model's IR before the first pass. The arguments are `berth.compile`'s, for one variant."""
+    # ONNX takes long to import, and parsing needs none of this.
+    from ._api.dimensions import resolve_shapes
+    from ._codegen.backend import TARGET
+    from ._compiler.source import ModelSource
+    from ._importer import import_model, load_model
+    from ._targets import check_target
+    from ._weights import WeightStore
+
+    source = ModelSource(model)
+    loaded = load_model(source.contents(), source.name)
+    variants = resolve_shapes(loaded.inputs, shapes, dims)
+    if len(variants) != 1:
+        raise InputError(f"a module holds one variant, but dims gives {len(variants)}")
+    with _current_context(), ir.Location.unknown():
+        module = import_model(loaded, variants[0], {}, WeightStore()).module
+        module.operation.attributes[TARGET] = ir.StringAttr.get(check_target(target))
+    return module
+
+
+def reshape(source: ir.Value, shape: Sequence[int]) -> ir.Value | None:
+    """Builds a view of the buffer `source` with another shape; None if that would take a copy."""
+    layout = Layout.of(source)
+    if layout.count != Layout.dense(shape).count:
+        raise InputError(f"can't reshape {source.type} to {list(shape)}")
+    return None if layout.reshaped(shape) is None else views.reshape(source, shape)
+
+
+def _current_context() -> ir.Context:
+    return ir.Context.current or ops.create_context()
