@@ -1,11 +1,16 @@
 """What every pass needs: pattern results, diagnostics, and ways to find ops."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from mlir import ir
 from mlir.dialects import func
-from mlir.rewrite import PatternRewriter, RewritePatternSet, walk_and_apply_patterns
+from mlir.rewrite import (
+    PatternRewriter,
+    RewritePatternSet,
+    apply_patterns_and_fold_greedily,
+    walk_and_apply_patterns,
+)
 
 from berth._errors import CompilerError
 from berth._ir import ops
@@ -13,6 +18,7 @@ from berth._ir.locations import node_names
 from berth._ir.pipelines import run_upstream  # noqa: F401
 
 _Op = TypeVar("_Op", bound=ir.OpView)
+_Patterns = Mapping[type[ir.OpView], Callable[[Any, PatternRewriter], bool]]
 
 # What a rewrite pattern returns. The bindings take a false value for success.
 MATCHED = False
@@ -66,11 +72,24 @@ def rewrite_each(
     module: ir.Operation, kind: type[_Op], pattern: Callable[[_Op, PatternRewriter], bool]
 ) -> None:
     """Offers each op of one class in the module's programs to `pattern`, once and in order."""
-    patterns = RewritePatternSet()
-    patterns.add(kind, pattern)
-    frozen = patterns.freeze()
+    _rewrite(module, {kind: pattern}, walk_and_apply_patterns)
+
+
+def rewrite_greedily(module: ir.Operation, patterns: _Patterns) -> None:
+    """Offers the ops of the module's programs to the patterns, last to first, until none matches.
+
+    On the way MLIR's driver erases every op that has neither a use nor a write.
+    """
+    _rewrite(module, patterns, apply_patterns_and_fold_greedily)
+
+
+def _rewrite(module: ir.Operation, patterns: _Patterns, driver: Callable[..., None]) -> None:
+    pattern_set = RewritePatternSet()
+    for kind, pattern in patterns.items():
+        pattern_set.add(kind, pattern)
+    frozen = pattern_set.freeze()
     for function in host_functions(module):
-        walk_and_apply_patterns(function, frozen)
+        driver(function, frozen)
 
 
 def erase_unused(value: ir.Value) -> None:

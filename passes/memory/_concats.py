@@ -9,16 +9,16 @@ from berth._ir.types import shape_of
 from ._placement import layouts_below, set_layouts
 
 
-def order_like_parts(join: ops.JoinOp) -> bool:
+def order_like_parts(join: ops.JoinOp) -> None:
     """Gives a Concat the order of dimensions that most of its elements arrive in.
 
-    Their producers can then write into it without changing their own order. Returns whether the
-    layout changed; it doesn't if a reshape of the Concat would then need a copy.
+    Their producers can then write into it without changing their own order. Nothing changes if a
+    reshape of the Concat would then need a copy.
     """
     whole, shape = join.whole, shape_of(join.whole)
     copies = [part.owner for part in join.parts if isinstance(part.owner, ops.CopyOp)]
     if not isinstance(whole.owner, ops.AllocOp) or whole.owner.offset is not None:
-        return False
+        return
     votes = Counter({Layout.of(whole): 0})
     for source in (Layout.of(copy.source) for copy in copies):
         if len(source.shape) == len(shape) and source.is_dense:
@@ -26,7 +26,5 @@ def order_like_parts(join: ops.JoinOp) -> bool:
             votes[Layout.dense(shape, None if is_row_major else source.order)] += source.count
     layouts = layouts_below(whole, votes.most_common(1)[0][0])
     # A launch's layout was chosen for it.
-    if not layouts or any(isinstance(value.owner, ops.LaunchOp) for value in layouts):
-        return False
-    set_layouts(layouts)
-    return True
+    if layouts and not any(isinstance(value.owner, ops.LaunchOp) for value in layouts):
+        set_layouts(layouts)

@@ -13,16 +13,10 @@ from berth._ir.layout import Layout
 from berth._ir.types import shape_of
 
 from .._registry import register_pass
-from .._support import MATCHED, NO_MATCH, host_functions, rewrite_each
+from .._support import MATCHED, NO_MATCH, host_functions, rewrite_greedily
 from ._aliases import Aliases
-from ._concats import order_like_parts
-from ._greedy import rewrite_greedily
 from ._kernels import Kernels
 from ._placement import Placement
-
-
-def _reorder_concat(join: ops.JoinOp, _: PatternRewriter) -> bool:
-    return MATCHED if order_like_parts(join) else NO_MATCH
 
 
 class _Elider:
@@ -77,6 +71,5 @@ def _is_safe(placement: Placement, time: int) -> bool:
 
 @register_pass("elide-copies")
 def elide_copies(module: ir.Operation) -> None:
-    rewrite_each(module, ops.JoinOp, _reorder_concat)
     # Last to first, so that a nested Concat's parts move once, to their final place.
     rewrite_greedily(module, {ops.CopyOp: _Elider(module).elide})

@@ -16,9 +16,8 @@ from berth._ir.pipelines import run_upstream
 from berth._ir.views import view_chain
 
 from .._registry import register_pass
-from .._support import MATCHED, NO_MATCH, host_functions
+from .._support import MATCHED, NO_MATCH, host_functions, rewrite_greedily
 from ._aliases import Aliases, aliased_operands, effects, matches
-from ._greedy import rewrite_greedily
 
 
 class _Liveness:

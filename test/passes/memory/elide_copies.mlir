@@ -11,11 +11,8 @@
 func.func private @make() -> !t
 func.func private @map(!t) -> !t
 func.func private @map_flat(tensor<6xf32>) -> !t
-func.func private @map_wide(tensor<2x6xf32>) -> !t
 func.func private @attend() -> tensor<2x3x4xf32>
 func.func private @project(tensor<3x8xf32>) -> !t
-func.func private @convolve() -> tensor<1x2x3x4xf32>
-func.func private @pool(tensor<1x4x3x4xf32>) -> !t
 
 // CHECK-LABEL: func.func @launch_writes_the_output
 // CHECK-NEXT: %[[R:.+]] = berth.launch @make outs(%arg0 :
@@ -105,30 +102,6 @@ func.func @nested_concats(%x: !rows, %z: !wide, %out: memref<4x6xf32> {berth.out
   %all = berth.join %out parts(%2, %3 : !wide, memref<2x6xf32, strided<[6, 1], offset: 12>>)
       -> memref<4x6xf32>
   return %all : memref<4x6xf32>
-}
-
-!last = memref<1x2x3x4xf32, strided<[24, 1, 8, 2]>>
-!first_half = memref<1x2x3x4xf32, strided<[48, 12, 4, 1]>>
-!second_half = memref<1x2x3x4xf32, strided<[48, 12, 4, 1], offset: 24>>
-
-// CHECK-LABEL: func.func @concat_becomes_channels_last
-// CHECK-NEXT: berth.alloc : memref<1x4x3x4xf32, strided<[48, 1, 16, 4]>>
-// CHECK-NOT: berth.alloc
-// CHECK: berth.launch @convolve {{.*}} strided<[24, 1, 16, 4]>>
-// CHECK: berth.launch @convolve {{.*}} strided<[24, 1, 16, 4], offset: 2>>
-func.func @concat_becomes_channels_last(%out: !rows {berth.output}) -> !rows {
-  %a = berth.alloc : !last
-  %x = berth.launch @convolve outs(%a : !last) -> !last
-  %b = berth.alloc : !last
-  %y = berth.launch @convolve outs(%b : !last) -> !last
-  %whole = berth.alloc : memref<1x4x3x4xf32>
-  %p = berth.view slice %whole from [0, 0, 0, 0] step [1, 1, 1, 1] : memref<1x4x3x4xf32> to !first_half
-  %0 = berth.copy %x to %p : !last to !first_half
-  %q = berth.view slice %whole from [0, 2, 0, 0] step [1, 1, 1, 1] : memref<1x4x3x4xf32> to !second_half
-  %1 = berth.copy %y to %q : !last to !second_half
-  %all = berth.join %whole parts(%0, %1 : !first_half, !second_half) -> memref<1x4x3x4xf32>
-  %r = berth.launch @pool ins(%all : memref<1x4x3x4xf32>) outs(%out : !rows) -> !rows
-  return %r : !rows
 }
 
 // CHECK-LABEL: func.func @both_branches_write_the_output
