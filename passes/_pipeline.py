@@ -10,6 +10,7 @@ from ._registry import find_pass
 
 GRAPH = (
     "simplify-graph",
+    "sink-views",
     "recognize-attention",
     "fuse-kernels",
     "bufferize",
@@ -33,6 +34,18 @@ LOWERING = (
     "lower-to-llvm",
 )
 PIPELINE = GRAPH + MEMORY + LOWERING
+# Without any other pass there is no code, or none that has been checked.
+OPTIONAL = (
+    "simplify-graph",
+    "sink-views",
+    "recognize-attention",
+    "split-reductions",
+    "choose-layouts",
+    "adjust-allocation",
+    "erase-dead-writes",
+    "elide-copies",
+    "reuse-in-place",
+)
 
 
 def run_passes(

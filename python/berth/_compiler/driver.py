@@ -8,13 +8,13 @@ import numpy as np
 from mlir import ir
 
 from .._codegen.backend import TARGET
-from .._errors import CompilerError
+from .._errors import CompilerError, InputError
 from .._importer import Model, import_model
 from .._ir.ops import create_context
 from .._plan import Code, Variant
+from .._runtime.names import unknown_name
 from .._weights import PackedWeight, WeightStore
-from ..passes import PIPELINE, run_passes
-from ..passes._registry import find_pass
+from ..passes._pipeline import OPTIONAL, PIPELINE, run_passes
 from .assemble import assemble
 
 
@@ -23,6 +23,15 @@ class Compiled:
     variant: Variant
     code: Code
     weights: tuple[PackedWeight, ...]  # in the order of `variant.weights`
+
+
+def _passes_without(disabled: Collection[str]) -> list[str]:
+    for name in disabled:
+        if name not in PIPELINE:
+            raise unknown_name("pass", name, PIPELINE)
+        if name not in OPTIONAL:
+            raise InputError(f"the pass {name} can't be disabled; these can: {', '.join(OPTIONAL)}")
+    return [name for name in PIPELINE if name not in disabled]
 
 
 def compile_variant(
@@ -39,11 +48,7 @@ def compile_variant(
 
     `progress` hears the name of each stage as it starts.
     """
-    stages = [
-        "import",
-        *(name for name in PIPELINE if name not in disabled_passes and find_pass(name)),
-    ]
-
+    stages = ["import", *_passes_without(disabled_passes)]
     following = dict(zip(stages, [*stages[1:], "generate-code"], strict=True))
 
     def finish(stage: str, module: ir.Module) -> None:
