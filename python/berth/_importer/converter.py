@@ -7,7 +7,7 @@ from mlir import ir
 
 from .._ir.locations import node_location
 from . import limits
-from .faults import Invalid, NotConstant, Refusals, Unsupported, blame
+from .faults import Incomplete, Invalid, NotConstant, Refusals, Unsupported, blame
 from .graph import Attribute, Graph, Node
 from .registry import IMPORTERS, Call
 from .support import DATA_DEPENDENT, Functions, qualified_name, supported_schema
@@ -15,10 +15,6 @@ from .tensor import Tensor, constant
 
 # None stands for an input that a function's caller has omitted.
 Values = Mapping[str, Tensor | None]
-
-
-class Incomplete(Exception):
-    """A graph lacks an output because one of its nodes is refused or waits for a value."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,10 @@ class NotConstant(Exception):
         self.inputs = inputs
 
 
+class Incomplete(Exception):
+    """A graph lacks an output because one of its nodes is refused or waits for a value."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise Mismatch(message)

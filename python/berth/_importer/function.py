@@ -15,8 +15,8 @@ from .._plan import TensorSpec
 from .._weights import WeightStore
 from . import dtypes, limits
 from .constants import ConstantPool
-from .converter import Converter, Incomplete
-from .faults import Invalid, Mismatch, Unsupported, blame
+from .converter import Converter
+from .faults import Incomplete, Invalid, Mismatch, Unsupported, blame
 from .model import Model
 from .tensor import Tensor, constant, from_ssa
 

@@ -7,7 +7,6 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, defs, helper
 
-from . import dtypes
 from .faults import Invalid, Unsupported
 from .graph import Attribute, Graph, GraphReader, Node
 from .tensor import Tensor
@@ -62,7 +61,7 @@ class Schema:
                 if option != _Option.Optional:
                     raise Invalid(f"its input {name} is missing")
                 continue
-            actual = dtypes.type_string(operand.dtype)
+            actual = operand.type_string
             if actual not in allowed:
                 raise Invalid(f"its input {name} can't be a {actual}")
             if variable and bound.setdefault(variable, actual) != actual:

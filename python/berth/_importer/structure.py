@@ -67,6 +67,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    require(all(part.rank >= axis for part in parts), "the tensors to stack differ in rank")
     return concat([part.unsqueeze(axis) for part in parts], axis)
 
 

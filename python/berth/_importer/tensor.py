@@ -15,7 +15,8 @@ from .._ir.layout import Layout, Shape
 from .._ir.types import shape_of
 from . import limits
 from .constants import materialize, may_fold
-from .faults import NotConstant, require
+from .dtypes import type_string
+from .faults import NotConstant, Unsupported, require
 
 
 @dataclass(eq=False)
@@ -37,6 +38,10 @@ class Tensor:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def type_string(self) -> str:
+        return type_string(self.dtype)
 
     def materialize(self) -> ir.Value:
         return self.ssa if self.array is None else materialize(self.array)
@@ -127,6 +132,20 @@ class Tensor:
         view = from_ssa(value, self.dtype)
         view.sources = self.sources
         return view
+
+
+@dataclass(eq=False)
+class TensorList(Tensor):
+    """An ONNX sequence, which exists only during import. The schemas say which ops take one."""
+
+    items: tuple[Tensor, ...] = ()
+
+    @property
+    def type_string(self) -> str:
+        return f"seq({type_string(self.dtype)})"
+
+    def materialize(self) -> ir.Value:
+        raise Unsupported("a sequence at run time")
 
 
 def constant(values: Any, dtype: np.dtype | None = None) -> Tensor:

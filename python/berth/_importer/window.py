@@ -64,7 +64,7 @@ class Window:
         return tuple(axis.kernel for axis in self.axes)
 
     def pad(self, x: Tensor, value: float) -> Tensor:
-        """Pads the last axes as far as the windows reach, which `ceil_mode` may take past `high`."""
+        """Pads the last axes as far as the windows reach; `ceil_mode` may take them past `high`."""
         kept = [0] * (x.rank - len(self.axes))
         high = [
             max((count - 1) * axis.stride + axis.span - axis.low - axis.size, 0)

@@ -1,18 +1,46 @@
 """Ops that read at positions that a tensor gives."""
 
+from collections.abc import Mapping
+
+import numpy as np
+
 from ..._ir.generic import Linear, identity
 from ..constants import compact
-from ..element import Element, check_indices
+from ..dtypes import INT64
+from ..element import Element, check_indices, where
 from ..faults import require
 from ..operands import Lookup, Position, Read, Table, positions
 from ..primitives import compute
 from ..registry import Call, imports
-from ..tensor import Tensor, replaced
+from ..tensor import Tensor, constant, replaced
 
 
 def check_if_constant(indices: Tensor, size: int) -> None:
     if indices.array is not None:
         check_indices(compact(indices.array), size)
+
+
+def safe_index(index: Element, indices: Tensor, size: int) -> Element:
+    """An element of `indices` as a position. `check_if_constant` has seen to constant ones."""
+    if indices.array is None:
+        return index.checked_index(size)
+    index = index.to(INT64)
+    return where(index < 0, index + size, index)
+
+
+def remap(x: Tensor, sources: Mapping[int, np.ndarray]) -> Tensor:
+    """Takes these positions, which must be in range, on each of some axes."""
+    runs = {axis: _as_range(constant(at), x.shape[axis]) for axis, at in sources.items()}
+    x = x.slice({axis: run for axis, run in runs.items() if run})
+    tables = {axis: constant(sources[axis], INT64) for axis, run in runs.items() if not run}
+    if not tables:
+        return x
+    shape = [tables[dim].size if dim in tables else size for dim, size in enumerate(x.shape)]
+    at = [
+        Read(tables[d], (e,)) if d in tables else Position(e)
+        for d, e in enumerate(identity(x.rank))
+    ]
+    return compute(shape, x.dtype, lambda table, *at: table(*at), Lookup(x), *at)
 
 
 def take(data: Tensor, axis: int, indices: Tensor) -> Tensor:
@@ -24,7 +52,7 @@ def take(data: Tensor, axis: int, indices: Tensor) -> Tensor:
     others = loops[:axis] + loops[axis + indices.rank :]
 
     def element(table: Table, index: Element, *at: Element) -> Element:
-        return table(*at[:axis], index.checked_index(size), *at[axis:])
+        return table(*at[:axis], safe_index(index, indices, size), *at[axis:])
 
     chosen = Read(indices, loops[axis : axis + indices.rank])
     return compute(shape, data.dtype, element, Lookup(data), chosen, *map(Position, others))
@@ -61,7 +89,7 @@ def gather_elements(call: Call, data: Tensor, indices: Tensor) -> Tensor:
     check_within(indices, data, axis)
 
     def element(table: Table, index: Element, *at: Element) -> Element:
-        return table(*replaced(at, axis, index.checked_index(data.shape[axis])))
+        return table(*replaced(at, axis, safe_index(index, indices, data.shape[axis])))
 
     return compute(indices.shape, data.dtype, element, Lookup(data), indices, *positions(data.rank))
 
@@ -90,7 +118,9 @@ def gather_nd(call: Call, data: Tensor, indices: Tensor) -> Tensor:
     at = positions(len(shape))
 
     def element(table: Table, *at: Element) -> Element:
-        chosen = (at[dim].checked_index(data.shape[dim]) for dim in range(batch, batch + depth))
+        chosen = (
+            safe_index(at[dim], indices, data.shape[dim]) for dim in range(batch, batch + depth)
+        )
         return table(*at[:batch], *chosen, *at[batch + depth :])
 
     operands = (*at[:batch], *coordinates, *at[len(outer) :])

@@ -120,9 +120,14 @@ def split(call: Call, x: Tensor, lengths: Tensor | None = None) -> list[Tensor]:
         sizes = [step] * count
         if call.version >= 18:
             sizes = [max(0, min(step, total - part * step)) for part in range(count)]
+    require(len(sizes) == count, f"it has {count} outputs for {len(sizes)} parts")
+    return split_into(x, axis, sizes)
+
+
+def split_into(x: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
     require(
-        len(sizes) == count and min(sizes) >= 0 and sum(sizes) == total,
-        f"an axis of {total} can't be split into {count} parts of {sizes}",
+        min(sizes, default=0) >= 0 and sum(sizes) == x.shape[axis],
+        f"an axis of {x.shape[axis]} can't be split into {sizes}",
     )
     ends = accumulate(sizes)
     return [x.slice({axis: range(end - n, end)}) for n, end in zip(sizes, ends, strict=True)]

@@ -1,0 +1,121 @@
+"""Attention, spelled as the products and softmax that `recognize-attention` fuses."""
+
+import math
+
+import numpy as np
+
+from ..._ir.generic import loop
+from .. import structure
+from ..constants import compact
+from ..dtypes import BOOL, INT64, compute_dtype
+from ..element import Element, where
+from ..faults import require
+from ..operands import Position
+from ..primitives import compute, elementwise, stored_as
+from ..registry import Call, imports
+from ..tensor import Tensor, broadcast_shapes, full, replaced
+from .normalization import softmax
+from .products import matmul
+
+
+@imports("Attention")
+def attention(
+    call: Call,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    lengths: Tensor | None = None,
+) -> list[Tensor | None]:
+    is_flat, dtype = query.rank == 3, query.dtype
+    if is_flat:
+        query = _split_heads(query, call["q_num_heads"])
+        key, value = (_split_heads(x, call["kv_num_heads"]) for x in (key, value))
+    (batch, heads, rows, _), shared, fresh = query.dims(4), key.dims(4)[1], key.shape[2]
+    require(shared and heads % shared == 0, f"{heads} heads can't share {shared} heads of keys")
+    require(value.dims(4)[:3] == key.shape[:3], "its keys and values differ in shape")
+    require(
+        bool(past_key) == bool(past_value), "it needs both past keys and past values, or neither"
+    )
+    if past_key and past_value:
+        key, value = structure.concat([past_key, key], 2), structure.concat([past_value, value], 2)
+    shape = (batch, heads, rows, key.shape[2])
+    bias = _bias(call, shape, compute_dtype(dtype), mask, lengths, shape[3] - fresh)
+
+    def grouped(x: Tensor) -> Tensor:
+        """Heads that share their keys get an axis of their own, on which the keys broadcast."""
+        if heads == shared:
+            return x
+        groups = min(shared, x.shape[1])
+        return x.reshape(replaced(x.shape, 1, groups, x.shape[1] // groups))
+
+    stages = _probabilities(call, grouped(query), grouped(key), bias and grouped(bias))
+    result = stored_as(matmul(stored_as(stages[-1], value.dtype), grouped(value)), dtype)
+    result = result.reshape((batch, heads, rows, value.shape[3]))
+    if is_flat:
+        result = result.transpose(0, 2, 1, 3).reshape((batch, rows, heads * value.shape[3]))
+    require(0 <= (mode := call["qk_matmul_output_mode"]) <= 3, f"its output mode is {mode}")
+    shown = stored_as(stages[mode], dtype).reshape(shape) if call.wants(3) else None
+    return [result, key, value, shown]
+
+
+def _split_heads(x: Tensor, heads: int | None) -> Tensor:
+    batch, length, width = x.dims(3)
+    require(heads and heads > 0, "inputs of rank 3 need q_num_heads and kv_num_heads")
+    assert heads
+    return x.reshape((batch, length, heads, width // heads)).transpose(0, 2, 1, 3)
+
+
+def _probabilities(call: Call, query: Tensor, key: Tensor, bias: Tensor | None) -> list[Tensor]:
+    """The scores after scaling, after capping, after masking and after the softmax."""
+    scale, cap = call.get("scale", 1 / math.sqrt(max(query.shape[-1], 1))), call["softcap"]
+    scaled = elementwise(lambda score: score * scale, matmul(query, key.move_axis(-1, -2)))
+    capped = elementwise(lambda s: (s / cap).apply("tanh") * cap, scaled) if cap > 0 else scaled
+    masked = compute(capped.shape, capped.dtype, Element.__add__, capped, bias) if bias else capped
+    weights = softmax(masked, [masked.rank - 1])
+    if bias and (bias.array is None or np.isneginf(compact(bias.array)).all(-1).any()):
+        # A row that is masked entirely attends to nothing.
+        weights = elementwise(lambda weight: where(weight.ne(weight), 0, weight), weights)
+    return [scaled, capped, masked, weights]
+
+
+def _bias(
+    call: Call,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    mask: Tensor | None,
+    lengths: Tensor | None,
+    past: int,
+) -> Tensor | None:
+    """What is added to the scores, at rank 4: the mask, and minus infinity for hidden keys."""
+    left = call.get("left_window_size", -1)
+    right = 0 if call["is_causal"] else call.get("right_window_size", -1)
+    bias = mask and _additive(mask, shape, dtype)
+    if not lengths and max(left, right) < 0:
+        return bias
+
+    def hide(bias: Element, length: Element, row: Element, column: Element) -> Element:
+        ahead = column - row - (length - shape[2] if lengths else past)
+        visible = column < length
+        if right >= 0:
+            visible = visible & (ahead <= right)
+        if left >= 0:
+            visible = visible & (ahead >= -left)
+        return where(visible, bias, -math.inf)
+
+    bias = bias or full((), 0, dtype)
+    valid = lengths.reshape((shape[0], 1, 1, 1)) if lengths else full((1, 1, 1, 1), shape[3], INT64)
+    extents = broadcast_shapes(bias.shape, valid.shape, shape[2:])
+    return compute(extents, dtype, hide, bias, valid, Position(loop(2)), Position(loop(3)))
+
+
+def _additive(mask: Tensor, shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
+    mask = mask.reshape((1,) * (4 - mask.rank) + mask.shape)
+    if mask.dtype == BOOL:
+        mask = elementwise(lambda m: where(m, 0, m.to(dtype).like(-math.inf)), mask, dtype=dtype)
+    missing = max(shape[3] - mask.dims(4)[3], 0)
+    mask = structure.pad(stored_as(mask, dtype), [0] * 4, [0, 0, 0, missing], -math.inf)
+    require(broadcast_shapes(mask.shape, shape) == shape, f"its mask doesn't fit {list(shape)}")
+    return mask

@@ -1,0 +1,62 @@
+"""DFT and STFT, as products with a constant matrix. That suits the short frames of speech."""
+
+import numpy as np
+
+from ..._ir.generic import identity, loop
+from .. import limits
+from ..dtypes import compute_dtype
+from ..faults import require
+from ..operands import Read
+from ..primitives import compute, contract, stored_as
+from ..registry import Call, imports
+from ..tensor import Tensor, constant, full, replaced
+
+
+def _transform(x: Tensor, axis: int, length: int, *, inverse: bool, onesided: bool) -> Tensor:
+    """The last axis of `x` has the real part, and perhaps the imaginary one."""
+    require(x.shape[-1] in (1, 2) and length > 0, f"{list(x.shape)} has no DFT of length {length}")
+    half = length // 2 + 1
+    inputs = min(x.shape[axis], half if onesided and inverse else length)
+    outputs = half if onesided and not inverse else length
+    limits.check_table(4 * inputs * outputs)
+    turns = np.outer(np.arange(inputs), np.arange(outputs)) % length / length
+    roots = np.exp((2j if inverse else -2j) * np.pi * turns).round(15) / (length if inverse else 1)
+    # [input, its part, output, its part]
+    matrix = np.stack([np.stack([z.real, z.imag], -1) for z in (roots, 1j * roots)], 1)
+    if onesided and inverse:
+        # Each frequency but the two ends also stands for its mirror image, and the result is real.
+        matrix = matrix[..., :1] * np.where(2 * np.arange(inputs) % length, 2, 1).reshape(
+            -1, 1, 1, 1
+        )
+    factor = constant(np.ascontiguousarray(matrix[:, : x.shape[-1]]), compute_dtype(x.dtype))
+    loops, k, part = identity(x.rank), loop(x.rank), loop(x.rank + 1)
+    signal = Read(x.slice({axis: range(inputs)}), (*replaced(loops[:-1], axis, k), part))
+    shape = (*replaced(x.shape[:-1], axis, outputs), factor.shape[-1])
+    total = contract(
+        shape, factor.shape[:2], signal, Read(factor, (k, part, loops[axis], loops[-1]))
+    )
+    return stored_as(total, x.dtype)
+
+
+@imports("DFT")
+def dft(call: Call, x: Tensor, length: Tensor | None = None, axis: Tensor | None = None) -> Tensor:
+    dim = x.axis(axis.number() if axis else call.get("axis", -2))
+    require(dim < x.rank - 1, "its axis is that of the real and imaginary parts")
+    inverse, onesided = bool(call["inverse"]), bool(call["onesided"])
+    natural = 2 * (x.shape[dim] - 1) if inverse and onesided else x.shape[dim]
+    size = length.number() if length else natural
+    return _transform(x, dim, size, inverse=inverse, onesided=onesided)
+
+
+@imports("STFT")
+def stft(
+    call: Call, x: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None
+) -> Tensor:
+    batch, samples, parts = (x := x.unsqueeze(2) if x.rank == 2 else x).dims(3)
+    hop, size = step.number(), length.number() if length else window.size if window else samples
+    require(hop > 0 and 0 < size <= samples, f"{samples} samples have no frames of {size} by {hop}")
+    count = (samples - size) // hop + 1
+    frame = Read(x, (loop(0), loop(1) * min(hop, samples) + loop(2), loop(3)))
+    taper = Read(window or full([size], 1, x.dtype), (loop(2),))
+    frames = compute((batch, count, size, parts), x.dtype, lambda x, w: x * w, frame, taper)
+    return _transform(frames, 2, size, inverse=False, onesided=bool(call["onesided"]))

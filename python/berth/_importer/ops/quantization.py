@@ -1,0 +1,174 @@
+"""Quantisation, and the products of quantised tensors."""
+
+import numpy as np
+
+from ..dtypes import FLOAT16, FLOAT32, INT32, UINT8, bounds, compute_dtype, from_onnx, is_float
+from ..element import Element, where
+from ..faults import require
+from ..primitives import MAXIMUM, MINIMUM, compute, elementwise, reduce, same
+from ..registry import Call, imports
+from ..tensor import Tensor, full, replaced
+from .convolution import convolve
+from .normalization import per_channel
+from .products import matmul
+
+_EXACT_IN_F32 = 2**24
+_MAX_PARTIAL_PRODUCTS = 64
+
+
+def _along(values: Tensor, x: Tensor, axis: int) -> Tensor:
+    """One value for all of `x`, or one for each position on an axis, shaped to broadcast."""
+    if values.size == 1:
+        return values.scalar()
+    axis = x.axis(axis)
+    require(
+        values.shape == (x.shape[axis],),
+        f"{list(values.shape)} is not one value for each on axis {axis} of {list(x.shape)}",
+    )
+    return values.reshape((values.size, *[1] * (x.rank - axis - 1)))
+
+
+def _aligned(call: Call, x: Tensor, *parameters: Tensor) -> list[Tensor]:
+    """The scale and zero point, shaped to broadcast against `x`."""
+    axis, block = call.get("axis", 1), call.get("block_size", 0)
+    if block <= 0:
+        return [_along(values, x, axis) for values in parameters]
+    axis = x.axis(axis)
+    size, blocks = x.shape[axis], -(-x.shape[axis] // block)
+    block, repeated = min(block, size), []
+    for values in parameters:
+        values = values.broadcast(replaced(x.shape, axis, blocks)).unsqueeze(axis + 1)
+        values = values.broadcast(replaced(x.shape, axis, blocks, block))
+        values = values.reshape(replaced(x.shape, axis, blocks * block))
+        repeated.append(values.slice({axis: range(size)}))
+    return repeated
+
+
+def _quantized(scaled: Element, zero: Element, dtype: np.dtype) -> Element:
+    return (scaled.apply("roundeven") + zero.to(scaled.dtype)).clamp(*bounds(dtype))
+
+
+@imports("QuantizeLinear")
+def quantize_linear(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    dtype = (
+        zero.dtype if zero else from_onnx(call["output_dtype"]) if call["output_dtype"] else UINT8
+    )
+    precision = from_onnx(call["precision"]) if call["precision"] else scale.dtype
+    precision = precision if precision.itemsize == 2 and is_float(precision) else FLOAT32
+
+    def element(x: Element, scale: Element, zero: Element) -> Element:
+        quotient = (x.to(FLOAT32) / scale.to(FLOAT32)).to(precision).to(FLOAT32)
+        return _quantized(quotient, zero, dtype)
+
+    return compute(
+        x.shape, dtype, element, x, *_aligned(call, x, scale, zero or full((), 0, UINT8))
+    )
+
+
+@imports("DequantizeLinear")
+def dequantize_linear(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    dtype = from_onnx(call["output_dtype"]) if call["output_dtype"] else scale.dtype
+
+    def element(x: Element, scale: Element, zero: Element) -> Element:
+        return (x.to(FLOAT32) - zero.to(FLOAT32)) * scale.to(FLOAT32)
+
+    return compute(
+        x.shape, dtype, element, x, *_aligned(call, x, scale, zero or full((), 0, UINT8))
+    )
+
+
+@imports("DynamicQuantizeLinear")
+def dynamic_quantize_linear(call: Call, x: Tensor) -> list[Tensor]:
+    low, high = (reduce(m, range(x.rank), same, x, keepdims=False) for m in (MINIMUM, MAXIMUM))
+
+    def step(low: Element, high: Element) -> Element:
+        width = high.maximum(0) - low.minimum(0)
+        return where(width.eq(0), 1, width / 255)
+
+    def zero_point(low: Element, scale: Element) -> Element:
+        return _quantized(-low.minimum(0) / scale, low.like(0), UINT8)
+
+    scale = elementwise(step, low, high)
+    zero = elementwise(zero_point, low, scale, dtype=UINT8)
+    y = elementwise(lambda x, s, zero: _quantized(x / s, zero, UINT8), x, scale, zero, dtype=UINT8)
+    return [y, scale, zero]
+
+
+def _centered(x: Tensor, zero: Tensor | None, dtype: np.dtype) -> Tensor:
+    """`x - zero`. Nine bits are exact even in f16, for which products have tuned code."""
+    wide, zero = compute_dtype(dtype), zero or full((), 0, x.dtype)
+    return compute(x.shape, dtype, lambda x, zero: x.to(wide) - zero.to(wide), x, zero)
+
+
+def _per_row(values: Tensor, a: Tensor) -> Tensor:
+    return _along(values, a, -2) if values.rank <= 1 else values
+
+
+@imports("MatMulInteger")
+def matmul_integer(
+    call: Call, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    """Float products over slices so short that their sums are exact."""
+    a_zero, b_axis = a_zero and _per_row(a_zero, a), b.axis(-min(b.rank, 2))
+    rhs = _centered(b, b_zero, FLOAT16)
+    depth, length = a.shape[a.axis(-1)], _exact_length(rhs, b_axis)
+    if depth != b.shape[b_axis] or not 0 < depth <= length * _MAX_PARTIAL_PRODUCTS:
+        return matmul(_centered(a, a_zero, INT32), _centered(b, b_zero, INT32))
+    lhs = _centered(a, a_zero, FLOAT16)
+    cuts = [range(start, min(start + length, depth)) for start in range(0, depth, length)]
+    total = full((), 0, INT32)
+    for cut in cuts:
+        part = matmul(lhs.slice({a.rank - 1: cut}), rhs.slice({b_axis: cut}))
+        total = elementwise(lambda total, part: total + part.to(INT32), total, part)
+    return total
+
+
+def _exact_length(rhs: Tensor, axis: int) -> int:
+    """How many products with centered bytes can be summed in f32 without rounding."""
+    safe, length = 256, rhs.shape[axis]
+    if rhs.array is not None and rhs.size:
+        while length > safe:
+            starts = range(0, rhs.shape[axis], length)
+            if np.add.reduceat(abs(rhs.array), starts, axis, FLOAT32).max() * 255 < _EXACT_IN_F32:
+                return length
+            length = -(-length // 2)
+    return safe
+
+
+def _requantized(total: Tensor, zero: Tensor, *scales: Tensor) -> Tensor:
+    """`scales` are those of the two factors and of the result."""
+
+    def element(total: Element, offset: Element, a: Element, b: Element, y: Element) -> Element:
+        return _quantized(total * (a * b / y), offset, zero.dtype)
+
+    return compute(total.shape, zero.dtype, element, total, zero, *scales)
+
+
+@imports("QLinearMatMul")
+def qlinear_matmul(call: Call, *operands: Tensor) -> Tensor:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+    total = matmul(_centered(a, _per_row(a_zero, a), FLOAT16), _centered(b, b_zero, FLOAT16))
+    y_scale, y_zero = _per_row(y_scale, total), _per_row(y_zero, total)
+    return _requantized(total, y_zero, _per_row(a_scale, a), b_scale, y_scale)
+
+
+@imports("ConvInteger")
+def conv_integer(
+    call: Call, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
+) -> Tensor:
+    x_zero, w_zero = x_zero and x_zero.scalar(), w_zero and _along(w_zero, w, 0)
+    return convolve(call, _centered(x, x_zero, INT32), _centered(w, w_zero, INT32))
+
+
+@imports("QLinearConv")
+def qlinear_conv(call: Call, *operands: Tensor) -> Tensor:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = operands[:8]
+    image, filters = (
+        _centered(x, x_zero.scalar(), FLOAT16),
+        _centered(w, _along(w_zero, w, 0), FLOAT16),
+    )
+    total = convolve(call, image, filters)
+    for bias in filter(None, operands[8:]):
+        total = elementwise(lambda t, bias: t + bias.to(FLOAT32), total, per_channel(bias, total))
+    scales = x_scale.scalar(), _along(w_scale, total, 1), y_scale.scalar()
+    return _requantized(total, y_zero.scalar(), *scales)

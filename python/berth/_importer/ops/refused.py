@@ -1,0 +1,11 @@
+"""Standard ops that Berth won't compile, with the reason that the error gives."""
+
+from ..registry import refuse
+from ..support import DATA_DEPENDENT
+
+refuse(DATA_DEPENDENT, "NonMaxSuppression", "Unique", "ImageDecoder")
+refuse("strings", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit")
+refuse("optional values", "Optional")
+refuse("random numbers", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+refuse("random numbers", "Bernoulli", "Multinomial")
+refuse("training", "Adagrad", "Adam", "Gradient", "Momentum")

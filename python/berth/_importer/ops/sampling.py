@@ -1,0 +1,177 @@
+"""Ops that interpolate at positions that a tensor gives."""
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
+from math import prod
+from operator import add, and_, mul
+
+from ..._ir.generic import Linear, identity, loop
+from ..dtypes import INT64, compute_dtype, is_float
+from ..element import Element, where
+from ..faults import Unsupported, require
+from ..operands import Lookup, Position, Read, Table, positions
+from ..primitives import MAXIMUM, SUM, accumulate, compute, elementwise
+from ..registry import Call, imports
+from ..tensor import Tensor, full
+from ..window import Window
+from .convolution import with_bias
+from .products import matmul
+
+# A whole-numbered position on one axis, which may be outside it, and its weight.
+_Tap = tuple[Element, Element]
+_MAX_TAPS = 64
+
+
+def _nearest(at: Element) -> list[_Tap]:
+    return [(at.apply("roundeven"), at.like(1))]
+
+
+def _linear(at: Element) -> list[_Tap]:
+    floor = at.apply("floor")
+    return [(floor, floor + 1 - at), (floor + 1, at - floor)]
+
+
+def _cubic(at: Element, a: float = -0.75) -> list[_Tap]:
+    floor, taps = at.apply("floor"), []
+    for offset in (-1, 0, 1, 2):
+        near = abs(at - (floor + offset))
+        inner = (near * (a + 2) - (a + 3)) * near * near + 1
+        outer = (((near - 5) * near + 8) * near - 4) * a
+        taps.append((floor + offset, inner if offset in (0, 1) else outer))
+    return taps
+
+
+def _terms(
+    table: Table, leading: Sequence[Element], taps: Sequence[list[_Tap]], sizes: Sequence[int]
+) -> list[Element]:
+    """Each combination of taps times its weight, or zero if it lies outside."""
+    axes = []
+    for along, size in zip(taps, sizes, strict=True):
+        tests = [(at, weight, (at >= 0) & (at <= size - 1)) for at, weight in along]
+        axes.append([(where(ok, at, 0).to(INT64).minimum(size - 1), w, ok) for at, w, ok in tests])
+    terms = []
+    for corner in product(*axes):
+        indices, weights, inside = zip(*corner, strict=True)
+        weight = reduce(mul, weights)
+        terms.append(
+            where(reduce(and_, inside), table(*leading, *indices).to(weight.dtype) * weight, 0)
+        )
+    return terms
+
+
+def _reflect(at: Element, low: float, high: float) -> Element:
+    if high == low:
+        return at.like(low)
+    period, distance = 2 * (high - low), abs(at - low)
+    phase = distance - (distance / period).apply("floor") * period
+    return phase.minimum(period - phase) + low
+
+
+@imports("GridSample")
+def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
+    sizes, rank, corners = x.shape[2:], x.rank, bool(call["align_corners"])
+    require(
+        sizes and grid.dims(rank)[0] == x.shape[0] and grid.shape[-1] == len(sizes),
+        f"a grid of shape {list(grid.shape)} doesn't fit the input {list(x.shape)}",
+    )
+    modes = {"linear": _linear, "nearest": _nearest, "cubic": _cubic}
+    kernel = call.choose("mode", modes | {"bilinear": _linear, "bicubic": _cubic})
+    padding = call.one_of("padding_mode", "zeros", "border", "reflection")
+    if (4 if kernel is _cubic else 2) ** len(sizes) > _MAX_TAPS:
+        raise Unsupported(f"{len(sizes)} spatial axes")
+    wide = compute_dtype(x.dtype if is_float(x.dtype) else grid.dtype)
+
+    def confine(at: Element, size: int) -> Element:
+        if padding == "reflection":
+            at = _reflect(at, 0, size - 1) if corners else _reflect(at, -0.5, size - 0.5)
+        return at if padding == "zeros" else at.clamp(0, size - 1)
+
+    def taps(unit: Element, size: int) -> list[_Tap]:
+        at = (unit + 1) * ((size - 1) / 2) if corners else ((unit + 1) * size - 1) / 2
+        if kernel is _cubic:
+            return [(confine(tap, size), weight) for tap, weight in _cubic(at)]
+        return kernel(confine(at, size))
+
+    def element(table: Table, n: Element, c: Element, *units: Element) -> Element:
+        along = [taps(unit.to(wide), size) for unit, size in zip(units, sizes, strict=True)]
+        return reduce(add, _terms(table, (n, c), along, sizes))
+
+    # A grid lists its coordinates from the innermost axis outwards.
+    point = (loop(0), *identity(rank)[2:])
+    units = [Read(grid, (*point, Linear((), dim))) for dim in reversed(range(len(sizes)))]
+    shape = x.shape[:2] + grid.shape[1:-1]
+    return compute(shape, x.dtype, element, Lookup(x), *positions(2), *units)
+
+
+@imports("RoiAlign")
+def roi_align(call: Call, x: Tensor, boxes: Tensor, images: Tensor) -> Tensor:
+    (batch, channels, *sizes), ratio = x.dims(4), call["sampling_ratio"]
+    if ratio <= 0:
+        raise Unsupported("a sampling_ratio of 0, which makes the work depend on the data")
+    require(boxes.dims(2)[1] == 4, f"its boxes have the shape {list(boxes.shape)}")
+    bins, is_max = (
+        (call["output_height"], call["output_width"]),
+        call.one_of("mode", "avg", "max") == "max",
+    )
+    shift = call.choose(
+        "coordinate_transformation_mode", {"output_half_pixel": 0, "half_pixel": 0.5}
+    )
+
+    def taps(start: Element, end: Element, sample: Element, size: int, count: int) -> list[_Tap]:
+        start, end = (edge * call["spatial_scale"] - shift for edge in (start, end))
+        length = end - start if shift else (end - start).maximum(1)
+        at = start + (sample.to(start.dtype) + 0.5) * (length / (count * ratio))
+        return _linear(where((at < -1) | (at > size), -2, at.clamp(0, size - 1)))
+
+    def term(table: Table, image: Element, c: Element, *rest: Element) -> Element:
+        along = list(map(taps, rest[0:2], rest[2:4], rest[4:6], sizes, bins))
+        terms = _terms(table, (image.checked_index(batch), c), along, sizes)
+        return reduce(Element.maximum if is_max else add, terms)
+
+    edges = [Read(boxes, (loop(0), Linear((), column))) for column in (1, 0, 3, 2)]
+    samples = [Position(loop(2 + dim) * ratio + loop(4 + dim)) for dim in (0, 1)]
+    operands = Lookup(x), Read(images, (loop(0),)), Position(loop(1)), *edges, *samples
+    shape, monoid = (boxes.shape[0], channels, *bins), MAXIMUM if is_max else SUM
+    totals = accumulate(shape, (ratio, ratio), x.dtype, monoid, term, *operands)
+    return elementwise(lambda total: total / (1 if is_max else ratio**2), totals, dtype=x.dtype)
+
+
+@imports("DeformConv")
+def deform_conv(
+    call: Call,
+    x: Tensor,
+    filters: Tensor,
+    offsets: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """Samples every window into columns, which a product with the filters then reduces."""
+    window = Window.of(call, x, filters.dims(x.rank)[2:])
+    (batch, channels, *sizes), rank, (outputs, depth) = x.shape, x.rank - 2, filters.shape[:2]
+    groups, fields = call.get("group", 1), call.get("offset_group", 1)
+    require(
+        min(groups, fields) > 0 and channels == groups * depth, "its groups don't fit its input"
+    )
+    if 2**rank > _MAX_TAPS:
+        raise Unsupported(f"{rank} spatial axes")
+    shape = (batch, fields, channels // fields, *window.kernel, *window.output)
+    offsets = offsets.reshape((batch, fields, *window.kernel, rank, *window.output))
+    scales = (batch, fields, 1, *shape[3:])
+    mask = mask.reshape(scales) if mask else full(scales, 1, x.dtype)
+
+    def element(table: Table, scale: Element, n: Element, c: Element, *rest: Element) -> Element:
+        pairs = zip(rest[:rank], rest[rank:], strict=True)
+        along = [_linear(at.to(offset.dtype) + offset) for at, offset in pairs]
+        return reduce(add, _terms(table, (n, c), along, sizes)) * scale
+
+    loops = identity(len(shape))
+    taps, points = loops[3 : 3 + rank], loops[3 + rank :]
+    spots = [at + -a.low for at, a in zip(window.access(3 + rank, 3), window.axes, strict=True)]
+    moves = [Read(offsets, (*loops[:2], *taps, Linear((), dim), *points)) for dim in range(rank)]
+    at = map(Position, (loop(0), loop(1) * shape[2] + loop(2), *spots))
+    columns = compute(shape, x.dtype, element, Lookup(x), mask, *at, *moves)
+    length = depth * prod(window.kernel)
+    columns = columns.reshape((batch, groups, length, prod(window.output)))
+    total = matmul(filters.reshape((groups, outputs // groups, length)), columns)
+    return with_bias(total.reshape((batch, outputs, *window.output)), bias, x)

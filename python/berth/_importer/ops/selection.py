@@ -1,0 +1,65 @@
+"""Ops that choose elements by their position or by a mask."""
+
+import numpy as np
+
+from ..._ir.generic import identity, loop
+from ..dtypes import INT64
+from ..element import Element, where
+from ..faults import require
+from ..operands import Lookup, Position, Read, Table, positions
+from ..primitives import compute
+from ..registry import Call, imports
+from ..tensor import Tensor, constant, normalize_axes, replaced
+from .gather import take
+
+
+@imports("Trilu")
+def trilu(call: Call, x: Tensor, k: Tensor | None = None) -> Tensor:
+    diagonal = loop(x.axis(-1)) + loop(x.axis(-2)) * -1
+
+    def element(x: Element, diagonal: Element, k: Element) -> Element:
+        return where(diagonal >= k if call["upper"] else diagonal <= k, x, 0)
+
+    offset = k.scalar() if k else constant(0, INT64)
+    return compute(x.shape, x.dtype, element, x, Position(diagonal), offset)
+
+
+@imports("OneHot")
+def one_hot(call: Call, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
+    (axis,), count = normalize_axes([call["axis"]], indices.rank + 1), depth.number()
+    require(0 < count < 2**63 and values.shape == (2,), "it needs a positive depth and two values")
+    shape = (*indices.shape[:axis], int(count), *indices.shape[axis:])
+
+    def element(index: Element, at: Element, off: Element, on: Element) -> Element:
+        index = index.to(INT64)
+        return where(where(index < 0, index + shape[axis], index).eq(at), on, off)
+
+    chosen, at = Read(indices, replaced(identity(len(shape)), axis)), Position(loop(axis))
+    return compute(
+        shape, values.dtype, element, chosen, at, values.select(0, 0), values.select(0, 1)
+    )
+
+
+@imports("ReverseSequence")
+def reverse_sequence(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
+    time, batch = normalize_axes([call["time_axis"], call["batch_axis"]], x.rank)
+    steps = x.shape[time]
+
+    def element(table: Table, length: Element, *at: Element) -> Element:
+        length = where(length < 0, steps + 1, length).checked_index(steps + 1)
+        return table(*replaced(at, time, where(at[time] < length, length - 1 - at[time], at[time])))
+
+    operands = Lookup(x), Read(lengths, (loop(batch),)), *positions(x.rank)
+    return compute(x.shape, x.dtype, element, *operands)
+
+
+@imports("NonZero", constant_only=True)
+def non_zero(call: Call, x: Tensor) -> Tensor:
+    """Old exporters spell a range as the NonZero of ones."""
+    return constant(np.nonzero(np.atleast_1d(x.known())), INT64)
+
+
+@imports("Compress", constant_only=True)
+def compress(call: Call, x: Tensor, condition: Tensor) -> Tensor:
+    x = x.reshape([x.size]) if call["axis"] is None else x
+    return take(x, x.axis(call.get("axis", 0)), constant(np.flatnonzero(condition.known())))
