@@ -7,11 +7,9 @@ and an If's branches follow it as though both ran, which can only lengthen a lif
 
 from bisect import bisect_left, bisect_right, insort
 from dataclasses import dataclass, field
-from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-import numpy as np
 from mlir import ir
 from mlir.dialects import func
 
@@ -19,9 +17,9 @@ from berth._ir import buffers, ops
 from berth._ir.layout import Layout
 
 from .._support import commands
+from ._overlap import layouts_overlap
 
 _TIME = attrgetter("time")
-_OVERLAP_EFFORT = 10_000  # candidate solutions that NumPy may try before we assume the worst
 
 
 def aliased_operands(op: ir.OpView) -> list[ir.Value]:
@@ -71,30 +69,6 @@ def matches(destination: ir.Value, result: ir.Value) -> bool:
     if not found.count and not stated.count:
         return True
     return found == stated and destination.type.element_type == result.type.element_type
-
-
-def layouts_overlap(a: Layout, b: Layout) -> bool:
-    """Whether two layouts in one buffer have an address in common. In doubt they do."""
-    if not (a.count and b.count) or a.offset + a.span <= b.offset or b.offset + b.span <= a.offset:
-        return False
-    if a.offset == b.offset:
-        return True
-    try:
-        return np.shares_memory(_addresses(a), _addresses(b), max_work=_OVERLAP_EFFORT)
-    except np.exceptions.TooHardError:
-        return True
-
-
-_ORIGIN = np.zeros(1, np.int8)
-
-
-@lru_cache(maxsize=4096)
-def _addresses(layout: Layout) -> np.ndarray:
-    """An array that stands for the layout's addresses, and must never be read."""
-    pair = np.lib.stride_tricks.as_strided(
-        _ORIGIN, (2, *layout.shape), (layout.offset, *layout.strides), writeable=False
-    )
-    return pair[1, ...]
 
 
 class Access(NamedTuple):

@@ -13,7 +13,8 @@ from berth._ir import buffers, ops
 from berth._ir.layout import Layout
 from berth._ir.views import View
 
-from ._aliases import Aliases, Buffer, aliased, aliased_operands, layouts_overlap
+from ._aliases import Aliases, Buffer, aliased, aliased_operands
+from ._overlap import layouts_overlap
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from berth._ir.types import shape_of
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, host_functions, rewrite_greedily
-from ._aliases import Aliases
+from ._aliases import Aliases, Buffer
+from ._overlap import are_side_by_side
 from ._kernels import Kernels
 from ._placement import Placement
 
@@ -22,6 +23,7 @@ from ._placement import Placement
 class _Elider:
     def __init__(self, module: ir.Operation) -> None:
         self.aliases, self.kernels = Aliases(*host_functions(module)), Kernels(module)
+        self.written_once: dict[Buffer, bool] = {}
         for time, op in enumerate(self.aliases.ops):
             if isinstance(op, ops.LaunchOp) and not op.results:
                 self.aliases.forget(time)  # the driver erases it, as it has no effect
@@ -29,8 +31,9 @@ class _Elider:
     def elide(self, copy: ops.CopyOp, rewriter: PatternRewriter) -> bool:
         placement = Placement.find(self.aliases, copy, copy.source, copy.destination)
         time = self.aliases.time(copy)
-        if not (placement and _is_safe(placement, time) and self._is_fast(placement, time)):
+        if not (placement and self._is_safe(placement, time) and self._is_fast(placement, time)):
             return NO_MATCH
+        self.written_once[placement.host] &= self._is_written_once(placement.guest)
         self.aliases.forget(time)
         placement.apply(rewriter)
         with rewriter.ip, copy.location:
@@ -40,6 +43,24 @@ class _Elider:
         buffers.retype(copy.result, written.type)
         rewriter.replace_op(copy, [written])
         return MATCHED
+
+    def _is_safe(self, placement: Placement, time: int) -> bool:
+        """Whether nothing can tell that the two sides of the copy at `time` are one memory."""
+        life = placement.guest.lifetime
+        before, after = range(life.start, time), range(time + 1, life.stop)
+        if any(access.is_write for access in placement.guest.during(after)):
+            return False
+        # Then the copy is the target's only write, and a wide Concat needs no search per part.
+        if self._is_written_once(placement.host):
+            return True
+        is_used_before = placement.is_target_used(before)
+        return not is_used_before and not placement.is_target_used(after, writes_only=True)
+
+    def _is_written_once(self, buffer: Buffer) -> bool:
+        if buffer not in self.written_once:
+            writes = [Layout.of(access.value) for access in buffer.accesses if access.is_write]
+            self.written_once[buffer] = are_side_by_side(writes)
+        return self.written_once[buffer]
 
     def _is_fast(self, placement: Placement, time: int) -> bool:
         """Kernels are tuned for their innermost dimension, so that seldom may change.
@@ -56,17 +77,6 @@ class _Elider:
             return False
         launches = (op for op in writers.values() if isinstance(op, ops.LaunchOp))
         return placement.host.is_output or all(map(self.kernels.is_elementwise, launches))
-
-
-def _is_safe(placement: Placement, time: int) -> bool:
-    """Whether nothing can tell that the two sides of the copy at `time` are one memory."""
-    life = placement.guest.lifetime
-    before, after = range(life.start, time), range(time + 1, life.stop)
-    return not (
-        any(access.is_write for access in placement.guest.during(after))
-        or placement.is_target_used(before)
-        or placement.is_target_used(after, writes_only=True)
-    )
 
 
 @register_pass("elide-copies")

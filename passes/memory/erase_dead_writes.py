@@ -4,8 +4,6 @@ A launch stays whole while any of its results is needed, and a join needs all it
 only a slice of it is read.
 """
 
-from itertools import combinations
-
 from mlir import ir
 from mlir.dialects import func
 from mlir.rewrite import PatternRewriter
@@ -13,11 +11,11 @@ from mlir.rewrite import PatternRewriter
 from berth._ir import buffers, ops
 from berth._ir.layout import Layout
 from berth._ir.pipelines import run_upstream
-from berth._ir.views import view_chain
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, host_functions, rewrite_greedily
 from ._aliases import Aliases, aliased_operands, effects, matches
+from ._overlap import are_side_by_side
 
 
 class _Liveness:
@@ -54,19 +52,16 @@ class _Liveness:
         return is_launch and result in self.used and not matches(destination, result)
 
     def _sources(self, op: ir.OpView) -> list[ir.Value]:
-        if isinstance(op, ops.JoinOp) and self._hides_older_data(op):
+        if isinstance(op, ops.JoinOp) and self._covers_whole(op):
             return list(op.parts)
         if isinstance(op, ops.ViewOp | ops.JoinOp):
             return list(op.operands)
         return [op.operands[number] for number in effects(op)[0]]
 
-    def _hides_older_data(self, join: ops.JoinOp) -> bool:
-        """Whether the whole holds data, and the parts replace every element of it."""
-        if view_chain(join.whole)[0] == self.aliases.root(join.whole):
-            return False
-        if sum(Layout.of(part).count for part in join.parts) != Layout.of(join.whole).count:
-            return False
-        return not any(self.aliases.overlap(a, b) for a, b in combinations(join.parts, 2))
+    def _covers_whole(self, join: ops.JoinOp) -> bool:
+        parts = [Layout.of(part) for part in join.parts]
+        is_enough = sum(part.count for part in parts) == Layout.of(join.whole).count
+        return is_enough and not self.aliases.buffer(join.whole).is_stale and are_side_by_side(parts)
 
 
 def _bypass(op: ir.OpView, rewriter: PatternRewriter) -> None:
