@@ -72,12 +72,12 @@ class AttentionEmitter(CpuEmitter):
         )
         return Head(query, key, value, matrix(evaluator.results[0], self.site.results[0]), *bias)
 
-    def shift(self, top: Scalar) -> Scalar:
-        """What the softmax subtracts from a row's scores, given the largest."""
-        return select(top.eq(-inf), 0, top) if self.op.zero_masked_rows else top
-
-    def normalizer(self, total: Scalar) -> Scalar:
-        return select(total.eq(0), 0, 1 / total) if self.op.zero_masked_rows else 1 / total
+    def normalizer(self, total: Scalar) -> Callable[[Scalar], Scalar]:
+        """Divides by the sum of a row's weights, which is NaN if all its keys are masked."""
+        inverse = 1 / total
+        if self.op.zero_masked_rows:
+            return lambda value: select(total > 0, value * inverse, 0)
+        return lambda value: value * inverse
 
 
 class QueryAttentionEmitter(AttentionEmitter):
@@ -99,8 +99,8 @@ class QueryAttentionEmitter(AttentionEmitter):
             *position, query = evaluator.unflatten(task, grid)
             head = self.head(evaluator, position)
             top = self._score(evaluator, head, query, scores)
-            total = self._exponentiate(evaluator, scores, self.shift(top))
-            self._sum_values(evaluator, head, query, scores, self.normalizer(total))
+            total = self._exponentiate(evaluator, scores, top)
+            self._sum_values(evaluator, head, query, scores, total)
         return [Entry(symbol, (prod(grid), 1, 1))]
 
     def _score(self, evaluator: Evaluator, head: Head, query: Linear, scores: Place) -> Scalar:
@@ -138,8 +138,9 @@ class QueryAttentionEmitter(AttentionEmitter):
         return sum(rest, first)
 
     def _sum_values(
-        self, evaluator: Evaluator, head: Head, query: Linear, weights: Place, normalizer: Scalar
+        self, evaluator: Evaluator, head: Head, query: Linear, weights: Place, weight: Scalar
     ) -> None:
+        normalize = self.normalizer(weight)
         for at in each_vector(evaluator, self.value_size, _SUM_VECTORS * self.machine.lanes):
 
             def add_value(index: Scalar, total: list[Scalar], at: Linear = at) -> list[Scalar]:
@@ -147,4 +148,4 @@ class QueryAttentionEmitter(AttentionEmitter):
                 return [fma(head.value.at(key, at).load(), (weights + key).load(), total[0])]
 
             (total,) = fold(0, self.keys, [constant(0, f32(), evaluator.lanes(at))], add_value)
-            head.result.at(query, at).store(total * normalizer)
+            head.result.at(query, at).store(normalize(total))

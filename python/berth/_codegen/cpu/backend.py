@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from mlir import ir
-from mlir.dialects import builtin, llvm
+from mlir.dialects import arith, builtin, llvm
+from mlir.rewrite import PatternRewriter, RewritePatternSet, walk_and_apply_patterns
 
 from ..._ir.pipelines import run_upstream
 from ..._plan import Code
@@ -22,6 +23,11 @@ _TO_LLVM = (
 )
 
 
+def _ignore_signs_of_zeros(op: ir.OpView, _: PatternRewriter) -> None:
+    """ONNX doesn't say that -0 is less than 0, and on x86 that rule triples the cost of a Relu."""
+    op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<nsz>")
+
+
 class CpuBackend(Backend):
     def __init__(self, target: str) -> None:
         super().__init__(target)
@@ -38,6 +44,10 @@ class CpuBackend(Backend):
         return device_module
 
     def lower(self, device_module: ir.OpView) -> None:
+        patterns = RewritePatternSet()
+        for extreme in (arith.MaximumFOp, arith.MinimumFOp):
+            patterns.add(extreme, _ignore_signs_of_zeros)
+        walk_and_apply_patterns(device_module, patterns.freeze())
         run_upstream(device_module, _TO_LLVM)
         text = ir.StringAttr.get
         # With builtins, LLVM would turn loops into calls of the C library's memset and memcpy.

@@ -1,15 +1,18 @@
 """Loops over boxes and runs of elements. A box maps the numbers of its loops to their extents."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
 from mlir import ir
-from mlir.dialects import scf
+from mlir.dialects import memref, scf
 
 from ..._ir.control import counted, fold, when
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar
-from ..indexing import Variables
+from ..._ir.types import i, index
+from ..indexing import Buffer, Variables
 
 Box = Mapping[int, int]
 Steps = Mapping[int, Linear]  # where some loops stand; the others stand at 0
@@ -39,12 +42,25 @@ def runs(box: Box, address: Linear) -> list[Run]:
     return merged
 
 
-def offset_of(variables: Variables, number: Linear, walk: Sequence[Run]) -> Linear:
-    """How far the walk has come at its step `number`."""
+def offsets(variables: Variables, walk: Sequence[Run]) -> Callable[[Linear], Linear]:
+    """How far the walk has come at a given step. A table is much faster than divisions."""
     if len(walk) == 1:
-        return number * walk[0].stride
-    position = variables.unflatten(variables.value(number), [run.extent for run in walk])
-    return sum((at * run.stride for at, run in zip(position, walk, strict=True)), Linear())
+        return lambda step: step * walk[0].stride
+    reaches = (np.arange(run.extent, dtype=np.int64) * run.stride for run in walk)
+    table = Buffer(variables, _constant_array(reduce(np.add.outer, reaches).ravel()))
+    return lambda step: variables.variable(table.load(step).cast(index()))
+
+
+def _constant_array(values: np.ndarray) -> ir.Value:
+    """A read-only global of the device module that is being built."""
+    module = ir.InsertionPoint.current.block.owner.operation
+    while module.name != "builtin.module":
+        module = module.parent
+    body, flat = module.regions[0].blocks[0], ir.MemRefType.get(values.shape, i(64))
+    name, content = f"table{len(body.operations)}", ir.DenseElementsAttr.get(values)
+    with ir.InsertionPoint.at_block_begin(body):
+        memref.GlobalOp(name, flat, sym_visibility="private", initial_value=content, constant=True)
+    return memref.get_global(flat, name)
 
 
 def row_major(steps: Sequence[Linear], extents: Sequence[int]) -> Linear:

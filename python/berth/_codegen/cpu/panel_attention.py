@@ -95,8 +95,8 @@ class PanelAttentionEmitter(AttentionEmitter):
         bias = self._stage_bias(evaluator, head.bias, first, scratch) if head.bias else None
         live = self._live_keys(evaluator, bias, scratch) if bias else (0, self.keys)
         top = self._score(evaluator, live, bias, scratch)
-        total = self._exponentiate(evaluator, live, self.shift(top), scratch["scores"])
-        self._sum_values(evaluator, live, self.normalizer(total), scratch)
+        total = self._exponentiate(evaluator, live, top, scratch["scores"])
+        self._sum_values(evaluator, live, total, scratch)
         results, rows = Matrix(scratch["results"], 1, width), min(width, self.queries)
         copy_matrix(results, head.result.from_row(first), rows, self.value_size, self.machine.lanes)
 
@@ -182,7 +182,7 @@ class PanelAttentionEmitter(AttentionEmitter):
         return fold(*live, self._splat(0), add_weight)[0]
 
     def _sum_values(
-        self, evaluator: Evaluator, live: _Range, normalizer: Scalar, scratch: dict[str, Place]
+        self, evaluator: Evaluator, live: _Range, weight: Scalar, scratch: dict[str, Place]
     ) -> None:
         def sum_tile(first: Linear, height: int) -> list[Scalar]:
             def add_key(index: Scalar, totals: list[Scalar]) -> list[Scalar]:
@@ -193,6 +193,7 @@ class PanelAttentionEmitter(AttentionEmitter):
 
             return fold(*live, self._splat(0) * height, add_key)
 
+        normalize = self.normalizer(weight)
         for _, first, height in each_tile(self.tile.heights(self.value_size), evaluator):
             for row, total in enumerate(sum_tile(first, height)):
-                self._row(scratch["results"], first + row).store(total * normalizer)
+                self._row(scratch["results"], first + row).store(normalize(total))

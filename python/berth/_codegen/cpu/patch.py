@@ -7,16 +7,17 @@ from operator import and_
 
 from mlir.dialects import tensor
 
-from ..._ir.control import as_index, when
+from ..._ir.control import when
 from ..._ir.generic import Access, Linear
 from ..._ir.layout import Layout
 from ..._ir.scalar import Scalar, constant, select
-from ..._ir.types import f32, shape_of
+from ..._ir.types import f32, i, shape_of
 from ..contraction import Factor
 from ..evaluator import Evaluator
 from ..indexing import address
 from .loops import Box, Steps, at_steps, each_in_range, each_vector
 from .place import Place
+from .prefetch import prefetch
 
 
 def padding_value(evaluator: Evaluator, factor: Factor) -> Scalar:
@@ -46,12 +47,14 @@ def _may_leave(evaluator: Evaluator, at: Linear, size: int) -> bool:
 
 
 class Patch:
-    """The smallest box around what the loops of `box` read, in the source's order of dimensions.
+    """The smallest box around what the loops of `box` read, without what all strides skip.
 
-    It leaves out the elements that all strides skip.
+    It keeps the source's order of dimensions, except that loop `innermost` becomes contiguous.
     """
 
-    def __init__(self, factor: Factor, source: Layout, box: Box, lanes: int) -> None:
+    def __init__(
+        self, factor: Factor, source: Layout, box: Box, lanes: int, innermost: int | None = None
+    ) -> None:
         self.factor, self.source, self.lanes = factor, source, lanes
         self._starts: list[Linear] = []
         self._strides: list[int] = []
@@ -65,13 +68,22 @@ class Patch:
             self._strides.append(stride)
             sizes.append(1 + sum(map(abs, reaches)))
             access.append(Linear(tuple((n, c // stride) for n, c in terms), before))
-        self._order = sorted(source.order, key=lambda dim: sizes[dim] > 1)
+        self._order = sorted(
+            source.order, key=lambda dim: (innermost in access[dim].loops, sizes[dim] > 1)
+        )
         self.layout = Layout.dense(sizes, self._order)
         self.address = address(self.layout, tuple(access))  # over the loops of `box`
 
     @property
     def size(self) -> int:
         return self.layout.count
+
+    @property
+    def is_sliver(self) -> bool:
+        """Whether its rows are a short piece of the source's, whose next piece comes next."""
+        along = self._order[-1]
+        is_short = self.layout.shape[along] <= min(self.lanes, self.source.shape[along] - 1)
+        return is_short and self.source.strides[along] == 1
 
     def stage(self, evaluator: Evaluator, origin: Steps, patch: Place) -> None:
         """Copies the patch of the block whose loops start at `origin`."""
@@ -88,26 +100,32 @@ class Patch:
     def _stage_row(self, evaluator: Evaluator, first: Access, along: int, row: Place) -> None:
         size, stride = self.layout.shape[along], self._strides[along]
         source = Place(evaluator.arguments[self.factor.argument], address(self.source, first))
-        start, stop = self._inside(evaluator, first, along)
-        with when((stop - start) < size):
+        step = stride * self.source.strides[along]
+        inside = constant(1, i(1))
+        for dim, (at, extent) in enumerate(zip(first, self.source.shape, strict=True)):
+            if dim != along and _may_leave(evaluator, at, extent):
+                inside &= evaluator.value(at).unsigned() < extent
+        if _may_leave(evaluator, first[along], self.source.shape[along] - (size - 1) * stride):
+            start, stop = self._inside_range(evaluator.value(first[along]), along)
+            is_whole = inside & (stop - start).eq(size)
+            positions = each_in_range(evaluator, start, stop, self.lanes)
+        else:
+            is_whole, positions = inside, each_vector(evaluator, size, self.lanes)
+        with when(~is_whole):
             padding = padding_value(evaluator, self.factor)
             for at in each_vector(evaluator, size, self.lanes):
                 (row + at).store(padding)
-        for at in each_in_range(evaluator, start, stop, self.lanes):
-            (row + at).store((source + at * (stride * self.source.strides[along])).load())
+        with when(inside):
+            if self.is_sliver:
+                prefetch(source + size, size)
+            for at in positions:
+                (row + at).store((source + at * step).load())
 
-    def _inside(self, evaluator: Evaluator, first: Access, along: int) -> tuple[Scalar, Scalar]:
-        """The range of a row's elements that lie in the source."""
+    def _inside_range(self, first: Scalar, along: int) -> tuple[Scalar, Scalar]:
+        """Which elements of a row that starts at `first` lie in the source."""
         size, stride = self.layout.shape[along], self._strides[along]
 
         def reaching(edge: int) -> Scalar:
-            distance = (edge - evaluator.value(first[along])).maximum(0)
-            return ((distance + (stride - 1)) / stride).minimum(size)
+            return (((edge - first).maximum(0) + (stride - 1)) / stride).minimum(size)
 
-        start, stop = as_index(0), as_index(size)
-        if _may_leave(evaluator, first[along], self.source.shape[along] - (size - 1) * stride):
-            start, stop = reaching(0), reaching(self.source.shape[along])
-        for dim, at in enumerate(first):
-            if dim != along and _may_leave(evaluator, at, self.source.shape[dim]):
-                stop = select(evaluator.value(at).unsigned() < self.source.shape[dim], stop, start)
-        return start, stop
+        return reaching(0), reaching(self.source.shape[along])

@@ -12,12 +12,14 @@ _LINE_BYTES = 64
 _STREAM_BYTES = 2048  # far enough ahead to cover the latency of DRAM
 
 
-def prefetch(place: Place, count: int, *, is_write: bool = False) -> None:
+def prefetch(place: Place, count: int) -> None:
     """Asks for `count` consecutive elements, in the second-level cache."""
     buffer = place.buffer
     for offset in range(0, count, _LINE_BYTES // itemsize(buffer.element)):
         index = buffer.variables.value(place.address + offset)
-        memref.prefetch(buffer.flat, [index.value], is_write, 2, True)
+        memref.prefetch(
+            buffer.flat, [index.value], is_write=False, locality_hint=2, is_data_cache=True
+        )
 
 
 def spread_prefetch(

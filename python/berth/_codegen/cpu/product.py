@@ -1,7 +1,8 @@
 """Products and direct convolutions. A task multiplies one block of rows with one panel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import product
 from math import prod
 
 from ..._ir.control import counted
@@ -14,7 +15,7 @@ from ..evaluator import Evaluator
 from ..indexing import address
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
-from .loops import Steps, at_steps, each_width, offset_of, row_major, runs
+from .loops import Steps, at_steps, each_width, offsets, row_major, runs
 from .panels import panel_packing, step_order
 from .patch import Patch
 from .place import Place
@@ -22,13 +23,14 @@ from .prefetch import prefetch, spread_prefetch, stream_prefetch
 from .scratch import scratch_arrays, scratch_bytes, when_not_staged
 from .tile import Tile, multiply
 
-# Taller blocks read the weights less often; lower ones keep their rows in the cache.
-_MAX_ROWS, _MIN_ROWS = 108, 24
+_MIN_ROWS = 24  # of a block that shrinks so that its patch fits the cache
 _TASK_STEPS = 1 << 11  # fewer vector multiplications than this aren't worth another thread
 
 
 class ProductEmitter(ContractionEmitter):
     name = "product"
+    # Taller blocks read the weights less often; lower ones keep their rows in the cache.
+    max_rows = 108
 
     @cached_property
     def tile(self) -> Tile:
@@ -46,10 +48,14 @@ class ProductEmitter(ContractionEmitter):
     def panels(self) -> int:
         return -(-self.columns // self.tile.width)
 
+    @property
+    def panels_per_patch(self) -> int:
+        return self.panels
+
     @cached_property
     def batch(self) -> dict[int, int]:
         """The loops with a right-hand side of their own."""
-        return self.box(sorted(self.contraction.batch + self.contraction.n[:-1]))
+        return self.box(sorted({*self.contraction.batch, *self.contraction.n} - {self.column}))
 
     @cached_property
     def packing(self) -> Packing | None:
@@ -62,24 +68,24 @@ class ProductEmitter(ContractionEmitter):
 
     @cached_property
     def blocks(self) -> Blocks:
-        rows, limit = self.box(self.contraction.m), _MAX_ROWS
+        rows, limit = self.box(self.contraction.m), self.max_rows
         while True:
             blocks = Blocks.of(rows, limit)
-            patch = self._patch(blocks)
+            patch = self.patch_for(blocks)
             if not patch or 4 * patch.size <= self.machine.l2_bytes or limit <= _MIN_ROWS:
                 return blocks
             limit -= self.tile.height
 
     @cached_property
     def patch(self) -> Patch | None:
-        return self._patch(self.blocks)
+        return self.patch_for(self.blocks)
 
-    def _patch(self, blocks: Blocks) -> Patch | None:
+    def patch_for(self, blocks: Blocks) -> Patch | None:
         """None where the tiles can read the left-hand side as it is."""
         lhs = self.contraction.lhs
         if not lhs.is_padded and self.port(lhs).element == f32():
             return None
-        return Patch(lhs, self.port(lhs).layout, blocks.box | self.steps, self.machine.lanes)
+        return Patch(lhs, self.port(lhs).layout, blocks.box | self.steps, self.tile.width)
 
     @property
     def scratch_sizes(self) -> dict[str, int]:
@@ -102,8 +108,9 @@ class ProductEmitter(ContractionEmitter):
                 *position, panel = evaluator.unflatten(unit, grid)
                 block = Block(self.blocks, evaluator, position[len(self.batch) :])
                 block.origin.update(zip(self.batch, position, strict=False))
+                block.origin[self.column] = panel * self.tile.width
                 if self.patch:
-                    with when_not_staged(tasks, unit / self.panels):
+                    with when_not_staged(tasks, unit / self.panels_per_patch):
                         self.patch.stage(evaluator, block.origin, scratch["patch"])
                 if not self.is_packed:
                     self._stage_panel(evaluator, block.origin, panel, scratch["panel"])
@@ -134,12 +141,15 @@ class ProductEmitter(ContractionEmitter):
         else:
             walk = address(self.port(lhs).layout, lhs.access)
             first_row = Place(evaluator.arguments[lhs.argument], at_steps(walk, block.origin))
-        row_runs, depth = runs(self.blocks.box, walk), runs(self.steps, walk)
+        first_row += evaluator.lane(width) * walk.coefficient(self.column)
+        row_offset, depth = offsets(evaluator, runs(self.blocks.box, walk)), runs(self.steps, walk)
+        wanted_later = list(self._epilogue_rows(evaluator, block.origin))
         rhs = self._packed(evaluator, block.origin, panel) if self.is_packed else scratch["panel"]
         for number, first, height in block.tiles(self.tile):
             numbers = [first + row for row in range(height)]
-            self._prefetch_epilogue(evaluator, block.origin, panel, numbers)
-            rows = [first_row + offset_of(evaluator, row, row_runs) for row in numbers]
+            for (place, offset), row in product(wanted_later, numbers):
+                prefetch(place + offset(row), width)
+            rows = [first_row + row_offset(row) for row in numbers]
             ahead = self._weight_prefetch(rhs, number) if self.is_packed else None
             totals = multiply(self.tile, rows, depth, rhs, ahead)
             for row, total in zip(numbers, totals, strict=True):
@@ -158,17 +168,14 @@ class ProductEmitter(ContractionEmitter):
             return stream_prefetch(panel, self.tile.width)
         return spread_prefetch(panel + size, size, tile, tiles, self.depth)
 
-    def _prefetch_epilogue(
-        self, evaluator: Evaluator, origin: Steps, panel: Linear, rows: list[Linear]
-    ) -> None:
-        """A panel touches a line or two per row, a pattern that hardware doesn't foresee."""
-        width, corner = self.tile.width, {**origin, self.column: panel * self.tile.width}
+    def _epilogue_rows(
+        self, evaluator: Evaluator, origin: Steps
+    ) -> Iterator[tuple[Place, Callable[[Linear], Linear]]]:
+        """A panel touches a line or two of each of these rows, which hardware doesn't foresee."""
         for place in self.epilogue_places(evaluator):
             walk = runs(self.blocks.box, place.address)
             if place.address.coefficient(self.column) == 1 and walk[-1].stride:
-                first = Place(place.buffer, at_steps(place.address, corner))
-                for row in rows:
-                    prefetch(first + offset_of(evaluator, row, walk), width)
+                yield Place(place.buffer, at_steps(place.address, origin)), offsets(evaluator, walk)
 
     def _finish(self, evaluator: Evaluator, block: Block, panel: Linear, sums: Place) -> None:
         width = self.tile.width

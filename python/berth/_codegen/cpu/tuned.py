@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from ..._ir import ops
+from ..._ir.generic import loop
 from ..._ir.types import compute_type, f32
 from ..backend import Emitter, Site
 from ..contraction import Contraction, find_contraction
 from .attention import QueryAttentionEmitter
+from .depthwise import DepthwiseEmitter
 from .machine import Machine
 from .panel_attention import PanelAttentionEmitter
 from .product import ProductEmitter
@@ -24,6 +26,8 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
     if not contraction or not _is_f32(contraction):
         return None
     contraction = _weights_on_the_right(site, contraction)
+    if _is_depthwise(contraction):
+        return DepthwiseEmitter(site, machine, contraction)
     if not contraction.n or not contraction.k:
         return None
     winograd = WinogradEmitter(site, machine, contraction)
@@ -38,6 +42,15 @@ def _is_f32(contraction: Contraction) -> bool:
     return contraction.op.result.type.element_type == f32() and all(
         compute_type(element) == f32() for element in factors
     )
+
+
+def _is_depthwise(contraction: Contraction) -> bool:
+    if contraction.n or len(contraction.batch) != 1 or not contraction.k:
+        return False
+    slides = any(
+        len({*at.loops} & {*contraction.m, *contraction.k}) > 1 for at in contraction.lhs.access
+    )
+    return slides and loop(contraction.batch[0]) in contraction.lhs.access
 
 
 def _weights_on_the_right(site: Site, contraction: Contraction) -> Contraction:

@@ -30,7 +30,7 @@ from .tile import Tile, multiply
 _TAPS, _SIDE, _POINTS = 3, 4, 6  # along each axis: of a filter, of a square, of their transforms
 _SQUARES = 0  # the number of the one loop that `Blocks` splits
 _MAX_SQUARES, _MIN_SQUARES = 30, 12
-_MAX_CHANNELS = 64  # transformed at a time
+_MAX_CHANNELS = 32  # transformed at a time
 
 # The interpolation points are 0, 1, -1, 2, -2 and infinity. The output transform has the scales.
 _FILTER_ROWS = ((1, 0, 0), (1, 1, 1), (1, -1, 1), (1, 2, 4), (1, -2, 4), (0, 0, 1))
@@ -75,7 +75,8 @@ class WinogradEmitter(ContractionEmitter):
 
     @cached_property
     def packing(self) -> Packing | None:
-        steps, rhs = step_order(self.contraction), self.contraction.rhs
+        *taps, channel = step_order(self.contraction)
+        steps, rhs = [channel, *taps], self.contraction.rhs
         return panel_packing(self.site, rhs, self.tile.width, [], self.column, steps)
 
     @cached_property
@@ -133,10 +134,15 @@ class WinogradEmitter(ContractionEmitter):
         return max(n for n in range(lanes, _MAX_CHANNELS + 1, lanes) if self.channels % n == 0)
 
     @property
+    def filter_size(self) -> int:
+        """Of one point's panel, and a spare row that keeps the six out of the same cache sets."""
+        return (self.chunk + 1) * self.tile.width
+
+    @property
     def scratch_sizes(self) -> dict[str, int]:
         squares, width = self.blocks.rows, self.tile.width
         return {
-            "filters": _POINTS * self.chunk * width,  # [point column, channel, lane]
+            "filters": _POINTS * self.filter_size,  # [point column, channel, lane]
             "square": _POINTS**2 * max(self.chunk, width),  # between the halves of a transform
             "sums": _POINTS**2 * squares * width,  # [point, square, lane]
             "inputs": _POINTS**2 * squares * self.channels,  # [chunk, point, square, channel]
@@ -202,7 +208,7 @@ class WinogradEmitter(ContractionEmitter):
         weights = Place(evaluator.arguments[self.contraction.rhs.argument], panel * size)
         with evaluator.loops(chunks, _POINTS) as (number, y):
             self._stage_filters(
-                evaluator, weights + number * (chunk * width), y, scratch["filters"]
+                evaluator, weights + number * (size // chunks), y, scratch["filters"]
             )
             with evaluator.loops(_POINTS) as (x,):
                 point = y * _POINTS + x
@@ -214,7 +220,7 @@ class WinogradEmitter(ContractionEmitter):
                         self.tile,
                         [inputs + row * chunk for row in range(height)],
                         [Run(chunk, 1)],
-                        scratch["filters"] + x * (chunk * width),
+                        scratch["filters"] + x * self.filter_size,
                         spread_prefetch(weights + size, size, turn, turns, chunk),
                     )
                     sums = scratch["sums"] + (point * squares + first) * width
@@ -232,20 +238,22 @@ class WinogradEmitter(ContractionEmitter):
         self, evaluator: Evaluator, weights: Place, y: Linear, filters: Place
     ) -> None:
         """Row `y` of the transformed filters of one chunk of channels."""
-        chunk, width, lanes = self.chunk, self.tile.width, self.machine.lanes
+        width, lanes = self.tile.width, self.machine.lanes
         factors = [
             extract(assemble([constant(f, f32()) for f in column]), evaluator.value(y))
             for column in zip(*_FILTER_ROWS, strict=True)
         ]
-        with evaluator.loops(chunk * width // lanes) as (vector,):
-            at = vector * lanes + evaluator.lane(lanes)
-            taps = [(weights + at + n * self.channels * width).load() for n in range(_TAPS**2)]
-            mixed = [
-                fma(bottom, factors[2], fma(middle, factors[1], top * factors[0]))
-                for top, middle, bottom in (taps[x::_TAPS] for x in range(_TAPS))
-            ]
-            for x, value in enumerate(_transform_filter(mixed)):
-                (filters + x * chunk * width + at).store(value)
+        with evaluator.loops(self.chunk) as (channel,):
+            for vector in range(self.tile.vectors):
+                lane = evaluator.lane(lanes) + vector * lanes
+                first = weights + channel * (_TAPS**2 * width) + lane
+                taps = [(first + tap * width).load() for tap in range(_TAPS**2)]
+                mixed = [
+                    fma(bottom, factors[2], fma(middle, factors[1], top * factors[0]))
+                    for top, middle, bottom in (taps[x::_TAPS] for x in range(_TAPS))
+                ]
+                for x, value in enumerate(_transform_filter(mixed)):
+                    (filters + x * self.filter_size + channel * width + lane).store(value)
 
     def _finish(
         self,

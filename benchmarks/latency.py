@@ -1,0 +1,169 @@
+"""Berth's CPU latency beside ONNX Runtime's, and OpenVINO's if it is installed.
+
+The engines take turns in one process, and each one's fastest run counts. The peak is the best rate
+at which any of them runs one product that fits the cache. A model's share of it counts operations
+as the model writes them, so an engine that needs fewer can pass 100%.
+"""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from math import inf
+from pathlib import Path
+from statistics import geometric_mean
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+import onnxruntime
+from models import SOURCES, Feed, load_feed, model_name
+
+import berth
+
+BERTH, ORT, OPENVINO = "Berth", "ONNX Runtime", "OpenVINO"
+TURN_SECONDS = 0.25
+OTHER_SHAPES = {"minilm": [(8, 128), (1, 16), (1, 512)]}
+
+Run = Callable[[], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Result:
+    seconds: dict[str, float]  # by engine
+    flops: int
+    error: float  # Berth's, as a share of ONNX Runtime's largest output
+
+    @property
+    def ratio(self) -> float:
+        return self.seconds[BERTH] / self.seconds[ORT]
+
+
+def open_onnxruntime(path: Path, feed: Feed, threads: int) -> Run:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, feed)[0]
+
+
+def open_openvino(path: Path, feed: Feed, threads: int) -> Run:
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape({name: list(array.shape) for name, array in feed.items()})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
+
+
+def wait_until_idle() -> None:
+    """An engine's workers spin for a while after a run, and would take cores from the next."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.001:
+            return
+
+
+def take_turns(runs: dict[str, Run], rounds: int) -> dict[str, float]:
+    fastest = dict.fromkeys(runs, inf)
+    for _ in range(rounds):
+        for engine, run in runs.items():
+            wait_until_idle()
+            run()  # wakes its workers and refills the caches
+            deadline = time.perf_counter() + TURN_SECONDS
+            while (start := time.perf_counter()) < deadline:
+                run()
+                fastest[engine] = min(fastest[engine], time.perf_counter() - start)
+    return fastest
+
+
+def measure(path: Path, feed: Feed, threads: int, rounds: int) -> Result:
+    program = berth.compile(path, shapes={name: array.shape for name, array in feed.items()})
+    flops = sum(kernel["flops"] * kernel["launches"] for kernel in program.report()["kernels"])
+    with berth.Session(program, threads=threads) as session:
+        runs = {
+            BERTH: lambda: session.run(None, feed)[0],
+            ORT: open_onnxruntime(path, feed, threads),
+        }
+        if find_spec("openvino"):
+            runs[OPENVINO] = open_openvino(path, feed, threads)
+        actual, expected = (runs[engine]().astype(np.float64) for engine in (BERTH, ORT))
+        error = np.abs(actual - expected).max() / np.abs(expected).max()
+        return Result(take_turns(runs, rounds), flops, error)
+
+
+def measure_peak(threads: int, rounds: int) -> float:
+    rows, size = 768 * threads, 384
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 10, opset_import: ["" : 20]>
+        product (float[{rows}, {size}] x) => (float[{rows}, {size}] y) {{ y = MatMul(x, w) }}"""
+    )
+    random = np.random.default_rng(0)
+    weights = random.standard_normal((size, size), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    with TemporaryDirectory() as folder:
+        onnx.save(model, path := Path(folder, "product.onnx"))
+        feed = {"x": random.standard_normal((rows, size), np.float32)}
+        result = measure(path, feed, threads, rounds)
+    return result.flops / min(result.seconds.values())
+
+
+def other_feeds(name: str, feed: Feed) -> Iterator[tuple[str, Feed]]:
+    """Without padding, which an engine might skip."""
+    tokens = int(feed["attention_mask"].sum()) if name in OTHER_SHAPES else 0
+    for batch, length in OTHER_SHAPES.get(name, ()):
+        resized = {key: np.resize(row[0, :tokens], (batch, length)) for key, row in feed.items()}
+        yield f"{name}, {batch}x{length}", resized
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {cells[0]:<22} | {' | '.join(f'{cell:>15}' for cell in cells[1:])} |", flush=True)
+
+
+def print_result(label: str, result: Result, peak: float) -> None:
+    seconds = result.seconds
+    times = (f"{1e3 * seconds[e]:.2f}" if e in seconds else "-" for e in (BERTH, ORT, OPENVINO))
+    share = result.flops / seconds[BERTH] / peak
+    print_row(label, *times, f"{result.ratio:.2f}", f"{share:.0%}", f"{result.error:.0e}")
+
+
+def compare(folder: Path, names: list[str], threads: int, rounds: int) -> None:
+    peak = measure_peak(threads, rounds)
+    print(f"\nThreads: {threads}. Peak: {peak / 1e9:.0f} GFLOP/s.\n")
+    times = (f"{engine} ms" for engine in (BERTH, ORT, OPENVINO))
+    print_row("Model", *times, "Berth / ORT", "Share of peak", "Error")
+    print_row(*["---"] * 7)
+    ratios = []
+    for name in names:
+        path, feed = folder / f"{name}.onnx", load_feed(folder, name)
+        result = measure(path, feed, threads, rounds)
+        ratios.append(result.ratio)
+        print_result(name, result, peak)
+        for label, other in other_feeds(name, feed):
+            print_result(label, measure(path, other, threads, rounds), peak)
+    print(
+        f"\nBerth / ORT on the models' own inputs: geometric mean {geometric_mean(ratios):.2f}, "
+        f"worst {max(ratios):.2f}."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", type=model_name, help="by default all")
+    parser.add_argument("--models", type=Path, required=True, help="the folder of models.py")
+    parser.add_argument("--threads", type=int, action="append", help="by default 2, then 1")
+    parser.add_argument("--rounds", type=int, default=8, help="turns per engine")
+    arguments = parser.parse_args()
+    for threads in arguments.threads or (2, 1):
+        compare(arguments.models, arguments.names or list(SOURCES), threads, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

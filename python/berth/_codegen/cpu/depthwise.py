@@ -1,0 +1,29 @@
+"""Depthwise convolutions: products whose left-hand side differs from lane to lane."""
+
+from functools import cached_property
+
+from .blocks import Blocks
+from .patch import Patch
+from .product import ProductEmitter
+
+
+class DepthwiseEmitter(ProductEmitter):
+    """A task stages the patch of just its panel's channels, so the tiles test no bounds."""
+
+    name = "depthwise"
+    max_rows = 448  # a tall block has less overlap with its neighbours
+
+    @cached_property
+    def steps(self) -> dict[int, int]:
+        """Down the window first. Along it a tile's rows overlap, which LLVM would exploit by
+        keeping more inputs in registers than there are."""
+        return self.box(reversed(self.contraction.k))
+
+    @property
+    def panels_per_patch(self) -> int:
+        return 1
+
+    def patch_for(self, blocks: Blocks) -> Patch:
+        lhs, width = self.contraction.lhs, self.tile.width
+        box = blocks.box | self.steps | {self.column: width}
+        return Patch(lhs, self.port(lhs).layout, box, width, innermost=self.column)

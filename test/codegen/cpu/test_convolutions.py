@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+from support.cases import assert_cases_match, case
+
+
+def conv(emitter, attributes, x, weights, before="t = Identity(x)"):
+    body = f"{before}  c = Conv<{attributes}>(t, W, B)  y = Relu(c)"
+    return case(emitter, body, x=x, W=weights, B=weights[:1])
+
+
+CHANNELS_LAST = "t = Transpose<perm=[0, 3, 1, 2]>(x)"
+SAME = "pads=[1, 1, 1, 1]"
+
+COMMON = {
+    "stem": conv("product", "pads=[3, 3, 3, 3], strides=[2, 2]", (1, 3, 29, 30), (16, 3, 7, 7)),
+    "strided": conv(
+        "product", f"{SAME}, strides=[2, 2]", (2, 9, 9, 12), (20, 12, 3, 3), CHANNELS_LAST
+    ),
+    "shortcut": conv("product", "strides=[2, 2]", (1, 8, 8, 16), (32, 16, 1, 1), CHANNELS_LAST),
+    "winograd": conv("winograd", SAME, (1, 14, 11, 32), (20, 32, 3, 3), CHANNELS_LAST),
+    "depthwise": conv(
+        "depthwise", f"{SAME}, group=37", (2, 7, 9, 37), (37, 1, 3, 3), CHANNELS_LAST
+    ),
+}
+
+DEPTHWISE = {
+    "strided_in_blocks": conv(
+        "depthwise",
+        "pads=[2, 2, 2, 2], strides=[2, 2], group=16",
+        (1, 50, 47, 16),
+        (16, 1, 5, 5),
+        CHANNELS_LAST,
+    ),
+    "causal_channels_first": conv("depthwise", "pads=[3, 0], group=24", (2, 24, 19), (24, 1, 4)),
+    "filters_as_input": case(
+        "depthwise", "y = Conv<group=3>(x, w)", x=(1, 3, 6, 6), w=(3, 1, 2, 3)
+    ),
+    "two_filters_a_channel": conv("product", f"{SAME}, group=4", (1, 4, 6, 6), (8, 1, 3, 3)),
+}
+
+DIRECT = {
+    "one_dimension_in_blocks": conv("product", "pads=[2, 1]", (1, 5, 230), (8, 5, 4)),
+    "three_dimensions": conv(
+        "product", "pads=[1, 0, 1, 0, 1, 1]", (1, 2, 4, 5, 6), (9, 2, 2, 3, 3)
+    ),
+    "dilated": conv("product", "dilations=[2, 3], pads=[2, 3, 2, 3]", (1, 4, 9, 10), (8, 4, 3, 3)),
+    "strided_and_dilated": conv(
+        "product", "dilations=[2], strides=[2], pads=[3, 3]", (1, 4, 40), (8, 4, 3)
+    ),
+    "more_padding_than_filter": conv("product", "pads=[3, 3, 3, 3]", (1, 4, 2, 2), (8, 4, 2, 2)),
+    "patches": conv("product", "strides=[4, 4]", (1, 3, 16, 16), (24, 3, 4, 4)),
+    "grouped": conv("product", f"{SAME}, group=3", (2, 12, 6, 6), (18, 4, 3, 3)),
+    "filters_as_input": case("product", f"y = Conv<{SAME}>(x, w)", x=(1, 8, 8, 8), w=(10, 8, 3, 3)),
+    "padded_with_a_constant": case(
+        "product",
+        "t = Pad(x, PADS, VALUE)  y = Conv(t, W)",
+        x=(1, 3, 5, 5),
+        W=(8, 3, 2, 2),
+        PADS=np.array([0, 0, 1, 1, 0, 0, 1, 1]),
+        VALUE=np.float32(1.5),
+    ),
+    "transposed": case(
+        "product", "y = ConvTranspose<strides=[2, 2]>(x, W)", x=(1, 6, 5, 5), W=(6, 4, 3, 3)
+    ),
+}
+
+WINOGRAD = {
+    "unpadded_channels_first": conv("winograd", "strides=[1, 1]", (1, 16, 13, 17), (16, 16, 3, 3)),
+    "blocks_and_chunks": conv("winograd", SAME, (5, 11, 12, 80), (32, 80, 3, 3), CHANNELS_LAST),
+    "uneven_padding": conv(
+        "winograd", "pads=[0, 2, 3, 1]", (1, 10, 10, 16), (16, 16, 3, 3), CHANNELS_LAST
+    ),
+    "too_small_to_pay": conv("product", SAME, (1, 16, 3, 3), (16, 16, 3, 3)),
+}
+
+
+@pytest.mark.parametrize(
+    "cases", [DIRECT, WINOGRAD, DEPTHWISE], ids=["direct", "winograd", "depthwise"]
+)
+def test_unusual_convolutions(cases):
+    assert_cases_match(cases)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype"),
+    [("cpu", np.float32), ("cpu", np.float16), ("cpu:x86-64-v2", np.float32)],
+    ids=["f32", "f16", "sse"],
+)
+def test_common_convolutions(target, dtype):
+    assert_cases_match(COMMON, target, dtype)

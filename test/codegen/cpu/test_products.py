@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from support.cases import assert_cases_match, case
+
+MATMUL = "y = MatMul(x, W)"
+DYNAMIC = "y = MatMul(x, z)"
+
+RAGGED = {
+    "two_tile_heights": case("product", MATMUL, x=(22, 37), W=(37, 35)),
+    "short_last_block": case("product", MATMUL, x=(221, 12), W=(12, 32)),
+    "one_row": case("product", MATMUL, x=(1, 70), W=(70, 50)),
+    "activations": case("product", DYNAMIC, x=(3, 9, 20), z=(3, 20, 21)),
+}
+
+OTHERS = {
+    "two_rows": case("product", MATMUL, x=(2, 64), W=(64, 24)),
+    "narrower_than_a_vector": case("product", MATMUL, x=(9, 11), W=(11, 3)),
+    "rows_in_two_loops": case("product", MATMUL, x=(15, 10, 8), W=(8, 16)),
+    "weights_per_batch": case("product", MATMUL, x=(2, 3, 7, 8), W=(3, 8, 20)),
+    "weights_in_two_column_loops": case("product", MATMUL, x=(7, 8), W=(3, 8, 20)),
+    "weights_on_the_left": case("product", "y = MatMul(W, x)", W=(40, 12), x=(12, 5)),
+    "matrix_times_vector": case("product", "y = MatMul(W, x)", W=(40, 12), x=(12,)),
+    "one_row_of_activations": case("generic", DYNAMIC, x=(1, 20), z=(20, 21)),
+    "same_factor_twice": case("product", "y = MatMul(x, x)", x=(10, 10)),
+    "transposed_activations": case(
+        "product", "y = Gemm<transA=1, transB=1>(x, z)", x=(19, 13), z=(27, 19)
+    ),
+    "scaled_with_bias": case(
+        "product",
+        "y = Gemm<transB=1, alpha=0.5, beta=2.0>(x, W, B)",
+        x=(13, 16),
+        W=(17, 16),
+        B=(17,),
+    ),
+    "rows_apart": case(
+        "product",
+        "t = Transpose<perm=[1, 0, 2]>(x)  y = MatMul(t, W)",
+        x=(5, 4, 8),
+        W=(8, 16),
+    ),
+    "residual_in_place": case(
+        "product",
+        "r = MatMul(x, V)  h = Relu(r)  p = MatMul(h, W)  g = Gelu(p)  s = Add(g, r)"
+        "  y = MatMul(s, V)",
+        x=(20, 24),
+        V=(24, 24),
+        W=(24, 24),
+    ),
+    "weight_in_the_epilogue_too": case(
+        "product", "p = MatMul(x, W)  y = Add(p, W)", x=(8, 8), W=(8, 8)
+    ),
+}
+
+
+def test_products():
+    assert_cases_match(RAGGED | OTHERS)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype"), [("cpu", np.float16), ("cpu:x86-64-v2", np.float32)], ids=["f16", "sse"]
+)
+def test_ragged_products(target, dtype):
+    assert_cases_match(RAGGED, target, dtype)
+
+
+def test_doubles_are_left_to_the_generic_emitter():
+    assert_cases_match({"f64": case("generic", MATMUL, x=(7, 9), W=(9, 10))}, dtype=np.float64)
