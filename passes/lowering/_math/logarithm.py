@@ -24,7 +24,7 @@ def log1p(x: Scalar) -> Scalar:
 
 
 def extended_log(x: Scalar) -> tuple[Scalar, Scalar]:
-    """The logarithm of a double as the sum of two. The second counts only if the first is finite."""
+    """A double's logarithm as the sum of two. The second counts only if the first is finite."""
     n, f = _decompose(x)
     divisor, divisor_error = exact_sum(f, f.like(2))
     s, (high, low) = f / divisor, ln2_parts(x)

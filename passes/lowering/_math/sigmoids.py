@@ -35,7 +35,7 @@ def tanh(x: Scalar) -> Scalar:
 
 
 def _saturating(x: Scalar, limit: float, top: Sequence[float], bottom: Sequence[float]) -> Scalar:
-    """x * top(x * x) / bottom(x * x). Past `limit` it is a line, which the clamp makes exactly 1."""
+    """x * top(x * x) / bottom(x * x). Past `limit` it is a line, which the clamp turns to 1."""
     z = at_most(x * x, limit * limit)
     operands = (x * polynomial(z, top)).value, polynomial(z, bottom).value
     # The flag lets a GPU multiply by the reciprocal; its exact division is ten instructions.
