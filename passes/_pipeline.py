@@ -45,6 +45,7 @@ OPTIONAL = (
     "erase-dead-writes",
     "elide-copies",
     "reuse-in-place",
+    "pack-weights",
 )
 
 

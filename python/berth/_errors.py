@@ -1,5 +1,15 @@
 """The errors that Berth raises."""
 
+from collections.abc import Iterable
+
+
+def did_you_mean(name: object, known: Iterable[str]) -> str:
+    """The end of a sentence about an unknown name: a question if one is close, or a full stop."""
+    import difflib
+
+    close = difflib.get_close_matches(str(name), list(known), 1)
+    return f"; did you mean {close[0]!r}?" if close else "."
+
 
 class Error(Exception):
     """The base class of every error that Berth raises."""

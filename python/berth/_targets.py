@@ -1,8 +1,6 @@
 """The names of the targets. What each one can do is in its back end."""
 
-import difflib
-
-from ._errors import InputError
+from ._errors import InputError, did_you_mean
 
 CPU_TARGETS = ("cpu", "cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4")
 AMD_TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
@@ -15,7 +13,6 @@ def is_amd(target: str) -> bool:
 def check_target(target: str) -> str:
     known = CPU_TARGETS + AMD_TARGETS
     if target not in known:
-        close = difflib.get_close_matches(str(target), known, 1)
-        hint = f"did you mean {close[0]!r}? " if close else ""
-        raise InputError(f"unknown target {target!r}; {hint}The targets are {', '.join(known)}")
+        hint = did_you_mean(target, known)
+        raise InputError(f"unknown target {target!r}{hint} The targets are {', '.join(known)}")
     return target

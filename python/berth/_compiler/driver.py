@@ -8,11 +8,10 @@ import numpy as np
 from mlir import ir
 
 from .._codegen.backend import TARGET
-from .._errors import CompilerError, InputError
+from .._errors import CompilerError, InputError, did_you_mean
 from .._importer import Model, import_model
 from .._ir.ops import create_context
 from .._plan import Code, Variant
-from .._runtime.names import unknown_name
 from .._weights import PackedWeight, WeightStore
 from ..passes._pipeline import OPTIONAL, PIPELINE, run_passes
 from .assemble import assemble
@@ -27,10 +26,11 @@ class Compiled:
 
 def _passes_without(disabled: Collection[str]) -> list[str]:
     for name in disabled:
-        if name not in PIPELINE:
-            raise unknown_name("pass", name, PIPELINE)
         if name not in OPTIONAL:
-            raise InputError(f"the pass {name} can't be disabled; these can: {', '.join(OPTIONAL)}")
+            problem = f"there is no pass {name!r}{did_you_mean(name, PIPELINE)}"
+            if name in PIPELINE:
+                problem = f"the pass {name!r} is always on."
+            raise InputError(f"{problem} These can be disabled: {', '.join(OPTIONAL)}")
     return [name for name in PIPELINE if name not in disabled]
 
 
