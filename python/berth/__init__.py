@@ -1,5 +1,7 @@
 """Berth compiles ONNX models for AMD GPUs and CPUs, and runs them."""
 
+from importlib import import_module as _import_module
+
 from ._api.compile import compile
 from ._api.session import Session
 from ._errors import (
@@ -36,3 +38,10 @@ __all__ = [
     "compile",
     "load",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Imports a public submodule on first use: some of them load ONNX or MLIR."""
+    if name not in ("backend", "dialect", "ort", "packing", "passes"):
+        raise AttributeError(f"module 'berth' has no attribute {name!r}")
+    return _import_module(f".{name}", __name__)

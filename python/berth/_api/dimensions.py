@@ -48,7 +48,7 @@ def resolve_shapes(
     given = _read_shapes(inputs, {} if shapes is None else shapes)
     choices = _read_dims(inputs, {} if dims is None else dims)
     fed = [tensor for tensor in inputs if tensor.name in given or not tensor.has_default]
-    implied = named_sizes(inputs, given)
+    implied = _named_sizes(inputs, given)
     for name, sizes in implied.items():
         if name in choices and not set(choices[name]) <= set(sizes.values()):
             raise InputError(
@@ -64,7 +64,16 @@ def resolve_shapes(
     return variants
 
 
-def named_sizes(
+def find_conflict(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape]) -> str | None:
+    """Describes a named dimension to which these shapes give two sizes."""
+    for name, sizes in _named_sizes(inputs, shapes).items():
+        if len(set(sizes.values())) > 1:
+            found = ", ".join(f"{size} in input {tensor!r}" for tensor, size in sizes.items())
+            return f"dimension {name!r} is {found}"
+    return None
+
+
+def _named_sizes(
     inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape]
 ) -> dict[str, dict[str, int]]:
     """For each named dimension, its size in each of these inputs that has it."""

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from .._compiler.model_compiler import ModelCompiler
-from .._errors import ValuesNeeded
+from .._errors import InputError, ValuesNeeded
 from .._runtime.feeds import Signature
 from .._runtime.loaded import Placement
 from .._runtime.locks import new_lock
 from .._runtime.variants import Lease
-from .building import build_variant
-from .dimensions import Dims, is_static, resolve_shapes
+from .dimensions import Dims, find_conflict, is_static, resolve_shapes
 from .loader import Loader
 
 
@@ -33,7 +32,7 @@ class ModelLoader(Loader):
         if dims or all(map(is_static, required)):
             for shapes in resolve_shapes(self.inputs, None, dims):
                 try:
-                    built = build_variant(self._compiler, shapes, {})
+                    built = self._compiler.build(shapes, {})
                 except ValuesNeeded:
                     if not may_compile_later:
                         raise
@@ -53,7 +52,13 @@ class ModelLoader(Loader):
         with compiling:
             if lease := self.variants.acquire(signature, feeds):
                 return lease
-            built = build_variant(compiler, shapes, feeds)
+            try:
+                built = compiler.build(shapes, feeds)
+            except InputError as error:
+                # Models do use one name for unequal sizes, so that alone is no fault.
+                if conflict := find_conflict(self.inputs, shapes):
+                    raise InputError(f"{conflict}: {error}") from None
+                raise
             return self._add(built.variant, built.code, built.weights, evictable=True)
 
     def close(self) -> None:

@@ -18,7 +18,7 @@ class Describe:
 
     contents: Path | bytes
     name: str
-    digest: str
+    token: bytes  # equal tokens let the worker use the model that it has read already
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Gets a model's variants from the cache or, failing that, from a worker."""
 
+import os
 import tempfile
 import weakref
 from collections.abc import Mapping
@@ -42,6 +43,7 @@ class ModelCompiler:
         self.target = target
         self._options = options or CompileOptions()
         self._source = ModelSource(model)
+        self._token = os.urandom(16)
         self._cache = Cache(cache_folder())
         self._cache_is_writable = self._cache.is_writable()
         self._fingerprint = toolchain.fingerprint(target)
@@ -73,7 +75,7 @@ class ModelCompiler:
         return description
 
     def _model(self) -> Describe:
-        return Describe(self._source.contents(), self._source.name, self._source.digest)
+        return Describe(self._source.contents(), self._source.name, self._token)
 
     def _ask(self, model: Describe, request: Describe | Compile) -> Any:
         self._source.check_unchanged(model.contents)

@@ -5,6 +5,7 @@
 repeats a request that failed, with nothing to catch its exceptions.
 """
 
+import errno
 import faulthandler
 import fcntl
 import gc
@@ -19,7 +20,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._errors import CompilerError, Error, InputError, OutOfMemoryError
+from .._errors import ArtifactError, CompilerError, Error, InputError, OutOfMemoryError
 from .._plan import Code, Variant
 from .._weights import PackedWeight
 from .cache import Cache
@@ -47,7 +48,7 @@ class _Compiler:
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._models: dict[str, Model] = {}
+        self._models: dict[bytes, Model] = {}
 
     def has_model(self) -> bool:
         return bool(self._models)
@@ -62,21 +63,19 @@ class _Compiler:
         return Description(tuple(model.inputs), tuple(model.outputs), tuple(model.external_files))
 
     def _load(self, request: Describe) -> "Model":
-        key = f"{request.digest} {request.name}"
-        if key in self._models:
-            return self._models[key]
+        if request.token in self._models:
+            return self._models[request.token]
         self._progress("read-model")
         from .._importer import load_model
 
         self.forget()
         model = load_model(request.contents, request.name)
-        if not model.external_files:  # the digest doesn't cover those, and they stay mapped
-            self._models[key] = model
+        if not model.external_files:  # those would stay mapped
+            self._models[request.token] = model
         return model
 
     def _compile(self, request: Compile) -> tuple[Variant, Code]:
         model = self._load(request.model)
-        self._progress("import")
         from .driver import compile_variant
 
         try:
@@ -87,6 +86,7 @@ class _Compiler:
                 request.values,
                 dump_ir=request.dump_ir,
                 disabled_passes=request.disabled_passes,
+                progress=self._progress,
             )
         except OSError as error:
             if request.dump_ir and str(error.filename).startswith(str(request.dump_ir)):
@@ -125,6 +125,8 @@ def _pieces(array: np.ndarray) -> Iterator[memoryview]:
 def _failure(error: Exception) -> Failed:
     if isinstance(error, MemoryError):
         error = OutOfMemoryError(f"the compiler ran out of memory: {error}")
+    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        error = ArtifactError(f"the compiler can't write its files: {error.strerror}")
     elif not isinstance(error, Error | NoRoom):
         error = CompilerError(f"the compiler failed: {type(error).__name__}: {error}")
     # A subclass may come from a module that the asker must not import.

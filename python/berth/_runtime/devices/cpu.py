@@ -156,7 +156,7 @@ class CpuDevice(HostDevice):
 
 def _check_machine(code: Code) -> None:
     built_for = _ELF_MACHINES.get(int.from_bytes(code.binary[18:20], "little"), "another CPU")
-    if built_for != os.uname().machine:
+    if code.binary and built_for != os.uname().machine:
         raise ArtifactError(
             f"the program was compiled for {built_for}, but this machine is {os.uname().machine}; "
             "compile the model again here"

@@ -28,6 +28,9 @@ def _unused_path(descriptor: int) -> bytes:
 
 class SharedLibrary:
     def __init__(self, binary: bytes) -> None:
+        self._handle = None
+        if not binary:  # a program with only empty outputs has no kernels
+            return
         try:
             with open(os.memfd_create("berth-kernels"), "wb") as file:
                 file.write(binary)
@@ -41,7 +44,7 @@ class SharedLibrary:
             raise ArtifactError(f"the compiled code doesn't load on this machine: {detail}")
 
     def address(self, symbol: str) -> int:
-        found = _libc.dlsym(self._handle, symbol.encode())
+        found = self._handle and _libc.dlsym(self._handle, symbol.encode())
         if not found:
             raise ArtifactError(f"the compiled code lacks the function {symbol!r}")
         return found

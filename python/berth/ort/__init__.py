@@ -1,0 +1,39 @@
+"""ONNX Runtime's Python interface, on Berth: `import berth.ort as onnxruntime`.
+
+docs/migrating.md lists what is honoured, what is ignored and what is refused.
+"""
+
+from ._allocators import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtMemoryInfo,
+    OrtMemType,
+    create_and_register_allocator,
+)
+from ._options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    IgnoredOptionWarning,
+    RunOptions,
+    SessionOptions,
+    set_default_logger_severity,
+)
+from ._providers import get_available_providers, get_device
+from ._session import InferenceSession
+
+__all__ = [
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "IgnoredOptionWarning",
+    "InferenceSession",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtMemType",
+    "OrtMemoryInfo",
+    "RunOptions",
+    "SessionOptions",
+    "create_and_register_allocator",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+]

@@ -1,0 +1,177 @@
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import berth
+from berth._plan import DeclaredTensor
+from berth._runtime.feeds import Feeds
+from support.graphs import parse_model
+
+X = np.float32([[1, 2, 3], [4, 5, 6]])
+FEED = {"x": X, "indices": np.int64([1, -2])}
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.fixture(scope="module")
+def session():
+    model = parse_model(
+        """g (float[2, 3] x, int64[2] indices) => (float[2, 3] negated, float[2, 3] picked) {
+            negated = Neg(x)
+            picked = Gather(x, indices)
+        }"""
+    )
+    with berth.Session(model) as opened:
+        yield opened
+
+
+def assert_works(session, feed=FEED):
+    negated, picked = session.run(None, feed)
+    np.testing.assert_array_equal(negated, -X)
+    np.testing.assert_array_equal(picked, X[::-1])
+
+
+def read(value, dtype):
+    return Feeds([DeclaredTensor("x", dtype, None)]).read({"x": value})[0]["x"]
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.asfortranarray(X),
+        X[::-1].copy()[::-1],
+        np.repeat(X, 2, axis=1)[:, ::2],
+        X.astype(">f4"),
+        X.astype(">i2"),
+        np.frombuffer(X.tobytes(), np.float32).reshape(2, 3),
+        np.frombuffer(b"." + X.tobytes(), np.float32, offset=1).reshape(2, 3),
+        X.astype(np.float64),
+        X.astype(ml_dtypes.bfloat16),
+        X.view(type("Subclass", (np.ndarray,), {})),
+        X.tolist(),
+        OnlyDLPack(X),
+    ],
+)
+def test_any_form_of_a_feed(session, x):
+    assert_works(session, {"x": x, "indices": np.int32([1, 0])})
+
+
+def test_dense_arrays_and_dlpack_tensors_are_not_copied():
+    assert np.shares_memory(read(X, "float32"), X)
+    assert np.shares_memory(read(OnlyDLPack(X), "float32"), X)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "expected"),
+    [
+        (3, "float32", 3),
+        (0.1, "float32", np.float32(0.1)),
+        ([0.1], "float16", [np.float16(0.1)]),
+        (True, "int64", 1),
+        ([], "int64", []),
+        (np.int64([0, 1]), "bool", [False, True]),
+        (np.uint8([0, 2]).view(bool), "bool", [False, True]),
+        (np.float64([np.nan, -np.inf]), "float32", [np.nan, -np.inf]),
+        (np.float32([1.5]), "bfloat16", [1.5]),
+    ],
+)
+def test_a_conversion_that_keeps_the_values(value, dtype, expected):
+    converted = read(value, dtype)
+    assert (converted.dtype.name, converted.shape) == (dtype, np.shape(expected))
+    assert converted.tobytes() == np.array(expected, converted.dtype).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        (np.float64([0.1]), "float32"),
+        (np.float32([1.001]), "bfloat16"),
+        ([1e300], "float32"),
+        ([1.5], "int64"),
+        (np.float32([np.nan]), "int32"),
+        (np.float64([2.0**63]), "int64"),
+        (np.int64([2**40]), "int32"),
+        (np.int64([2**53 + 1]), "float64"),
+        (np.int64([-(2**63)]), "float16"),
+        (np.int64([-1]), "uint64"),
+        (np.uint8([200]), "int8"),
+        (np.int64([2]), "bool"),
+        (np.complex64([1j]), "float32"),
+        ([2**70], "int64"),
+        (["1"], "int64"),
+        ([[1], [2, 3]], "int64"),
+        (None, "float32"),
+    ],
+)
+def test_a_conversion_that_loses_a_value_is_refused(value, dtype):
+    with pytest.raises(berth.InputError, match="input 'x'"):
+        read(value, dtype)
+
+
+@pytest.mark.parametrize(
+    ("names", "feed", "message"),
+    [
+        (None, {"x": X}, "lacks the input 'indices'"),
+        (None, FEED | {"z": X}, "no input 'z'"),
+        (None, {"x": X, "indice": [0, 0]}, "did you mean 'indices'"),
+        (None, FEED | {"x": X.T}, "input 'x' has the shape [3, 2], but the model takes [2, 3]"),
+        (None, FEED | {"x": X[0]}, "input 'x' has the shape [3]"),
+        (None, FEED | {"indices": [0, 2]}, "node 'Gather_1' met an index that is out of range"),
+        (None, FEED | {"indices": [-3, 0]}, "node 'Gather_1'"),
+        (None, FEED | {"indices": [2**62, 0]}, "node 'Gather_1'"),
+        (None, [X], "must map names to arrays"),
+        (["pick"], FEED, "did you mean 'picked'"),
+        ("picked", FEED, "list of names"),
+        (FEED, None, "list of names"),
+    ],
+)
+def test_a_bad_call_is_named_and_leaves_the_session_working(session, names, feed, message):
+    with pytest.raises(berth.InputError, match=re.escape(message)):
+        session.run(names, feed)
+    assert_works(session)
+
+
+def test_outputs_come_in_the_order_asked_for_and_are_the_callers(session):
+    picked, negated = session.run(["picked", "negated"], FEED)
+    session.run(None, FEED | {"x": X * 2})
+    np.testing.assert_array_equal(picked, X[::-1])
+    np.testing.assert_array_equal(negated, -X)
+    assert len(session.run([], FEED)) == 2
+
+
+def test_out_fills_the_callers_arrays(session):
+    dense, strided = np.zeros_like(X), np.zeros((3, 2), np.float32).T
+    outputs = session.run(None, FEED, out={"negated": dense, "picked": strided})
+    assert outputs[0] is dense and outputs[1] is strided
+    np.testing.assert_array_equal(dense, -X)
+    np.testing.assert_array_equal(strided, X[::-1])
+    session.run(["negated"], FEED, out={"picked": OnlyDLPack(dense)})
+    np.testing.assert_array_equal(dense, X[::-1])
+
+
+@pytest.mark.parametrize(
+    ("out", "message"),
+    [
+        ({"negate": X.copy()}, "did you mean 'negated'"),
+        ({"negated": X.T.copy()}, "float32 [3, 2], but the output is float32 [2, 3]"),
+        ({"negated": np.zeros((2, 3))}, "is float64"),
+        ({"negated": X.tolist()}, "must be an array"),
+        ({"negated": np.broadcast_to(X.copy(), (2, 3))}, "read-only"),
+        ({"negated": X[::-1]}, "shares memory with input 'x'"),
+        (dict.fromkeys(["negated", "picked"], X.copy()), "shares memory with out['negated']"),
+    ],
+)
+def test_a_bad_out_is_refused(session, out, message):
+    with pytest.raises(berth.InputError, match=re.escape(message)):
+        session.run(None, FEED, out=out)
+
+
+def test_inputs_and_outputs_are_described_as_onnx_runtime_does(session):
+    described = [(each.name, each.type, each.shape) for each in session.get_inputs()]
+    assert described == [("x", "tensor(float)", [2, 3]), ("indices", "tensor(int64)", [2])]
+    assert [each.name for each in session.get_outputs()] == ["negated", "picked"]
