@@ -28,12 +28,12 @@ class ArrayReader:
         nbytes = prod(shape) * dtype.itemsize
         self.nbytes += nbytes
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            raw = self._external(tensor, nbytes if dtype in dtypes.KERNEL_TYPES else None)
+            raw = self._external(tensor, nbytes if dtype in dtypes.NATIVE_TYPES else None)
         elif tensor.HasField("raw_data"):
             raw = memoryview(tensor.raw_data)
         if raw is None:
             return _decode(tensor)
-        if dtype not in dtypes.KERNEL_TYPES:
+        if dtype not in dtypes.NATIVE_TYPES:
             # Such elements may share a byte.
             return _decode(
                 onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(raw))

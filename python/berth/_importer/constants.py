@@ -81,7 +81,9 @@ def uniform_value(array: np.ndarray) -> float | None:
 
 def materialize(array: np.ndarray) -> ir.Value:
     """A broadcast or transposed array becomes a view of the weight that it came from."""
-    element = element_type(dtypes.kernel_type(array.dtype))
+    if dtypes.kernel_type(array.dtype) not in dtypes.NATIVE_TYPES:
+        array = as_bits(array)
+    element = element_type(array.dtype)
     if not array.size:
         return tensor.EmptyOp(list(array.shape), element).result
     if (value := uniform_value(array)) is not None:

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto, helper
 
@@ -12,8 +13,8 @@ FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 
 _INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
-# What kernels can read and write. Narrower types exist only as constants, to be widened.
-KERNEL_TYPES = frozenset({BOOL, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, *_INTEGERS})
+# The types that the IR has too. Kernels see a narrower one as bytes.
+NATIVE_TYPES = frozenset({BOOL, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, *_INTEGERS})
 
 
 def from_onnx(code: int) -> np.dtype:
@@ -25,8 +26,8 @@ def from_onnx(code: int) -> np.dtype:
 
 
 def kernel_type(dtype: np.dtype) -> np.dtype:
-    if dtype not in KERNEL_TYPES:
-        raise Unsupported(f"type {dtype.name}, except for weights to dequantize")
+    if dtype == ml_dtypes.float8_e8m0fnu:
+        raise Unsupported(f"type {dtype.name}, except for constant scales")
     return dtype
 
 
@@ -46,11 +47,17 @@ def compute_dtype(dtype: np.dtype) -> np.dtype:
     """The type in which elements of a storage type are computed."""
     if is_float(dtype):
         return dtype if dtype.itemsize >= 4 else FLOAT32
-    return dtype if dtype in KERNEL_TYPES else np.dtype("int8")
+    return dtype if dtype in NATIVE_TYPES else np.dtype("int8")
 
 
 def bounds(dtype: np.dtype) -> tuple[float, float]:
     """The least and the greatest value, which for floats are infinite."""
     if is_float(dtype):
         return -np.inf, np.inf
-    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return (0, 1) if dtype == BOOL else finite_bounds(dtype)
+
+
+def finite_bounds(dtype: np.dtype) -> tuple[float, float]:
+    if is_float(dtype):
+        return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
+    return ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max

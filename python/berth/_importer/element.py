@@ -15,7 +15,7 @@ from mlir.dialects import arith, math
 from .._ir import ops, scalar
 from .._ir.scalar import Scalar
 from .._ir.types import element_type, i
-from .dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, compute_dtype, is_float
+from .dtypes import BOOL, FLOAT32, INT32, INT64, NATIVE_TYPES, compute_dtype, is_float
 from .faults import require
 
 # The functions of the `math` dialect whose namesakes in NumPy are missing or different.
@@ -36,23 +36,6 @@ class Element:
 
     raw: Any  # a Scalar, or an array
     dtype: np.dtype
-
-    @classmethod
-    def load(cls, raw: Scalar | np.ndarray, dtype: np.dtype) -> Element:
-        """An element of a tensor of `dtype`, widened to the type in which it is computed."""
-        wide = compute_dtype(dtype)
-        if not isinstance(raw, Scalar):
-            return cls(raw.astype(wide, copy=False), wide)
-        if dtype == BOOL:
-            return cls(raw.ne(0), BOOL)
-        return cls(Scalar(raw.widened().value, dtype.kind != "u"), wide)
-
-    def store(self, dtype: np.dtype) -> Any:
-        """Undoes `load`."""
-        element = self if self.dtype == dtype else self.to(compute_dtype(dtype))
-        if not self.is_symbolic:
-            return np.asarray(element.raw).astype(dtype, copy=False)
-        return element.to(UINT8).raw if dtype == BOOL else element.raw.narrowed(element_type(dtype))
 
     @property
     def is_symbolic(self) -> bool:
@@ -202,6 +185,8 @@ class Element:
             return self
         if dtype == BOOL:
             return self.ne(0)
+        if dtype not in NATIVE_TYPES:
+            return self.to(compute_dtype(dtype))  # storing it does the rest
         if compute_dtype(dtype) != dtype:
             return self.to(FLOAT32)._convert(dtype)
         if self.is_float and not is_float(dtype):

@@ -19,6 +19,7 @@ from .constants import as_bits
 from .dtypes import INT64
 from .element import Element, symbolic
 from .faults import require
+from .storage import load
 from .tensor import Tensor, broadcast_shapes
 
 Table = Callable[..., Element]
@@ -93,7 +94,7 @@ class Lookup:
 
         def look_up(*indices: Element | int) -> Element:
             raws = tuple(at.raw if isinstance(at, Element) else at for at in indices)
-            return Element.load(np.asarray(array[raws]), array.dtype)
+            return load(np.asarray(array[raws]), array.dtype)
 
         return look_up
 
@@ -104,7 +105,7 @@ class Lookup:
                 for at in indices
             ]
             element = tensor_dialect.extract(value, [at.value for at in scalars])
-            return Element.load(Scalar(element), self.tensor.dtype)
+            return load(Scalar(element), self.tensor.dtype)
 
         return look_up
 

@@ -18,6 +18,7 @@ from .dtypes import BOOL, UINT8, bounds, compute_dtype, kernel_type
 from .element import Element, symbolic
 from .faults import require
 from .operands import Lookup, Operand, Position, Read
+from .storage import load, store
 from .tensor import Tensor, broadcast_shapes, constant, from_ssa, full
 
 Payload = Callable[..., Element]
@@ -51,7 +52,7 @@ def compute(shape: Sequence[int], dtype: np.dtype, payload: Payload, *operands: 
         return constant(np.broadcast_to(folded, shape))
     inputs, arguments = _prepare(bound)
     (result,) = build_parallel(
-        shape, inputs, [element_type(dtype)], lambda *raws: payload(*arguments(raws)).store(dtype)
+        shape, inputs, [element_type(dtype)], lambda *raws: store(payload(*arguments(raws)), dtype)
     )
     return from_ssa(result, dtype)
 
@@ -103,7 +104,7 @@ def accumulate(
 
     def step(*raws: Scalar) -> Scalar:
         element = term(*arguments(raws[:-1])).to(dtype)
-        return monoid.combine(Element.load(raws[-1], dtype), element).raw
+        return monoid.combine(load(raws[-1], dtype), element).raw
 
     initial = splat(shape, number(element_type(dtype), identity))
     return from_ssa(build_reduction(extents, inputs, [initial], step)[0], dtype)
@@ -184,11 +185,11 @@ def _fold(
 
     def argument(operand: _Bound) -> Any:
         if isinstance(operand, Read):
-            return Element.load(reads[operand], operand.tensor.dtype)
+            return load(reads[operand], operand.tensor.dtype)
         return operand.fold(loops) if isinstance(operand, Position) else operand.fold()
 
     with np.errstate(all="ignore"):
-        return payload(*map(argument, operands)).store(dtype)
+        return store(payload(*map(argument, operands)), dtype)
 
 
 def _prepare(
@@ -208,7 +209,7 @@ def _prepare(
             return lambda raws: symbolic(value, compute_dtype(tensor.dtype))
         inputs.append((tensor.materialize(), operand.access))
         position = len(inputs) - 1
-        return lambda raws: Element.load(raws[position], tensor.dtype)
+        return lambda raws: load(raws[position], tensor.dtype)
 
     sources = list(map(source, operands))
     return inputs, lambda raws: [make(raws) for make in sources]

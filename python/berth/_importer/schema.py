@@ -86,7 +86,9 @@ class Schema:
         else:
             opset = _best(schema.function_opset_versions, node.opset)
             data = schema.get_function_with_opset_version(opset)
-        return _read_body(data, opset)
+        return _read_body(
+            data, defs.onnx_opset_version() if node.domain else opset, len(node.outputs)
+        )
 
 
 @cache
@@ -99,10 +101,11 @@ def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
 
 
 @cache
-def _read_body(data: bytes, opset: int) -> Graph:
+def _read_body(data: bytes, opset: int, outputs: int) -> Graph:
     function = onnx.FunctionProto.FromString(data)
     if not function.node:
         raise Unsupported("ONNX has no definition for these attributes and types")
+    del function.output[outputs:]  # it doesn't compute those that the node omits
     return GraphReader({"": opset}).function(function)
 
 

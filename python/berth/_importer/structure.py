@@ -13,12 +13,13 @@ from .._ir.generic import loop
 from .._ir.scalar import Scalar
 from .._ir.types import element_type, i, index
 from . import limits
-from .constants import may_fold
-from .dtypes import BOOL, INT64, UINT8, compute_dtype
+from .constants import as_bits, may_fold
+from .dtypes import BOOL, INT64, NATIVE_TYPES, UINT8, compute_dtype
 from .element import Element
 from .faults import require
 from .operands import Lookup, Position
 from .primitives import Monoid, compute, stored_as
+from .storage import load, store
 from .tensor import Tensor, constant, from_ssa, full, replaced
 
 
@@ -37,6 +38,8 @@ def pad(x: Tensor, low: Sequence[int], high: Sequence[int], value: float = 0) ->
         padded = np.full(shape, value, x.dtype)
         padded[tuple(slice(a, a + n) for a, n in zip(low, x.shape, strict=True))] = arrays[0]
         return constant(padded)
+    if x.dtype not in NATIVE_TYPES:
+        value = as_bits(np.array(value, x.dtype)).item()
     element = element_type(x.dtype)
     op = tensor_dialect.PadOp(
         ir.RankedTensorType.get(shape, element), x.materialize(), [], [], low, high
@@ -163,6 +166,6 @@ def _build_combiner(
         result = Scalar(block.arguments[1])
         if combine:
             counted = UINT8 if dtype == BOOL else dtype
-            old, new = (Element.load(Scalar(raw), counted) for raw in block.arguments)
-            result = combine(old, new).store(dtype)
+            old, new = (load(Scalar(raw), counted) for raw in block.arguments)
+            result = store(combine(old, new), dtype)
         ops.YieldOp([result.value])

@@ -6,10 +6,9 @@ from functools import reduce
 import numpy as np
 
 from ..constants import uniform_value
-from ..dtypes import BOOL, FLOAT32, FLOAT64, INT64, compute_dtype, from_onnx, is_float
+from ..dtypes import BOOL, FLOAT32, FLOAT64, INT64, compute_dtype, is_float
 from ..element import Element, where
-from ..faults import Unsupported, require
-from ..primitives import Payload, cast, elementwise
+from ..primitives import Payload, elementwise
 from ..registry import Call, imports
 from ..tensor import Tensor, broadcast_shapes, constant
 
@@ -153,27 +152,3 @@ def _integer_power(base: Element, exponent: Element) -> Element:
         square = square * square
     result = where((count >> 6).ne(0), result * square, result)
     return where((count < 0) & (abs(base) > 1), 0, result)
-
-
-@imports("Cast")
-def cast_(call: Call, x: Tensor) -> Tensor:
-    return cast(x, from_onnx(call["to"]))
-
-
-@imports("CastLike")
-def cast_like(call: Call, x: Tensor, model: Tensor) -> Tensor:
-    return cast(x, model.dtype)
-
-
-@imports("BitCast")
-def bit_cast(call: Call, x: Tensor) -> Tensor:
-    dtype = from_onnx(call["to"])
-    require(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
-    if dtype == x.dtype:
-        return x
-    if BOOL in (dtype, x.dtype):
-        return cast(x, dtype)
-    if compute_dtype(x.dtype) != x.dtype and x.dtype.itemsize == 1:
-        raise Unsupported(f"type {x.dtype}")
-    # Narrowing gives back the bits of a 16-bit float that was widened when it was read.
-    return elementwise(lambda element: element.to(x.dtype).bitcast(dtype), x, dtype=dtype)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._ir.generic import identity, loop
 from .. import limits
-from ..dtypes import compute_dtype
+from ..dtypes import FLOAT64, compute_dtype
 from ..faults import require
 from ..operands import Read
 from ..primitives import compute, contract, stored_as
@@ -45,7 +45,9 @@ def dft(call: Call, x: Tensor, length: Tensor | None = None, axis: Tensor | None
     inverse, onesided = bool(call["inverse"]), bool(call["onesided"])
     natural = 2 * (x.shape[dim] - 1) if inverse and onesided else x.shape[dim]
     size = length.number() if length else natural
-    return _transform(x, dim, size, inverse=inverse, onesided=onesided)
+    # A plain sum rounds more than an FFT does, and this one may be long.
+    wide = _transform(stored_as(x, FLOAT64), dim, size, inverse=inverse, onesided=onesided)
+    return stored_as(wide, x.dtype)
 
 
 @imports("STFT")

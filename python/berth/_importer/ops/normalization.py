@@ -36,8 +36,10 @@ def softmax_(call: Call, x: Tensor) -> Tensor:
 def log_softmax(call: Call, x: Tensor) -> Tensor:
     axes = _softmax_axes(call, x)
     peak = reduce(MAXIMUM, axes, same, x)
-    total = reduce(SUM, axes, lambda x, peak: (x - peak).quick_exp(), x, peak)
-    logarithm = elementwise(lambda total: total.apply("log"), total)
+    # Added to the peak's own 1, the other terms of a confident row would be rounded away.
+    rest = reduce(SUM, axes, lambda x, p: where((x - p).eq(0), 0, (x - p).quick_exp()), x, peak)
+    ties = reduce(SUM, axes, Element.eq, x, peak)
+    logarithm = elementwise(lambda rest, ties: (rest + (ties - 1)).apply("log1p"), rest, ties)
     return elementwise(lambda x, peak, logarithm: x - peak - logarithm, x, peak, logarithm)
 
 

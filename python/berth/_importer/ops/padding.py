@@ -3,9 +3,12 @@
 import numpy as np
 
 from .. import limits, structure
+from ..dtypes import BOOL
+from ..element import where
 from ..faults import require
+from ..primitives import elementwise
 from ..registry import Call, imports
-from ..tensor import Tensor, normalize_axes, replaced
+from ..tensor import Tensor, full, normalize_axes
 from .gather import remap
 from .shapes import integers
 
@@ -28,13 +31,11 @@ def pad(
     value = value.scalar() if value and value.size else None
     if mode == "constant" and (not value or value.array is not None):
         return structure.pad(x, low, high, value.number() if value else call.get("value", 0))
+    if mode == "constant" and value:
+        inside = structure.pad(full(x.shape, True, BOOL), low, high)
+        return elementwise(where, inside, structure.pad(x, low, high), value, dtype=x.dtype)
     x = structure.pad(x, [min(n, 0) for n in low], [min(n, 0) for n in high])
     sides = {d: (max(low[d], 0), max(high[d], 0)) for d in dims if max(low[d], high[d]) > 0}
-    if mode == "constant" and value:
-        for dim, side in sides.items():
-            before, after = (value.broadcast(replaced(x.shape, dim, count)) for count in side)
-            x = structure.concat([before, x, after], dim)
-        return x
     return remap(x, {dim: _sources(x.shape[dim], side, mode) for dim, side in sides.items()})
 
 

@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from ..._ir.generic import broadcast_access, loop
+from ..._ir.generic import broadcast_access, identity, loop
 from ..dtypes import FLOAT64, is_float
 from ..element import Element
 from ..faults import require
@@ -36,15 +36,14 @@ def matmul_(call: Call, a: Tensor, b: Tensor) -> Tensor:
 
 @imports("Gemm")
 def gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+    if call.version < 29:
+        a.dims(2)
     flip_a, flip_b = (-1 if call[name] else 1 for name in ("transA", "transB"))
-    (rows, depth), (other_depth, columns) = a.dims(2)[::flip_a], b.dims(2)[::flip_b]
-    require(
-        depth == other_depth, f"{[rows, depth]} and {[other_depth, columns]} can't be multiplied"
-    )
-    m, n, k = map(loop, range(3))
-    product = contract(
-        (rows, columns), [depth], Read(a, (m, k)[::flip_a]), Read(b, (k, n)[::flip_b])
-    )
+    left, right = a.shape[:-2] + a.shape[-2:][::flip_a], b.dims(2)[::flip_b]
+    require(left[-1:] == right[:1], f"{list(left)} and {list(right)} can't be multiplied")
+    *outer, n, k = identity(a.rank + 1)
+    lhs = Read(a, (*outer[:-1], *(*outer[-1:], k)[::flip_a]))
+    product = contract((*left[:-1], right[1]), right[:1], lhs, Read(b, (k, n)[::flip_b]))
     alpha, beta = call["alpha"], call["beta"]
     if c and beta:
         return compute(

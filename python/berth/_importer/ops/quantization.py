@@ -2,12 +2,22 @@
 
 import numpy as np
 
-from ..dtypes import FLOAT16, FLOAT32, INT32, UINT8, bounds, compute_dtype, from_onnx, is_float
+from ..dtypes import (
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    UINT8,
+    compute_dtype,
+    finite_bounds,
+    from_onnx,
+    is_float,
+)
 from ..element import Element, where
 from ..faults import require
 from ..primitives import MAXIMUM, MINIMUM, compute, elementwise, reduce, same
 from ..registry import Call, imports
 from ..tensor import Tensor, full, replaced
+from .casts import saturated
 from .convolution import convolve
 from .normalization import per_channel
 from .products import matmul
@@ -45,7 +55,8 @@ def _aligned(call: Call, x: Tensor, *parameters: Tensor) -> list[Tensor]:
 
 
 def _quantized(scaled: Element, zero: Element, dtype: np.dtype) -> Element:
-    return (scaled.apply("roundeven") + zero.to(scaled.dtype)).clamp(*bounds(dtype))
+    rounded = scaled if is_float(dtype) else scaled.apply("roundeven")
+    return (rounded + zero.to(scaled.dtype)).clamp(*finite_bounds(dtype))
 
 
 @imports("QuantizeLinear")
@@ -58,6 +69,8 @@ def quantize_linear(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = 
 
     def element(x: Element, scale: Element, zero: Element) -> Element:
         quotient = (x.to(FLOAT32) / scale.to(FLOAT32)).to(precision).to(FLOAT32)
+        if is_float(dtype):
+            return saturated(call, quotient + zero.to(FLOAT32), dtype)
         return _quantized(quotient, zero, dtype)
 
     return compute(

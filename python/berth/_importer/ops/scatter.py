@@ -10,11 +10,11 @@ import numpy as np
 from ..._ir.generic import Linear, identity, loop
 from ..._ir.layout import Layout
 from .. import structure
-from ..dtypes import INT64
+from ..dtypes import FLOAT64, INT64, is_float
 from ..element import Element, where
 from ..faults import require
 from ..operands import Position, Read, positions
-from ..primitives import MAXIMUM, MINIMUM, PRODUCT, SUM, compute, elementwise, same
+from ..primitives import MAXIMUM, MINIMUM, PRODUCT, SUM, cast, compute, elementwise, same
 from ..registry import Call, imports
 from ..tensor import Tensor, full, replaced
 from ..window import Window, read_axes
@@ -33,8 +33,19 @@ def _scatter(
 ) -> Tensor:
     if numbers.array is not None and np.unique(numbers.array).size == numbers.size:
         independent = range(numbers.rank)
-    combiner = call.choose("reduction", _COMBINERS)
-    return structure.scatter(data, numbers, updates, combiner, independent)
+    if call["reduction"] != "mean":
+        combiner = call.choose("reduction", _COMBINERS)
+        return structure.scatter(data, numbers, updates, combiner, independent)
+    wide = FLOAT64 if is_float(data.dtype) else np.dtype(f"{data.dtype.kind.replace('b', 'u')}8")
+    totals = structure.scatter(cast(data, wide), numbers, cast(updates, wide), SUM, independent)
+    ones = full(updates.shape, 1, wide)
+    counts = structure.scatter(full(data.shape, 1, wide), numbers, ones, SUM, independent)
+
+    def mean(total: Element, count: Element) -> Element:
+        quotient = total / count
+        return quotient if total.is_float else where(total % count < 0, quotient - 1, quotient)
+
+    return elementwise(mean, totals, counts, dtype=data.dtype)
 
 
 @imports("ScatterElements", "Scatter")

@@ -1,0 +1,46 @@
+"""Conversions between element types."""
+
+import numpy as np
+
+from ..dtypes import BOOL, NATIVE_TYPES, finite_bounds, from_onnx, is_float
+from ..element import Element
+from ..faults import require
+from ..primitives import cast, elementwise
+from ..registry import Call, imports
+from ..tensor import Tensor, constant, from_ssa
+
+
+def saturated(call: Call, x: Element, dtype: np.dtype) -> Element:
+    """`x` as a narrow float's nearest finite value, unless the node asks for overflow."""
+    x = x.to(dtype)
+    return x.clamp(*finite_bounds(dtype)) if call.get("saturate", 1) else x
+
+
+def _cast(call: Call, x: Tensor, dtype: np.dtype) -> Tensor:
+    if dtype in NATIVE_TYPES or dtype == x.dtype or not is_float(dtype):
+        return cast(x, dtype)
+    return elementwise(lambda x: saturated(call, x, dtype), x, dtype=dtype)
+
+
+@imports("Cast")
+def cast_(call: Call, x: Tensor) -> Tensor:
+    return _cast(call, x, from_onnx(call["to"]))
+
+
+@imports("CastLike")
+def cast_like(call: Call, x: Tensor, model: Tensor) -> Tensor:
+    return _cast(call, x, model.dtype)
+
+
+@imports("BitCast")
+def bit_cast(call: Call, x: Tensor) -> Tensor:
+    dtype = from_onnx(call["to"])
+    require(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
+    if dtype == BOOL:
+        return cast(x, dtype)
+    if x.array is not None:
+        return constant(x.array.view(dtype))
+    if dtype == x.dtype or dtype.itemsize == 1:
+        return from_ssa(x.ssa, dtype)
+    # Narrowing gives back the bits of a 16-bit float that was widened when it was read.
+    return elementwise(lambda element: element.to(x.dtype).bitcast(dtype), x, dtype=dtype)

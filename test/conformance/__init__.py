@@ -1,0 +1,1 @@
+"""ONNX's node tests on Berth and on ONNX Runtime. Run from `test/`: `python -m conformance`."""

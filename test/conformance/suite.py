@@ -1,0 +1,81 @@
+"""Runs one of ONNX's node tests and says how it went."""
+
+import functools
+import tomllib
+import warnings
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+import berth
+import berth.backend
+from support.graphs import run_onnxruntime
+
+PEER = "onnxruntime"
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    REFUSED = "refused"  # with an UnsupportedError
+    DIFFERS = "differs"  # for a reason that differences.toml gives
+    FAILED = "failed"
+
+
+class Outcome(NamedTuple):
+    status: Status
+    detail: str = ""
+
+
+@functools.cache
+def load_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the generators overflow on purpose
+        return {case.name: case for case in load_model_tests(kind="node")}
+
+
+@functools.cache
+def known_differences():
+    """The reason for each test whose expected values Berth doesn't reproduce."""
+    groups = tomllib.loads(Path(__file__).with_name("differences.toml").read_text())
+    return {name: group["reason"] for group in groups["difference"] for name in group["tests"]}
+
+
+def run_case(case, runner):
+    """`runner` is a device of Berth's, or `PEER`. Outputs are judged by ONNX's own comparison."""
+    try:
+        run = _prepare(case.model, runner)
+        for inputs, outputs in case.data_sets:
+            actual, expected = run(list(map(_value, inputs))), list(map(_value, outputs))
+            try:
+                Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
+            except AssertionError as error:
+                if runner != PEER and case.name in known_differences():
+                    return Outcome(Status.DIFFERS, _summary(error))
+                raise
+    except berth.UnsupportedError as error:
+        return Outcome(Status.REFUSED, str(error).partition("\n")[2].strip())
+    except Exception as error:
+        return Outcome(Status.FAILED, f"{type(error).__name__}: {_summary(error)}")
+    return Outcome(Status.PASSED)
+
+
+def _prepare(model, runner):
+    if runner != PEER:
+        return berth.backend.prepare(model, runner, threads=1).run
+    names = [value.name for value in model.graph.input]
+    return lambda inputs: run_onnxruntime(model, dict(zip(names, inputs, strict=True)))
+
+
+def _value(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def _summary(error):
+    return " ".join(str(error).partition("ACTUAL: array")[0].split())[:400]

@@ -1,0 +1,89 @@
+"""Writes docs/operators.md from the outcomes of a whole run."""
+
+import re
+from collections import Counter, defaultdict
+
+import onnx
+import onnxruntime
+
+from berth._importer.registry import IMPORTERS, REFUSED
+
+from .suite import PEER, Status, known_differences
+
+_INTRODUCTION = """\
+# Operators
+
+`make conformance` writes this page from the {count:,} node tests of onnx {onnx}, at the suite's own
+tolerances. `sim` runs the code for gfx942 on the simulator, not on a GPU. ONNX Runtime {peer} runs
+the same tests in the same run, on its CPU provider without graph optimisations.
+[ONNX models](onnx.md) says what else Berth accepts, and how to add an op.
+"""
+
+
+def render(cases, outcomes):
+    """`outcomes[runner][name]` is the outcome of a case."""
+    versions = {"onnx": onnx.__version__, "peer": onnxruntime.__version__}
+    sections = [
+        _INTRODUCTION.format(count=len(cases), **versions),
+        totals(outcomes),
+        "## By operator\n\nTests passed, of those for the op; a test named `_expanded` counts for "
+        "the op that it spells out.\n",
+        _by_operator(cases, outcomes),
+        "## Differences\n",
+        _differences(outcomes),
+    ]
+    return "\n".join(sections)
+
+
+def totals(outcomes):
+    header = ["", "Passed", "`UnsupportedError`", "Differ for a listed reason", "Failed"]
+    rows = []
+    for runner, results in outcomes.items():
+        counts = Counter(outcome.status for outcome in results.values())
+        rows.append([_title(runner), *(f"{counts[status]:,}" for status in Status)])
+    return _table(header, rows)
+
+
+def _by_operator(cases, outcomes):
+    groups = defaultdict(list)
+    for name in cases:
+        nodes = cases.get(re.sub(r"_expanded.*", "", name), cases[name]).model.graph.node
+        op_types = [node.op_type for node in nodes if node.op_type != "Constant"]
+        groups[op_types[-1] if op_types else "Constant"].append(name)
+    rows = []
+    for op_type in sorted({*groups, *IMPORTERS, *REFUSED}):
+        names = groups[op_type]
+        passes = [
+            sum(results[name].status == Status.PASSED for name in names)
+            for results in outcomes.values()
+        ]
+        refusals = [outcomes["cpu"][name] for name in names]
+        reasons = {r for o in refusals if o.status == Status.REFUSED for r in _reasons(o.detail)}
+        reasons = [REFUSED[op_type]] if op_type in REFUSED else sorted(reasons)
+        rows.append([op_type, len(names), *passes, "; ".join(reasons)])
+    return _table(["Op", "Tests", *map(_title, outcomes), "Refused"], rows)
+
+
+def _reasons(detail):
+    """Each line of the error without its op and its place."""
+    return [
+        re.sub(r"^\S+: | \((node|input|output|init).*", "", line.strip())
+        for line in detail.split("\n")
+    ]
+
+
+def _differences(outcomes):
+    names = defaultdict(list)
+    for name, reason in known_differences().items():
+        if any(results[name].status == Status.DIFFERS for results in outcomes.values()):
+            names[reason].append(f"`{name.removeprefix('test_')}`")
+    return _table(["Tests", "Why"], [[", ".join(tests), why] for why, tests in names.items()])
+
+
+def _title(runner):
+    return "ONNX Runtime" if runner == PEER else f"`{runner}`"
+
+
+def _table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
