@@ -26,7 +26,7 @@ def phases(*quads):
 IN_ORDER = phases((0, 1), (2, 3), (4, 5), (6, 7))
 CROSSED = phases((0, 5), (1, 4), (2, 7), (3, 6))
 CROSSED_64_BANKS = phases((0, 3, 5, 6), (1, 2, 4, 7))
-TILES = [LdsTile(*size) for size in product((16, 32, 128), (4, 8, 16, 64))]
+TILES = [LdsTile(*size) for size in product((16, 32, 128), (4, 8, 64), (False, True))]
 
 
 def conflicts(slots, schedule):
@@ -61,6 +61,15 @@ def test_staging_writes_in_either_order(tile):
     along_rows = [tile.slot(number % tile.rows, number // tile.rows) for number in numbers]
     for slots, first in product((along_k, along_rows), numbers[::64]):
         assert conflicts(slots[first : first + 64], IN_ORDER) == 0
+
+
+@pytest.mark.parametrize(("rows", "run"), [(16, 2), (32, 4), (128, 2), (128, 4), (128, 8)])
+def test_staging_writes_of_threads_that_transpose_several_rows(rows, run):
+    tile, across = LdsTile(rows, 8, is_twisted=True), rows // run
+    for row, first in product(range(run), range(0, across * tile.chunks, 64)):
+        threads = range(first, first + 64)
+        slots = [tile.slot(thread % across * run + row, thread // across) for thread in threads]
+        assert conflicts(slots, IN_ORDER) == 0
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=lambda target: target.name)

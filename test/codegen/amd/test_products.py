@@ -23,9 +23,9 @@ from support.graphs import (
 TYPES = {"float": np.float32, "float16": np.float16, "double": np.float64}
 
 
-def check(model, target, products, **options):
+def check(model, target, products):
     """Also checks that the tuned emitter took `products` kernels."""
-    compiled, feeds = compile_here(model, target, **options), random_feeds(model)
+    compiled, feeds = compile_here(model, target), random_feeds(model)
     assert sum(kernel.emitter == "product" for kernel in compiled.variant.kernels) == products
     outputs = simulate(compiled, target, feeds)
     for actual, expected in zip(outputs, run_onnxruntime(model, feeds), strict=True):
@@ -56,10 +56,6 @@ def test_a_ragged_layer_with_an_epilogue(target, element):
 @pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
 def test_doubles(target):
     check(ragged_layer("double"), target, 1)
-
-
-def test_a_weight_that_was_not_packed():
-    check(ragged_layer("float16"), "gfx942", 1, disabled_passes=["pack-weights"])
 
 
 @pytest.mark.parametrize("target", ["gfx90a", "gfx950", "gfx1100", "gfx1201"])

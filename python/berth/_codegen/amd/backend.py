@@ -20,6 +20,7 @@ from .pointwise import ElementwiseEmitter, SerialEmitter
 from .product import ProductEmitter, is_worth_tiling
 from .rows import RowsEmitter
 from .targets import ACCESS_BYTES, TARGETS
+from .transpose import TransposeEmitter, find_turn
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 _TYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
@@ -42,6 +43,8 @@ class AmdBackend(Backend):
             return ProductEmitter(site, self.machine, contraction)
         if kernel.rows.reductions:
             return RowsEmitter(site, self.machine)
+        if turn := find_turn(site):
+            return TransposeEmitter(site, self.machine, turn)
         return ElementwiseEmitter(site, self.machine)
 
     def splits_reduction(self, site: Site) -> bool:

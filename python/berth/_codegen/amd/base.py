@@ -7,11 +7,13 @@ from mlir import ir
 from mlir.dialects import gpu
 
 from ..._ir.layout import Layout, Packing
+from ..._ir.scalar import Scalar
 from ..._ir.types import i, itemsize
 from ..._plan import Entry
 from ..backend import Emitter, Site
 from ..evaluator import Evaluator
 from ..traffic import Traffic
+from .box import below, guarded
 from .targets import ACCESS_BYTES, Target
 from .workgroup import Workgroup
 
@@ -19,6 +21,8 @@ INDEX_BITS = "berth.index_bits"  # a device module's attribute
 
 # Leaves room for the threads of a last workgroup that lie past the end.
 _NARROW_INDEX_LIMIT = 1 << 30
+# A dispatch counts the threads of each dimension in 32 bits.
+_MOST_THREADS_ACROSS = 1 << 31
 
 
 class AmdEmitter(Emitter):
@@ -44,6 +48,8 @@ class AmdEmitter(Emitter):
 
     def emit(self, symbol: str) -> list[Entry]:
         count, size = self.launch_size()
+        down = ceil_div(count * size, _MOST_THREADS_ACROSS)
+        across = ceil_div(count, down)
         module = ir.InsertionPoint.current.block.owner
         module.attributes[INDEX_BITS] = ir.IntegerAttr.get(i(32), self._index_bits())
         types = self.parameter_types()
@@ -55,9 +61,13 @@ class AmdEmitter(Emitter):
         )
         with ir.InsertionPoint(function.add_entry_block()):
             evaluator = Evaluator(self.site, list(function.entry_block.arguments))
-            self.emit_body(Workgroup(self.target, function, evaluator, count, size))
+            number = Scalar(gpu.block_id(gpu.Dimension.x, upper_bound=across), signed=False)
+            if down > 1:
+                number += Scalar(gpu.block_id(gpu.Dimension.y, upper_bound=down)) * across
+            with guarded(below(number, count, across * down)):
+                self.emit_body(Workgroup(self.target, function, evaluator, number, count, size))
             gpu.ReturnOp([])
-        return [Entry(symbol, (count, 1, 1), (size, 1, 1))]
+        return [Entry(symbol, (across, down, 1), (size, 1, 1))]
 
     def _index_bits(self) -> int:
         """The ALUs have 32 bits, so wider indices cost twice the registers and instructions."""
@@ -66,6 +76,7 @@ class AmdEmitter(Emitter):
         sizes += [prod(port.layout.shape) for port in self.site.inputs + self.site.results]
         for loops in kernel.loops.values():
             sizes += [prod(loops.extents[: loops.rank]), prod(loops.reduced)]
+        sizes.append(prod(self.launch_size()))
         return 32 if max(sizes) < _NARROW_INDEX_LIMIT else 64
 
 

@@ -62,7 +62,15 @@ class Matrix:
         """How many neighbours in `k`, of a chunk's `run`, one instruction can load."""
         if self.fragments:
             return run
-        last = depth[-1]
+        return self._contiguous_run(depth[-1], run)
+
+    def row_run(self, depth: Shape, run: int) -> int:
+        """The same for neighbouring rows."""
+        if self.fragments or not self.lies_along_rows(depth):
+            return 1
+        return self._contiguous_run(self.rows.loops[-1], run)
+
+    def _contiguous_run(self, last: int, run: int) -> int:
         if any(last in self.factor.access[dim].loops for dim in self.padded_dimensions()):
             return 1
         is_contiguous = self._address.coefficient(last) == 1

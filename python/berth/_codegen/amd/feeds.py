@@ -6,7 +6,7 @@ has been multiplied. `chunks` then hands out what a core needs.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlir.dialects import arith
 
@@ -14,7 +14,7 @@ from ..._ir.generic import Linear
 from ..._ir.layout import Shape
 from ..._ir.scalar import Scalar
 from ..._ir.types import itemsize
-from ..indexing import Buffer, address
+from ..indexing import Buffer, address, extract
 from .box import Box, below, both, point
 from .cores import concatenate
 from .factors import Matrix
@@ -138,29 +138,28 @@ class StagedFeed(Feed):
     ) -> None:
         super().__init__(group, tiling, place, side, matrix)
         self.lds = lds
-        self.depth = Box.of(
-            depth, matrix.contraction.extents, matrix.load_width(depth, self.core.run)
-        )
-        # A thread takes the chunk at (row, chunk), and those `ahead` of it.
-        numbers = range(0, self.block.rows * self.block.chunks, group.size)
+        width = matrix.load_width(depth, self.core.run)
+        self.depth = Box.of(depth, matrix.contraction.extents, width)
+        self.rows = replace(matrix.rows, width=tiling.row_run(side))
+        # A thread takes the chunk at (row, chunk), and those `ahead` of it. Rows count in pieces.
+        thread, rows, chunks = group.thread, self.block.rows // self.rows.width, self.block.chunks
+        numbers = range(0, rows * chunks, group.size)
         if matrix.lies_along_rows(depth):
-            self.chunk, self.row = group.thread / self.block.rows, group.thread % self.block.rows
-            self.ahead = [divmod(number, self.block.rows)[::-1] for number in numbers]
+            self.row, self.chunk = thread % rows, thread / rows
+            self.ahead = [(number % rows, number // rows) for number in numbers]
         else:
-            self.row, self.chunk = (
-                group.thread / self.block.chunks,
-                group.thread % self.block.chunks,
-            )
-            self.ahead = [divmod(number, self.block.chunks) for number in numbers]
+            self.row, self.chunk = thread / chunks, thread % chunks
+            self.ahead = [divmod(number, chunks) for number in numbers]
         self.row_positions = {rows: self._locate_row(rows) for rows, _ in self.ahead}
         self.chunk_position = self.evaluator.variable(self.chunk, self.block.chunks)
 
     def _locate_row(self, ahead: int) -> dict[int, Linear]:
         """A row past the last is the last again; nobody stores its totals."""
-        rows = self.matrix.rows
-        row = self.place.block[self.side] * self.block.rows + self.row + ahead
-        row = row.minimum(rows.pieces - 1) if rows.pieces % self.block.rows else row
-        return rows.locate(self.evaluator, row)
+        count, per_block = self.rows.pieces, self.block.rows // self.rows.width
+        row = self.place.block[self.side] * per_block + self.row + ahead
+        return self.rows.locate(
+            self.evaluator, row.minimum(count - 1) if count % per_block else row
+        )
 
     def _locate_depth(self, step: Scalar, ahead: int) -> tuple[dict[int, Linear], Scalar | None]:
         """The thread's `k` that lies `ahead` elements from its first, and whether it exists."""
@@ -204,17 +203,22 @@ class StagedFeed(Feed):
         if inside_depth is not None or inside_padding is not None:
             # Reading any other elements instead is cheaper than a branch.
             start = evaluator.value(evaluator.in_lane(at, 0)).unsigned()
-            last = matrix.port.layout.span - self.depth.width
-            at = evaluator.variable(start.minimum(last)) + evaluator.lane(self.depth.width)
+            width = max(self.depth.width, self.rows.width)
+            start = start.minimum(matrix.port.layout.span - width)
+            at = evaluator.variable(start) + evaluator.lane(width)
         return Load(self.source.load(at), inside_depth, inside_padding)
 
     def land(self, loads: Sequence[Load], stage: Scalar) -> list[Scalar]:
         parts = [self._element(load).cast(self.lds.element) for load in loads]
-        count = len(parts) // len(self.ahead)
+        count, run = len(parts) // len(self.ahead), self.rows.width
         for number, (rows, chunks) in enumerate(self.ahead):
-            slot = self.block.slot_ahead(self.evaluator, self.row, self.chunk, rows, chunks)
-            chunk = concatenate(parts[number * count : (number + 1) * count])
-            self.lds.store(self._address(slot, stage), chunk)
+            own = parts[number * count : (number + 1) * count]
+            for row in range(run):
+                chunk = concatenate([extract(part, row) for part in own] if run > 1 else own)
+                slot = self.block.slot_ahead(
+                    self.evaluator, self.row * run, self.chunk, rows * run + row, chunks
+                )
+                self.lds.store(self._address(slot, stage), chunk)
         return []
 
     def _element(self, load: Load) -> Scalar:

@@ -32,7 +32,7 @@ _FEWEST_COLUMNS = _FEWEST_TERMS = 4
 
 
 def is_worth_tiling(contraction: Contraction) -> bool:
-    """Leaves out whether `m` is large, since a weight's packing must not depend on that."""
+    """A single row is, so that one packing of a weight serves every batch size."""
     columns, terms = contraction.size(contraction.n), contraction.size(contraction.k)
     rows = contraction.size(contraction.m)
     return terms >= _FEWEST_TERMS and (columns >= _FEWEST_COLUMNS or 1 < columns < rows)
@@ -106,7 +106,12 @@ class ProductEmitter(AmdEmitter):
     def _problem(self) -> Problem:
         contraction, run = self.contraction, self.core.run
         a, b = (
-            Side(m.rows.pieces, m.fragments is not None, run // m.load_width(self._depth, run))
+            Side(
+                m.rows.pieces,
+                is_packed=m.fragments is not None,
+                loads=run // m.load_width(self._depth, run),
+                row_run=m.row_run(self._depth, run),
+            )
             for m in self._matrices
         )
         chunks = ceil_div(contraction.size(contraction.k), run)

@@ -26,7 +26,8 @@ _UNHIDDEN = 0.25  # the share of the work that fails to overlap with other work
 
 _MOST_WAVES = 8
 # Of the 256 that an instruction can name. The rest is room for LLVM's scheduler.
-_MOST_REGISTERS = 200
+_MOST_REGISTERS = 232
+_MOST_LOADS = 32  # in flight: each may have a mask, in scalar registers
 _MOST_UNROLLED = 128  # matrix instructions in one step: more only lengthens the compile
 _CHUNK_REGISTERS = ACCESS_BYTES // 4
 _SMALLEST_EXCHANGE_BYTES = 16 << 10
@@ -39,6 +40,7 @@ class Side:
     rows: int
     is_packed: bool  # and so goes straight to registers, not through LDS
     loads: int  # instructions for a chunk
+    row_run: int = 1  # how many neighbouring rows one instruction could load instead
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,15 @@ class Tiling:
 
     def block(self, side: int) -> LdsTile:
         """What a workgroup takes of a factor in one step."""
-        return LdsTile(TILE * self.tiles[side] * self.waves[side], self.slices * self.depth)
+        return self._blocks[side]
+
+    @cached_property
+    def _blocks(self) -> list[LdsTile]:
+        rows = (TILE * tiles * waves for tiles, waves in zip(self.tiles, self.waves, strict=True))
+        return [
+            LdsTile(count, self.slices * self.depth, is_twisted=side.row_run > 1)
+            for count, side in zip(rows, self.problem.sides, strict=True)
+        ]
 
     def blocks(self, side: int) -> int:
         return ceil_div(self.problem.sides[side].rows, TILE * self.tiles[side] * self.waves[side])
@@ -123,6 +133,15 @@ class Tiling:
             return self.fragment_chunks(side) * self.depth // self.problem.core.step
         return self.block(side).nbytes // (ACCESS_BYTES * self.threads)
 
+    def row_run(self, side: int) -> int:
+        """How many neighbouring rows a thread loads at once, and transposes in its registers."""
+        most = min(self.loaded_chunks(side), self.block(side).rows // 8)
+        return min(self.problem.sides[side].row_run, most)
+
+    def loads(self, side: int) -> int:
+        """Instructions, of each thread in a step."""
+        return self.loaded_chunks(side) * self.problem.sides[side].loads // self.row_run(side)
+
     @cached_property
     def registers(self) -> int:
         """An estimate, per lane."""
@@ -134,7 +153,8 @@ class Tiling:
                 count += loaded * self.stages * _CHUNK_REGISTERS
             else:
                 count += self.fragment_chunks(number) * _CHUNK_REGISTERS
-                count += loaded * (max(side.loads, _CHUNK_REGISTERS) + 3 * side.loads)
+                loads = self.loads(number)
+                count += max(loads, loaded * _CHUNK_REGISTERS) + 3 * loads
         return count
 
 
@@ -149,7 +169,7 @@ def cycles(tiling: Tiling, target: Target) -> float:
     lds_chunks = addresses = fetched = 0
     for number, side in enumerate(problem.sides):
         loaded = tiling.loaded_chunks(number)
-        addresses += tiling.threads * loaded * side.loads
+        addresses += tiling.threads * tiling.loads(number)
         fetched += tiling.block(number).nbytes
         if not side.is_packed:
             lds_chunks += tiling.threads * (loaded + tiling.fragment_chunks(number) * core_steps)
@@ -204,6 +224,7 @@ def _fits(tiling: Tiling, target: Target) -> bool:
     return (
         (unrolled <= _MOST_UNROLLED or not core.reads_once)
         and all(tiling.loaded_chunks(side) for side in (0, 1))
+        and tiling.loads(0) + tiling.loads(1) <= _MOST_LOADS
         and tiling.registers <= _MOST_REGISTERS
         and tiling.lds_bytes <= target.workgroup_lds_bytes
     )

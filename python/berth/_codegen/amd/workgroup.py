@@ -27,14 +27,20 @@ _DPP_PARTNERS = (0xB1, 0x4E, 0x141, 0x140)
 
 
 class Workgroup:
-    """Grids and workgroups have one dimension. All ids are unsigned index values."""
+    """Number `id` of `count`, with `size` threads. All ids are unsigned index values."""
 
     def __init__(
-        self, target: Target, function: gpu.GPUFuncOp, evaluator: Evaluator, count: int, size: int
+        self,
+        target: Target,
+        function: gpu.GPUFuncOp,
+        evaluator: Evaluator,
+        number: Scalar,
+        count: int,
+        size: int,
     ) -> None:
         self.target, self.evaluator, self.count, self.size = target, evaluator, count, size
         self._function, self._allocations = function, 0
-        self.id = Scalar(gpu.block_id(gpu.Dimension.x, upper_bound=count), signed=False)
+        self.id = number.unsigned()
         self.thread = Scalar(gpu.thread_id(gpu.Dimension.x, upper_bound=size), signed=False)
         self.lane = self.thread % target.wave_size
 
