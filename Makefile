@@ -22,6 +22,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+conformance: $(INSTALLED)
+	cd test && $(BIN)/python -m conformance $(ARGS)
+
 clean:
 	rm -rf $(VENV) build
 
