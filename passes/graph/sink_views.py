@@ -14,7 +14,7 @@ from itertools import chain
 from mlir import ir
 from mlir.dialects import linalg
 
-from berth._ir import ops
+from berth._ir import buffers, ops
 from berth._ir.generic import Linear, identity, loop, splat, splat_value
 from berth._ir.layout import Shape
 from berth._ir.locations import fused_location
@@ -72,16 +72,36 @@ class _Sinker:
     def _rewrite(self, op: linalg.GenericOp, stage: int) -> list[ir.Value]:
         """Returns the results of the op, or of the one that replaces it."""
         generic = Generic.of(op)
-        for each in generic.inputs:
-            source, views = view_chain(each.tensor)
-            is_last = source in self._epilogues and self._stages[source] == stage
-            if is_last and generic.reads_in_step(each.tensor, each.access):
-                results = _sink(generic, shape_of(source), views) if views else list(op.results)
-                if results:
-                    self._epilogues.update(results)
-                    return results
+        latest = [e for e in generic.inputs if self._stages.get(_source(e), 0) == stage]
+        if latest and all(
+            _source(each) in self._epilogues and generic.reads_in_step(each.tensor, each.access)
+            for each in latest
+        ):
+            source, views = view_chain(latest[0].tensor)
+            results = None if views else list(op.results)
+            if views and not _prepares_reduction(op):
+                results = _sink(generic, shape_of(source), views)
+            if results:
+                self._epilogues.update(results)
+                return results
         splits = _merged_loops(generic)
         return _split(generic, splits) if splits else list(op.results)
+
+
+def _source(each: Input) -> ir.Value:
+    return view_chain(each.tensor)[0]
+
+
+def _prepares_reduction(op: linalg.GenericOp, depth: int = 2) -> bool:
+    """A normalisation's cast and square stay in its shape, as they will be in its kernel."""
+    if len(set(op.inputs)) > 1:
+        return False
+    users = [buffers.user(use) for use in op.results[0].uses]
+    return any(
+        kind is Kind.REDUCTION
+        or (kind is Kind.ELEMENTWISE and depth > 1 and _prepares_reduction(user, depth - 1))
+        for user, kind in zip(users, map(kind_of, users), strict=True)
+    )
 
 
 def _sink(generic: Generic, shape: Shape, views: Sequence[View]) -> list[ir.Value] | None:
