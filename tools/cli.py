@@ -41,10 +41,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Whoever read the output has gone. Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (berth.Error, OSError, MemoryError) as error:
+    except Exception as error:
         if options.traceback:
             raise
-        print(f"berth: error: {str(error) or 'out of memory'}", file=sys.stderr)
+        is_expected = isinstance(error, berth.Error | OSError)
+        message = str(error) if is_expected else f"unexpected {error!r}; --traceback shows where"
+        print(f"berth: error: {message}", file=sys.stderr)
         return 1
 
 
@@ -65,6 +67,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
             command.description, _, examples = (module.__doc__ or "").partition("\nexamples:")
             command.epilog = f"examples:{examples}" if examples else None
             module.add_arguments(command)
-            command.add_argument("--traceback", action="store_true", help="show where an error arose")
+            command.add_argument(
+                "--traceback", action="store_true", help="show where an error arose"
+            )
             command.set_defaults(main=module.main)
     return parser.parse_args(argv)

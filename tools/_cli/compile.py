@@ -6,11 +6,8 @@ examples:
   berth compile model.onnx --shape image=1x3x224x224 --dump-ir stages -o model.berth
 """
 
-import difflib
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-
-from berth import InputError
 
 from .arguments import add_model
 from .files import check_output
@@ -30,8 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(options: Namespace) -> None:
     require_model(options.model, "compiling")
     check_output(options.output, options.model)
-    disabled = tuple(map(_check_pass, options.disable_pass))
-    program = build_program(options, options.dump_ir, disabled)
+    program = build_program(options, options.dump_ir, tuple(options.disable_pass))
     program.save(options.output)
     report = program.report()
     memory = {name: size_text(nbytes) for name, nbytes in report["memory"].items()}
@@ -40,13 +36,3 @@ def main(options: Namespace) -> None:
         f"{count_text(report['launches'], 'launch')}, weights {memory['weight_bytes']}, "
         f"arena {memory['arena_bytes']} ({memory['unshared_bytes']} without reuse)"
     )
-
-
-def _check_pass(name: str) -> str:
-    from berth.passes import PIPELINE  # loads MLIR
-
-    if name not in PIPELINE:
-        close = difflib.get_close_matches(name, PIPELINE, 1)
-        hint = f"did you mean {close[0]!r}? " if close else ""
-        raise InputError(f"unknown pass {name!r}; {hint}The passes are {', '.join(PIPELINE)}")
-    return name

@@ -1,0 +1,129 @@
+"""Checks the installation, the CPU and the GPUs, and says how to mend what is missing.
+
+The exit status is 1 if Berth can't compile and run on this CPU. A GPU is optional.
+"""
+
+import itertools
+import os
+import platform
+import shlex
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+
+import berth
+from berth._codegen.linker import find_linker
+from berth._compiler.cache import Cache, cache_folder, cache_limit
+from berth._native import check_library
+from berth._runtime.devices import find_device
+from berth._runtime.machine import cpu_features, cpu_name, usable_cores
+
+from .tables import print_table
+from .text import count_text, progress, size_text
+
+_PACKAGES = ("numpy", "onnx", "llvmlite", "xtc-mlir-python-bindings")
+_LIBRARIES = ("dialect", "thread_pool", "simulator")
+_VECTOR_FEATURES = ("sse4_2", "avx2", "fma", "f16c", "avx512f", "asimd")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    pass
+
+
+def main(options: Namespace) -> int:
+    required: dict[str, Callable[[], str]] = {
+        "Berth": lambda: f"{berth.__version__} in {Path(berth.__file__).parent}",
+        "Python": lambda: f"{platform.python_version()} on {platform.platform()}",
+        **{name: partial(_version, name) for name in _PACKAGES},
+        "Native libraries": _native_libraries,
+        "Linker": lambda: shlex.join(find_linker()),
+        "CPU": _cpu,
+        "Trial run": _trial_run,
+    }
+    optional: dict[str, Callable[[], str]] = {
+        "Cache": _cache,
+        "onnxruntime": partial(_version, "onnxruntime", " for --against onnxruntime"),
+        "ROCm": _rocm,
+        "GPUs": _gpus,
+    }
+    rows = []
+    with progress("Checking") as step:
+        for name, check in (required | optional).items():
+            step(name)
+            try:
+                rows.append((name, "ok", check()))
+            except berth.Error as error:
+                verdict = "BROKEN" if name in required else "missing"
+                rows.append((name, verdict, " ".join(str(error).split())))
+    print_table("Berth on this machine", ("Part", "State", "Details"), rows)
+    return int(any(verdict == "BROKEN" for _, verdict, _ in rows))
+
+
+def _version(package: str, purpose: str = "") -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        raise berth.Error(f"run `pip install {package}`{purpose}") from None
+
+
+def _native_libraries() -> str:
+    for name in _LIBRARIES:
+        check_library(name)
+    return ", ".join(_LIBRARIES)
+
+
+def _cpu() -> str:
+    features = " ".join(name for name in _VECTOR_FEATURES if name in cpu_features())
+    return f"{cpu_name()}; {count_text(usable_cores(), 'usable core')}; {features}"
+
+
+def _trial_run() -> str:
+    try:
+        from onnx import parser
+    except ImportError as error:
+        raise berth.Error(f"onnx doesn't import ({error}); install it again") from None
+
+    # A new name each time, or the cache would answer in the compiler's place.
+    model = parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 20]>
+        trial_{os.urandom(8).hex()} (float[64] x) => (float[64] y) {{ y = Tanh(x) }}""")
+    x = np.linspace(-3, 3, 64, dtype=np.float32)
+    with berth.Session(model) as session:
+        (y,) = session.run(None, {"x": x})
+    if not np.allclose(y, np.tanh(x), atol=1e-5):
+        raise berth.CompilerError("a small model gave a wrong result; please report this")
+    return "compiled a small model for this CPU, and it gave the right result"
+
+
+def _cache() -> str:
+    cache = Cache(cache_folder())
+    if not cache.is_writable():
+        raise berth.Error(f"can't write to {cache.folder}; set BERTH_CACHE_DIR to another folder")
+    return f"{cache.folder} holds {size_text(cache.size())} of at most {size_text(cache_limit())}"
+
+
+def _rocm() -> str:
+    folder = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
+    if library := min(folder.glob("lib*/libamdhip64.so*"), default=None):
+        return str(library.resolve())
+    raise berth.Error(
+        f"no HIP runtime under {folder}; to run on an AMD GPU, install ROCm or set ROCM_PATH. "
+        "Compiling for one doesn't need it"
+    )
+
+
+def _gpus() -> str:
+    found: list[str] = []
+    for ordinal in itertools.count():
+        try:
+            device = find_device(f"hip:{ordinal}")
+            found.append(f"{device.name} ({device.default_target()})")
+        except berth.DeviceError:
+            if not found:
+                raise
+            break
+    return ", ".join(found)

@@ -1,0 +1,81 @@
+"""The other runtimes that `verify` and `bench` compare with."""
+
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from berth import Error
+
+from .text import note
+
+Arrays = Mapping[str, np.ndarray]
+NAMES = {"reference": "ONNX's reference evaluator", "onnxruntime": "ONNX Runtime"}
+_FATAL_ONLY = 4
+
+
+def reference_values(against: str, model: Path, feed: Arrays, names: Collection[str]) -> Arrays:
+    """Those of the named values that the model's main graph has, outputs or not."""
+    import onnx
+
+    (other,) = NAMES.keys() - {against}
+    with _failing_as(against, f"; try --against {other}"), np.errstate(all="ignore"):
+        proto = onnx.load(model, "protobuf", load_external_data=against == "reference")
+        outputs = {value.name for value in proto.graph.output}
+        known = outputs.union(*(node.output for node in proto.graph.node))
+        wanted = [name for name in dict.fromkeys(names) if name in known]
+        proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in wanted if n not in outputs)
+        if against == "reference":
+            from onnx.reference import ReferenceEvaluator
+
+            runner: Any = ReferenceEvaluator(proto)
+        else:
+            runner = _onnxruntime_session(proto.SerializeToString(), model, "ORT_DISABLE_ALL")
+        return dict(zip(wanted, map(np.asarray, runner.run(wanted, dict(feed))), strict=True))
+
+
+def onnxruntime_runner(model: Path, feed: Arrays, threads: int) -> Callable[[], object]:
+    """At the highest level of optimisation that can load the model."""
+    with _failing_as("onnxruntime"):
+        try:
+            session = _onnxruntime_session(str(model), model, "ORT_ENABLE_ALL", threads)
+        except Exception:
+            session = _onnxruntime_session(str(model), model, "ORT_ENABLE_BASIC", threads)
+            note("ONNX Runtime can load this model only with its basic optimisations")
+        run = functools.partial(session.run, None, dict(feed))
+        run()
+    return run
+
+
+def require_onnxruntime() -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise Error("ONNX Runtime is not installed; run `pip install onnxruntime`") from None
+    return onnxruntime
+
+
+def _onnxruntime_session(source: str | bytes, path: Path, level: str, threads: int = 0) -> Any:
+    onnxruntime = require_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY
+    # Its idle threads would otherwise take the cores from Berth's next run.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if isinstance(source, bytes):
+        setting = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(setting, str(path.absolute().parent))
+    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
+@contextmanager
+def _failing_as(against: str, advice: str = "") -> Iterator[None]:
+    """Neither runtime's exceptions have a base class of their own."""
+    try:
+        yield
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0][:500] or type(error).__name__
+        raise Error(f"{NAMES[against]} can't run this model: {reason}{advice}") from None

@@ -1,0 +1,94 @@
+"""Compares a model's outputs with a reference. On a mismatch, names the first kernel that differs.
+
+An element may be off by A plus R times the output's largest magnitude. Integers must be equal
+unless a tolerance is given. The exit status is 3 for a mismatch.
+
+examples:
+  berth verify model.onnx
+  berth verify model.onnx --inputs in.npz --against onnxruntime
+  berth verify model.onnx --target gfx942 --device sim --rtol 1e-3
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from berth._api import hooks
+from berth._plan import Launch, Variant, launches
+
+from .arguments import add_model, add_session, amount
+from .comparison import Divergence, Tolerance, compare, first_divergence
+from .opening import open_session, require_model
+from .references import NAMES, reference_values, require_onnxruntime
+from .tables import print_table
+from .text import nodes_text, printable, progress
+
+_MISMATCH = 3
+_RTOL, _RTOL_16_BIT = 5e-4, 2e-2
+_MOST_NODES = 20
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_model(parser, or_artifact=False)
+    add_session(parser)
+    parser.add_argument(
+        "--against",
+        choices=NAMES,
+        default="reference",
+        help="ONNX's reference evaluator (the default), or ONNX Runtime, which is much faster",
+    )
+    usual = f"default: {_RTOL}, or {_RTOL_16_BIT} for a model with 16-bit floats"
+    parser.add_argument("--rtol", type=amount, metavar="R", help=usual)
+    parser.add_argument("--atol", type=amount, metavar="A", help="default: 0")
+
+
+def main(options: Namespace) -> int:
+    require_model(options.model, "verifying")
+    if options.against == "onnxruntime":
+        require_onnxruntime()
+    with open_session(options) as (session, feed):
+        variant, reference = hooks.variant_for(session, feed), NAMES[options.against]
+        tolerance, names = _tolerance(options, variant), [spec.name for spec in variant.outputs]
+        with progress("Running") as step:
+            outputs = dict(zip(names, session.run(None, feed), strict=True))
+            step(reference)
+            expected = reference_values(options.against, options.model, feed, names)
+        results = {name: compare(outputs[name], expected[name], tolerance) for name in outputs}
+        rows = [
+            (name, f"{each.largest:.3g}", f"{each.allowed:.3g}", each.complaint or "matches")
+            for name, each in results.items()
+        ]
+        title = f"{session.target} on {session.device}, against {reference}"
+        print_table(title, ("Output", ">Largest error", ">Allowed", "Result"), rows)
+        if not any(result.complaint for result in results.values()):
+            print("All outputs match.")
+            return 0
+        with progress("Looking for the first kernel that differs"):
+            values = [o.value for launch in launches(variant.commands) for o in launch.operands]
+            expected = reference_values(options.against, options.model, feed, names + values)
+            divergence = first_divergence(session, feed, expected, tolerance)
+    print(*map(printable, _explain(divergence, variant)), sep="\n")
+    return _MISMATCH
+
+
+def _tolerance(options: Namespace, variant: Variant) -> Tolerance:
+    types = {o.dtype for launch in launches(variant.commands) for o in launch.operands}
+    usual = _RTOL_16_BIT if types & {"float16", "bfloat16"} else _RTOL
+    if options.rtol is None and options.atol is None:
+        return Tolerance(usual, 0, covers_integers=False)
+    relative = usual if options.rtol is None else options.rtol
+    return Tolerance(relative, options.atol or 0, covers_integers=True)
+
+
+def _explain(divergence: Divergence | None, variant: Variant) -> list[str]:
+    def describe(launch: Launch) -> str:
+        nodes = nodes_text([repr(node) for node in launch.nodes], _MOST_NODES) or "none"
+        return f"{variant.kernels[launch.kernel].name} (launch {launch.step}), ONNX nodes: {nodes}"
+
+    if divergence is None:
+        return ["MISMATCH, but no kernel differed when the program ran again, launch by launch."]
+    lines = [
+        f"MISMATCH. The first kernel that differs is {describe(divergence.launch)}",
+        f"In its result {divergence.value!r}, {divergence.complaint}.",
+    ]
+    if divergence.unchecked:
+        lines.append("It reads what these wrote, which the reference has no value for:")
+    return lines + [f"  {describe(launch)}" for launch in divergence.unchecked]
