@@ -24,6 +24,7 @@ PASSES = (
     "erase-dead-writes",
     "elide-copies",
     "reuse-in-place",
+    "borrow-outputs",
     "plan-memory",
     "verify-memory",
 )

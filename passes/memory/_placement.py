@@ -38,7 +38,7 @@ class Placement:
         since the other branch may count on that.
         """
         guest, host = aliases.buffer(value), aliases.buffer(target)
-        if not guest.is_allocation or guest is host or not all(map(_is_settled, (guest, host))):
+        if not guest.is_allocation or guest is host or not all(map(is_settled, (guest, host))):
             return None
         if guest.root.owner.operation.block != op.operation.block:
             return None
@@ -47,7 +47,7 @@ class Placement:
         whole, seen, layout = Layout.of(guest.root), Layout.of(value), Layout.of(target)
         if not (seen.count == whole.count > 0 and seen.is_dense and whole.is_dense):
             return None
-        path = _views_back(layout, seen, whole)
+        path = views_back(layout, seen, whole)
         for view in path:
             if (viewed := view.layout(layout)) is None:
                 return None
@@ -122,13 +122,13 @@ def set_layouts(layouts: dict[ir.Value, Layout]) -> None:
         buffers.retype(value, layout.memref(value.type.element_type))
 
 
-def _is_settled(buffer: Buffer) -> bool:
+def is_settled(buffer: Buffer) -> bool:
     """Whether its types are true, and it has no place in an arena yet."""
     is_planned = buffer.is_allocation and buffer.root.owner.offset is not None
     return not (buffer.is_stale or is_planned)
 
 
-def _views_back(target: Layout, seen: Layout, whole: Layout) -> list[View]:
+def views_back(target: Layout, seen: Layout, whole: Layout) -> list[View]:
     """The views of `target` that undo whichever reshapes and transposes made `seen` of `whole`."""
     steps = [View("reshape", seen.shape)]
     if seen != whole:

@@ -15,7 +15,7 @@ from berth.passes.memory._aliases import Aliases
 from support.interpreter import interpret
 from support.random_programs import RandomProgram
 
-OPTIMISATIONS = ("erase-dead-writes", "elide-copies", "reuse-in-place")
+OPTIMISATIONS = ("erase-dead-writes", "elide-copies", "reuse-in-place", "borrow-outputs")
 PASSES = ("adjust-allocation", *OPTIMISATIONS, "plan-memory")
 
 

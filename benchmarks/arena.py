@@ -1,0 +1,55 @@
+"""Sets the arena for gfx942 beside its lower bound and beside IREE's scratch memory.
+
+The arena may be at most 1.02 times its bound. It may never be larger than IREE's, and at most 0.8
+times it in the geometric mean. Get the models with `benchmarks/models.py`.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from statistics import geometric_mean
+
+from models import load_feed
+
+import berth
+
+# IREE 3.14.0 for gfx942, at batch 1 and 128 tokens: the least over several sets of flags, without
+# outputs and repacked weights. Recorded once; bytes don't depend on the machine.
+IREE_SCRATCH_BYTES = {
+    "minilm": 2_163_712,
+    "resnet50": 8_947_712,
+    "bert_base_cased_fp16": 1_376_256,
+    "distilgpt2": 2_752_640,
+}
+MOST_OVER_BOUND, MOST_OF_IREE = 1.02, 0.8
+
+
+def measure(folder: Path, name: str) -> dict[str, int]:
+    shapes = {input_name: array.shape for input_name, array in load_feed(folder, name).items()}
+    return berth.compile(folder / f"{name}.onnx", target="gfx942", shapes=shapes).report()["memory"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds NAME.onnx and NAME.inputs.npz")
+    folder = parser.parse_args().folder
+    print("| Model | No reuse | Arena | Lower bound | Arena / bound | IREE | Arena / IREE |")
+    print("| --- " * 7 + "|")
+    over_bound, of_iree = [], []
+    for name, iree in IREE_SCRATCH_BYTES.items():
+        memory = measure(folder, name)
+        arena, bound = memory["arena_bytes"], memory["lower_bound_bytes"]
+        over_bound.append(arena / bound)
+        of_iree.append(arena / iree)
+        print(
+            f"| {name} | {memory['unshared_bytes']:,} | {arena:,} | {bound:,} "
+            f"| {over_bound[-1]:.3f} | {iree:,} | {of_iree[-1]:.2f} |",
+            flush=True,
+        )
+    mean = geometric_mean(of_iree)
+    print(f"\nArena / IREE in the geometric mean: {mean:.2f}")
+    return int(max(over_bound) > MOST_OVER_BOUND or max(of_iree) > 1 or mean > MOST_OF_IREE)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,89 @@
+"""Keep temporaries in the largest output while it is still unwritten, if that lowers the peak.
+
+A language model's logits are larger than all its other buffers together, and are written last.
+The guests are packed as the arena is, and become views of the output, so they need its element
+type. Sharing memory ties their order, so `plan-memory` can reorder less.
+"""
+
+from mlir import ir
+from mlir.dialects import func
+from mlir.rewrite import PatternRewriter
+
+from berth._ir import buffers, ops, views
+from berth._ir.layout import Layout, span_bytes
+from berth._ir.types import itemsize, shape_of
+from berth._plan import ALIGNMENT
+from berth.packing import lower_bound, pack
+
+from .._registry import register_pass
+from .._support import MATCHED, NO_MATCH, host_functions, rewrite_each
+from ._aliases import Aliases, Buffer
+from ._placement import is_settled, layouts_below, set_layouts, views_back
+
+# What the guests must take off the peak to be worth the order that they tie.
+_LEAST_SAVING = 0.25
+
+
+def _rectangle(buffer: Buffer) -> tuple[int, int, int]:
+    life = buffer.lifetime
+    return life.start, life.stop, -(-span_bytes(buffer.root) // ALIGNMENT) * ALIGNMENT
+
+
+def _may_stay(guest: Buffer, output: Buffer) -> bool:
+    return (
+        guest.lifetime.stop <= output.lifetime.start
+        and guest.root.type.element_type == output.root.type.element_type
+        and 0 < span_bytes(guest.root) <= span_bytes(output.root)
+        and Layout.of(guest.root).is_dense
+        and is_settled(guest)
+    )
+
+
+def _choose_guests(function: func.FuncOp) -> dict[ir.Value, tuple[ir.Value, int]]:
+    """For each allocation that moves, the output and the number of its first element there."""
+    found = Aliases(function).buffers
+    outputs = [
+        b for b in found if b.is_output and Layout.of(b.root) == Layout.dense(shape_of(b.root))
+    ]
+    if not outputs or not is_settled(output := max(outputs, key=lambda b: span_bytes(b.root))):
+        return {}
+    rectangles = {b: _rectangle(b) for b in found if b.is_allocation and b.accesses}
+    limit = (1 - _LEAST_SAVING) * lower_bound(rectangles.values())
+
+    def is_worth_it(guests: dict[Buffer, int]) -> bool:
+        return lower_bound(r for buffer, r in rectangles.items() if buffer not in guests) < limit
+
+    guests = {buffer: 0 for buffer in rectangles if _may_stay(buffer, output)}
+    if not is_worth_it(guests):
+        return {}
+    packed = zip(guests, pack([rectangles[guest] for guest in guests]), strict=True)
+    room, size = span_bytes(output.root), itemsize(output.root.type.element_type)
+    guests = {guest: at for guest, at in packed if at + span_bytes(guest.root) <= room}
+    if not is_worth_it(guests):
+        return {}
+    return {guest.root: (output.root, at // size) for guest, at in guests.items()}
+
+
+@register_pass("borrow-outputs")
+def borrow_outputs(module: ir.Operation) -> None:
+    places = {}
+    for function in host_functions(module):
+        places.update(_choose_guests(function))
+
+    def move_in(alloc: ops.AllocOp, rewriter: PatternRewriter) -> bool:
+        if alloc.result not in places:
+            return NO_MATCH
+        output, start = places[alloc.result]
+        whole = Layout.of(alloc.result)
+        flat = Layout.dense([whole.count])
+        with rewriter.ip, alloc.location:
+            value = views.reshape(output, [Layout.of(output).count])
+            value = views.sliced(value, [start], flat.shape)
+            for view in views_back(flat, flat, whole):
+                value = view.build(value)
+        set_layouts(layouts_below(alloc.result, Layout.of(value)) or {})
+        buffers.retype(alloc.result, value.type)
+        rewriter.replace_op(alloc, [value])
+        return MATCHED
+
+    rewrite_each(module, ops.AllocOp, move_in)
