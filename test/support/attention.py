@@ -56,7 +56,7 @@ class AttentionCase:
             peaks = scores.max(-1, keepdims=True)
             weights = np.exp(scores - peaks)
             result = weights @ value / weights.sum(-1, keepdims=True)
-        result = np.where(np.isneginf(peaks) & self.zero_masked_rows, 0, result)
+        result = np.where(~np.isfinite(peaks) & self.zero_masked_rows, 0, result)
         return result.astype(self.feeds["query"].dtype)
 
     def compile(self, target):

@@ -57,7 +57,7 @@ class Running:
         inverse = 1 / weight
         results = [total * inverse for total in self.totals]
         return (
-            [select(weight.eq(0), 0, result) for result in results] if zero_if_masked else results
+            [select(weight > 0, result, 0) for result in results] if zero_if_masked else results
         )
 
 

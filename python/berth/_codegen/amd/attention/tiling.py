@@ -11,15 +11,16 @@ from ..instructions import TILE
 from ..targets import ACCESS_BYTES, SIMDS, Target
 
 _MAX_THREADS = 256
-# Of a lane's 256 registers. The rest are for addresses, fragments and the softmax's temporaries.
-_REGISTER_BUDGET = 150
+# Of a lane's 256 registers. The rest cover the error of the estimate.
+_REGISTER_BUDGET = 200
 _MAX_QUERY_REGISTERS = 64
 _MAX_VALUE_TILES = 16
 
 _SOFTMAX_FLOPS = 24  # per score, counting each instruction as an FMA
 _LDS_BYTES_PER_CYCLE = 128
 _CACHE_BYTES_PER_CYCLE = 32
-_ROUND_LATENCY = 800  # cycles of barriers, shuffles and waiting for memory, per block of keys
+_ROUND_LATENCY = 800  # cycles spent on barriers, shuffles and LDS, per block of keys
+_MEMORY_LATENCY = 600
 _MERGE_LATENCY = 100  # per tile that waves exchange
 
 
@@ -126,11 +127,13 @@ class Tiling:
 
     @property
     def registers(self) -> int:
-        """Those that are live for long. Each score has a bias, and staging needs addresses."""
+        """An estimate. Each score has a bias, and what is staged has two addresses."""
         tiles = self.query_tiles * (self.value_tiles + 2 * self.key_tiles)
         totals = tiles * TILE * TILE // self.core.wave_size
-        staged = self._staged_bytes // 4 // self.threads
-        return totals + 3 * staged // 2 + self.holds_queries * self._query_registers
+        staged = self._staged_bytes // 4 // self.threads * 5 // 2
+        fragments = max(self.key_tiles, self.value_tiles) * len(self.core.a_chunks(0)) * 4
+        queries = self.holds_queries * self._query_registers
+        return totals + staged + min(fragments, 64) + queries
 
     def cycles(self, target: Target) -> float:
         core, waves = self.core, self.query_waves * self.key_waves
@@ -146,11 +149,15 @@ class Tiling:
         moving += waves * unstaged * self.depth_steps * fragment_bytes / _CACHE_BYTES_PER_CYCLE
 
         per_unit = ceil_div(self.workgroups, target.units)
-        resident = target.resident_workgroups(self.threads, self.registers + 64, self.lds_bytes)
-        busy = max(computing * ceil_div(per_unit * waves, SIMDS), moving * per_unit)
+        resident = target.resident_workgroups(self.threads, self.registers + 24, self.lds_bytes)
+        computing, moving = computing * ceil_div(per_unit * waves, SIMDS), moving * per_unit
         merging = (self.key_waves > 1) * self.query_tiles * (self.value_tiles + 2) * _MERGE_LATENCY
-        waiting = (self.key_blocks * _ROUND_LATENCY + merging) * ceil_div(per_unit, resident)
-        return self.key_blocks * busy + waiting
+        # Fragments from global memory are not loaded ahead; a rolled loop waits at every step.
+        stalls = bool(unstaged) * (1 if self.holds_queries else self.depth_steps)
+        latency = _ROUND_LATENCY + stalls * _MEMORY_LATENCY
+        waiting = (self.key_blocks * latency + merging) * ceil_div(per_unit, resident)
+        # The matrix cores and the memory pipes overlap, but never fully.
+        return self.key_blocks * (max(computing, moving) + min(computing, moving) / 4) + waiting
 
 
 @cache

@@ -35,6 +35,11 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
+def wave_size(target: str) -> int:
+    """CDNA has only wave64, and LLVM gives RDNA wave32."""
+    return 64 if target.startswith("gfx9") else 32
+
+
 # By their number of threads. Their stacks cost more to map than a small program does to run.
 _idle_workers: defaultdict[int, list[int]] = defaultdict(list)
 

@@ -28,10 +28,8 @@ class SimExecutable(Executable):
             for kernel in variant.kernels
             for entry in kernel.entries
         }
-        # CDNA has only wave64, and LLVM gives RDNA wave32.
-        wave_size = 64 if target.startswith("gfx9") else 32
         self._simulate = partial(
-            core.launch, wave_size=wave_size, threads=threads, check_memory=checked
+            core.launch, wave_size=core.wave_size(target), threads=threads, check_memory=checked
         )
 
     def run(self, bindings: Bindings, observer: Observer | None = None) -> None:

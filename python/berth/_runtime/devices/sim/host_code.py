@@ -47,17 +47,16 @@ define hidden bfloat @__truncdfbf2(double %x) {
 
 def build_library(request: Request) -> bytes:
     machine = _host_machine(request.optimize)
-    with binding.create_context() as context:
-        with binding.parse_assembly(_BFLOAT_ROUNDING, context) as whole:
-            whole.triple, whole.data_layout = machine.triple, str(machine.target_data)
-            for text in request.modules:
-                whole.link_in(_host_module(text, request.check_memory, machine, context))
-            if request.optimize:
-                passes = binding.create_new_module_pass_manager()
-                passes.add_always_inliner_pass()
-                options = binding.create_pipeline_tuning_options(speed_level=0)
-                passes.run(whole, binding.create_pass_builder(machine, options))
-            code = machine.emit_object(whole)
+    with binding.create_context() as context, binding.parse_assembly(_BFLOAT_ROUNDING, context) as whole:
+        whole.triple, whole.data_layout = machine.triple, str(machine.target_data)
+        for text in request.modules:
+            whole.link_in(_host_module(text, request.check_memory, machine, context))
+        if request.optimize:
+            passes = binding.create_new_module_pass_manager()
+            passes.add_always_inliner_pass()
+            options = binding.create_pipeline_tuning_options(speed_level=0)
+            passes.run(whole, binding.create_pass_builder(machine, options))
+        code = machine.emit_object(whole)
     # The process supplies the C library's functions.
     return link([code], [request.runtime_path])
 

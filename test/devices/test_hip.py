@@ -1,0 +1,250 @@
+"""The hip device, through AMD's real bindings, against a stand-in for the HIP runtime."""
+
+import gc
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+import berth
+from berth._runtime import devices
+from berth._runtime.devices.hip import executable
+from berth._runtime.thread_pool import ThreadPool
+from support.graphs import assert_close, normal, parse_model, run_onnxruntime
+from support.hip.child import Child
+from support.hip.kernels import simulator_for
+from support.hip.runtime import LAUNCH_FAILURE, OUT_OF_MEMORY, StandIn, build_library
+
+pytest.importorskip("rocm.bindings")
+
+MODEL = parse_model(
+    """
+    g (int64[3] ids, bool flag) => (float[3, 8] y) {
+        rows = Gather (table, ids)
+        weights = Softmax (rows)
+        picked = If (flag) <
+            then_branch = a () => (float[3, 8] dense) { dense = MatMul (weights, w) },
+            else_branch = b () => (float[3, 8] negated) { negated = Neg (weights) }
+        >
+        y = Add (picked, rows)
+    }""",
+    table=normal(50, 8),
+    w=normal(8, 8),
+)
+
+
+def feeds(flag=True, first=0):
+    return {"ids": np.array([first, 7, -1]), "flag": np.array(flag)}
+
+
+@cache
+def program():
+    return berth.compile(MODEL, target="gfx942")
+
+
+def check_run(session, **options):
+    assert_close(session.run(None, feeds(**options))[0], run_onnxruntime(MODEL, feeds(**options))[0])
+
+
+@contextmanager
+def machine(*architectures):
+    """At the end, no call may have broken HIP's rules, and all must have been freed."""
+    devices._open.cache_clear()
+    hip = StandIn(architectures, simulator_for(program()))
+    yield hip
+    gc.collect()
+    assert not hip.misuses, hip.misuses[0]
+    assert not hip.live, [kind for kind, _, _ in hip.live.values()]
+
+
+@pytest.fixture(scope="module")
+def stand_in(tmp_path_factory):
+    build_library(folder := tmp_path_factory.mktemp("rocm"))
+    with Child(folder) as child:
+        yield child
+
+
+def detects_the_target_and_takes_both_branches():
+    with machine("gfx942") as hip, berth.Session(MODEL, device="hip") as session:
+        check_run(session, flag=True)
+        check_run(session, flag=False)
+        assert hip.calls["hipGraphInstantiateWithFlags"] == 4
+        assert hip.calls["hipGraphLaunch"] == 6
+    assert "mlir" not in sys.modules and "llvmlite" not in sys.modules
+
+
+def a_steady_run_only_copies_and_launches_graphs():
+    with machine("gfx942") as hip, berth.Session(program()) as session:
+        check_run(session)
+        hip.calls.clear()
+        hip.uploaded_bytes = 0
+        check_run(session, first=5)
+        waiting = {"hipGetDevice", "hipStreamSynchronize"}
+        assert set(hip.calls) - waiting == {"hipMemcpyAsync", "hipMemsetAsync", "hipGraphLaunch"}
+        assert hip.uploaded_bytes == sum(array.nbytes for array in feeds().values())
+
+
+def new_addresses_get_new_graphs_and_old_graphs_go():
+    environment = berth.Environment()
+    with machine("gfx942") as hip, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(executable, "_MAX_RECORDINGS", 2)
+        environment.register_allocator(arena := berth.ArenaAllocator(device="hip"))
+        with berth.Session(program(), env=environment) as session:
+            held = []
+            for _ in range(4):
+                check_run(session)
+                # Someone else takes the blocks that the run gave back.
+                held += [arena.allocate(size, "scratch") for size, _ in list(arena._idle)]
+            kinds = [kind for kind, _, _ in hip.live.values()]
+            assert hip.calls["hipGraphInstantiateWithFlags"] == 4 * 3
+            assert kinds.count("executable graph") == 2 * 3
+        for address in held:
+            arena.free(address)
+        arena.trim()
+
+
+def threads_share_a_session_on_the_second_gpu():
+    with machine("gfx1100", "gfx942") as hip, berth.Session(program(), device="hip:1") as session:
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(lambda n: check_run(session, flag=n % 3 > 0, first=n), range(24)))
+        assert hip.device == 0
+
+
+def check_memory_launches_one_kernel_at_a_time():
+    with machine("gfx942") as hip, berth.Session(program(), check_memory=True) as session:
+        check_run(session)
+        assert hip.calls["hipModuleLaunchKernel"] >= 3 and not hip.calls["hipGraphLaunch"]
+
+
+def an_index_out_of_range_is_an_input_error():
+    with machine("gfx942"), berth.Session(program()) as session:
+        with pytest.raises(berth.InputError, match="Gather_0"):
+            session.run(None, feeds(first=50))
+        check_run(session)
+
+
+def no_gpu():
+    with machine(), pytest.raises(berth.DeviceError, match=r"no AMD GPU.*NoDevice.*sim.*cpu"):
+        berth.Session(program())
+
+
+def no_such_gpu():
+    message = "no device hip:2; this machine has hip:0 to hip:1"
+    with machine("gfx942", "gfx942"), pytest.raises(berth.DeviceError, match=message):
+        berth.Session(program(), device="hip:2")
+
+
+def a_gpu_that_is_no_target():
+    with machine("gfx906"), pytest.raises(berth.DeviceError, match=r"is a gfx906.*gfx90a.*sim"):
+        berth.Session(MODEL, device="hip")
+
+
+def a_program_for_another_gpu():
+    with machine("gfx1201") as hip:
+        with pytest.raises(berth.ArtifactError, match=r"for gfx942.*--target gfx1201.*sim"):
+            berth.Session(program())
+        assert not hip.calls["hipModuleLoadData"] and not hip.calls["hipMalloc"]
+
+
+def a_code_object_that_lacks_a_kernel():
+    ((variant, code),) = program()._bundle.variants
+    kernel = variant.kernels[0]
+    kernel = replace(kernel, entries=(replace(kernel.entries[0], symbol="absent"),))
+    variant = replace(variant, kernels=(kernel,))
+    with machine("gfx942"), pytest.raises(berth.DeviceError, match=r"absent: hipErrorNotFound"):
+        device = devices.find_device("hip")
+        device.load("gfx942", variant, code, pool=ThreadPool(1), check_memory=False)
+
+
+def a_full_gpu():
+    with machine("gfx942") as hip, pytest.raises(berth.OutOfMemoryError, match=r"\d+ bytes"):
+        hip.failures["hipMalloc"] = OUT_OF_MEMORY
+        devices.find_device("hip").allocate(1 << 40)
+
+
+def a_failure_of_any_call_is_reported_and_leaks_nothing():
+    with machine("gfx942") as hip, berth.Session(program()) as session:
+        check_run(session)
+    releasing = ("Free", "Destroy", "Unload")
+    names = [name for name in hip.calls if not name.endswith(releasing)]
+    assert len(names) > 12
+    for name in names:
+        with machine("gfx942") as hip:
+            hip.failures[name] = LAUNCH_FAILURE
+            failure = pytest.raises(berth.DeviceError, match="hipErrorLaunchFailure")
+            with failure, berth.Session(program()) as session:
+                session.run(None, feeds())
+            del failure, session
+
+
+def a_forked_child_is_refused():
+    with machine("gfx942"), berth.Session(program()) as session:
+        check_run(session)
+        if not (child := os.fork()):
+            try:
+                session.run(None, feeds())
+            except berth.DeviceError as error:
+                session.close()
+                os._exit(0 if "forked" in str(error) else 1)
+            finally:
+                os._exit(2)
+        assert os.waitpid(child, 0)[1] == 0
+        check_run(session)
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        detects_the_target_and_takes_both_branches,
+        a_steady_run_only_copies_and_launches_graphs,
+        new_addresses_get_new_graphs_and_old_graphs_go,
+        threads_share_a_session_on_the_second_gpu,
+        check_memory_launches_one_kernel_at_a_time,
+        an_index_out_of_range_is_an_input_error,
+        no_gpu,
+        no_such_gpu,
+        a_gpu_that_is_no_target,
+        a_program_for_another_gpu,
+        a_code_object_that_lacks_a_kernel,
+        a_full_gpu,
+        a_failure_of_any_call_is_reported_and_leaks_nothing,
+        a_forked_child_is_refused,
+    ],
+)
+def test_hip(stand_in, scenario):
+    stand_in.call(scenario)
+
+
+def open_hip():
+    devices.find_device("hip")
+
+
+def open_hip_without_bindings():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "rocm.bindings.hip", None)
+        open_hip()
+
+
+def open_hip_beside_mlir():
+    import mlir.ir  # noqa: F401
+
+    open_hip()
+
+
+def test_a_hip_that_is_missing_or_aborts(tmp_path):
+    (library := tmp_path / "lib" / "libamdhip64.so").parent.mkdir()
+    library.touch()
+    with Child(tmp_path) as child:
+        with pytest.raises(berth.DeviceError, match="pip install rocm-bindings-hip"):
+            child.call(open_hip_without_bindings)
+        with pytest.raises(berth.DeviceError, match=r"install ROCm.*ROCM_PATH.*sim.*cpu"):
+            child.call(open_hip)
+        # With no handler, the stand-in crashes at the first call.
+        build_library(tmp_path)
+        with pytest.raises(berth.DeviceError, match="can't share a process with MLIR"):
+            child.call(open_hip_beside_mlir)

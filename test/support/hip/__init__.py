@@ -1,0 +1,1 @@
+"""A stand-in for the HIP runtime, behind AMD's real bindings."""

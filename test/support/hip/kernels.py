@@ -1,0 +1,49 @@
+"""Two ways for the stand-in to run a kernel: from its LLVM IR, or from its machine code."""
+
+import os
+import sys
+from functools import cache
+from pathlib import Path
+
+from berth._plan import Entry, Operand, Region, Space
+from berth._runtime.devices.shared_library import SharedLibrary
+from berth._runtime.devices.sim import core
+from berth._runtime.devices.sim.retarget import DESCRIPTION_SUFFIX
+from berth._runtime.devices.sim.translator import Request, Translator
+
+# Loads a code object into tinygrad's emulator. It is not part of this project.
+ORACLE = Path(__file__).parents[4] / "shared" / "isa_oracle.py"
+HAS_EMULATOR = bool(os.environ.get("TINYGRAD_SRC")) and ORACLE.exists()
+
+_translator = Translator()
+
+
+def emulate(binary, symbol, architecture, grid, block, addresses):
+    if str(ORACLE.parent) not in sys.path:
+        sys.path.append(str(ORACLE.parent))
+    import isa_oracle
+
+    isa_oracle.launch(binary, symbol, architecture, grid, block, addresses)
+
+
+def simulator_for(program):
+    modules = {code.binary: code.llvm_ir for _, code in program._bundle.variants}
+
+    def simulate(binary, symbol, architecture, grid, block, addresses):
+        fault = core.launch(
+            _translated(modules[binary]).address(symbol + DESCRIPTION_SUFFIX),
+            Entry(symbol, grid, block),
+            [Operand(Region(Space.ARENA, 0, 0, 0), False, "", (), ())] * len(addresses),
+            addresses,
+            wave_size=core.wave_size(architecture),
+            threads=1,
+            check_memory=False,
+        )
+        assert fault is None, fault
+
+    return simulate
+
+
+@cache
+def _translated(modules):
+    return SharedLibrary(_translator.translate(Request(modules, False, False, core.library()._name)))
