@@ -48,7 +48,9 @@ def program():
 
 
 def check_run(session, **options):
-    assert_close(session.run(None, feeds(**options))[0], run_onnxruntime(MODEL, feeds(**options))[0])
+    assert_close(
+        session.run(None, feeds(**options))[0], run_onnxruntime(MODEL, feeds(**options))[0]
+    )
 
 
 @contextmanager
@@ -168,18 +170,20 @@ def a_full_gpu():
 
 
 def a_failure_of_any_call_is_reported_and_leaks_nothing():
-    with machine("gfx942") as hip, berth.Session(program()) as session:
-        check_run(session)
+    def open_and_run():
+        with berth.Session(program()) as session:
+            check_run(session)
+
+    with machine("gfx942") as hip:
+        open_and_run()
     releasing = ("Free", "Destroy", "Unload")
     names = [name for name in hip.calls if not name.endswith(releasing)]
     assert len(names) > 12
     for name in names:
         with machine("gfx942") as hip:
             hip.failures[name] = LAUNCH_FAILURE
-            failure = pytest.raises(berth.DeviceError, match="hipErrorLaunchFailure")
-            with failure, berth.Session(program()) as session:
-                session.run(None, feeds())
-            del failure, session
+            with pytest.raises(berth.DeviceError, match="hipErrorLaunchFailure"):
+                open_and_run()
 
 
 def a_forked_child_is_refused():
