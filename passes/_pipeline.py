@@ -22,6 +22,7 @@ MEMORY = (
     "erase-dead-writes",
     "elide-copies",
     "reuse-in-place",
+    "borrow-outputs",
     "pack-weights",
     "reserve-scratch",
     "plan-memory",
@@ -45,6 +46,7 @@ OPTIONAL = (
     "erase-dead-writes",
     "elide-copies",
     "reuse-in-place",
+    "borrow-outputs",
     "pack-weights",
 )
 

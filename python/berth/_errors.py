@@ -43,6 +43,10 @@ class CompilerError(Error):
     """A fault of Berth's own."""
 
 
+class ShapeError(ModelError, InputError):
+    """A node's operands don't fit, in a model with open dimensions: it or a feed is at fault."""
+
+
 class ValuesNeeded(InputError):
     """The values of these inputs decide a shape, so a variant can't be compiled without them."""
 
