@@ -1,33 +1,72 @@
-"""Places buffers of known lifetimes in one arena."""
+"""Places buffers of known lifetimes in one arena, as small as it can find."""
 
+import math
+import operator
 from collections import Counter
 from collections.abc import Iterable
 from itertools import accumulate
 
-import numpy as np
+from ._errors import InputError
+from ._packing.problem import Buffer, Problem, independent_groups
+from ._packing.solver import solve
 
 __all__ = ["lower_bound", "pack"]
+
+_WORK = 400_000_000  # a few seconds
+_MOST_BYTES = 2**60
 
 
 def lower_bound(buffers: Iterable[tuple[int, int, int]]) -> int:
     """The most bytes that are live at once. No packing needs less."""
     changes: Counter[int] = Counter()
-    for start, end, size in buffers:
+    for start, end, size in _read(buffers):
         changes[start] += size
         changes[end] -= size
     return max(accumulate(changes[time] for time in sorted(changes)), default=0)
 
 
-def pack(buffers: Iterable[tuple[int, int, int]]) -> list[int]:
-    """The offsets of `(start, end, size)` triples, which are half-open in time."""
-    starts, ends, sizes = np.array(list(buffers), np.int64).reshape(-1, 3).T
-    offsets = np.full(len(sizes), -1)
-    for new in np.argsort(-sizes, kind="stable"):
-        others = np.flatnonzero((offsets >= 0) & (starts < ends[new]) & (ends > starts[new]))
-        offset = 0
-        for other in others[np.argsort(offsets[others])]:
-            if offset + sizes[new] <= offsets[other]:
-                break
-            offset = max(offset, offsets[other] + sizes[other])
-        offsets[new] = offset
-    return offsets.tolist()
+def pack(buffers: Iterable[tuple[int, int, int]], *, effort: float = 1.0) -> list[int]:
+    """The offsets of `(start, end, size)` triples, which are half-open in time.
+
+    Buffers that are live together don't overlap. If all sizes are multiples of some alignment, so
+    are the offsets. It returns as soon as the arena equals `lower_bound`; short of that it
+    searches, for a few seconds at an `effort` of 1 and not at all at 0. Effort counts steps, not
+    time, so equal arguments give equal offsets on any machine.
+    """
+    if not (isinstance(effort, int | float) and 0 <= effort < math.inf):
+        raise InputError(f"effort must be a number of at least 0, not {effort!r}")
+    buffers = _read(buffers)
+    offsets, goal, work = [0] * len(buffers), lower_bound(buffers), int(effort * _WORK)
+    groups = [(group, [buffers[n] for n in group]) for group in independent_groups(buffers)]
+    solved: dict[bytes, list[int]] = {}  # the layers of a model are alike
+    for group, members in sorted(groups, key=lambda pair: -lower_bound(pair[1])):
+        problem = Problem(members)
+        key = b"".join(a.tobytes() for a in (problem.starts, problem.ends, problem.sizes * problem.unit))
+        if key not in solved:
+            is_last = len(groups) == 1
+            found, spent = solve(problem, goal // problem.unit, work if is_last else work // 2)
+            solved[key], work = (found * problem.unit).tolist(), work - spent
+            goal = max(goal, problem.height(found) * problem.unit)
+        for number, offset in zip(group, solved[key], strict=True):
+            offsets[number] = offset
+    return offsets
+
+
+def _read(buffers: Iterable[tuple[int, int, int]]) -> list[Buffer]:
+    if not isinstance(buffers, Iterable):
+        raise InputError(f"buffers must be (start, end, size) triples, not {buffers!r}")
+    triples = []
+    for number, buffer in enumerate(buffers):
+        try:
+            start, end, size = map(operator.index, buffer)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"buffer {number} must be three whole numbers (start, end, size), not {buffer!r}"
+            ) from None
+        if end < start or size < 0:
+            fault = "ends before it starts" if end < start else "has a negative size"
+            raise InputError(f"buffer {number} {fault}: {buffer!r}")
+        triples.append((start, end, size))
+    if sum(size for _, _, size in triples) > _MOST_BYTES:
+        raise InputError("the buffers' sizes add up to more than 2 ** 60")
+    return triples
