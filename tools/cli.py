@@ -1,7 +1,6 @@
 """The `berth` command. Each subcommand is a module with `add_arguments` and `main`."""
 
 import argparse
-import difflib
 import importlib
 import os
 import signal
@@ -9,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 import berth
+from berth._errors import did_you_mean
 
 _COMMANDS = {
     "compile": "compile a model to an artifact",
@@ -58,8 +58,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"berth {berth.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     chosen = next((argument for argument in argv if not argument.startswith("-")), "")
-    if chosen not in _COMMANDS and (close := difflib.get_close_matches(chosen, _COMMANDS, 1)):
-        parser.error(f"unknown command {chosen!r}; did you mean {close[0]!r}?")
+    if chosen and chosen not in _COMMANDS:
+        hint = did_you_mean(chosen, _COMMANDS)
+        parser.error(f"unknown command {chosen!r}{hint} The commands are {', '.join(_COMMANDS)}")
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, formatter_class=keep_lines)
         if name == chosen:  # the others' imports would only cost time

@@ -9,15 +9,15 @@ import numpy as np
 
 from berth import ArtifactError, InputError, Program, Session, load
 from berth._api import hooks
-from berth._api.building import build_variant, compile_program
+from berth._api.building import compile_program
 from berth._api.dimensions import named_sizes
 from berth._api.opening import is_artifact
 from berth._compiler.model_compiler import CompileOptions, ModelCompiler
+from berth._errors import ValuesNeeded
 from berth._plan import Code, Variant
 from berth._runtime.bundle import Bundle
 from berth._runtime.devices import find_device
 from berth._runtime.names import unknown_name
-from berth._errors import ValuesNeeded
 from berth._targets import check_target
 
 from .files import read_arrays
@@ -56,7 +56,9 @@ def allowed_variants(program: Program, options: Namespace) -> tuple[tuple[Varian
     bundle = program._bundle
     allowed = tuple(pair for pair in bundle.variants if _has_sizes(bundle, pair[0], options))
     if not allowed:
-        raise InputError(f"{options.model} has no variant of these sizes; `berth inspect` lists them")
+        raise InputError(
+            f"{options.model} has no variant of these sizes; `berth inspect` lists them"
+        )
     return allowed
 
 
@@ -73,7 +75,9 @@ def _has_sizes(bundle: Bundle, variant: Variant, options: Namespace) -> bool:
 
 
 @contextmanager
-def open_session(options: Namespace, *, check_memory: bool = False) -> Iterator[tuple[Session, Feed]]:
+def open_session(
+    options: Namespace, *, check_memory: bool = False
+) -> Iterator[tuple[Session, Feed]]:
     """The session has compiled what the feed needs."""
     if options.inputs and (options.shapes or options.dims):
         raise InputError("the arrays of --inputs have their own sizes; drop --shape and --dim")
@@ -83,7 +87,9 @@ def open_session(options: Namespace, *, check_memory: bool = False) -> Iterator[
             if is_artifact(options.model):
                 source = load_program(options)
             else:
-                source = ModelCompiler(options.model, _target(options), CompileOptions(progress=step))
+                source = ModelCompiler(
+                    options.model, _target(options), CompileOptions(progress=step)
+                )
             session = Session(
                 source, device=options.device, threads=options.threads, check_memory=check_memory
             )
@@ -107,7 +113,7 @@ def _feed(source: Program | ModelCompiler, session: Session, options: Namespace)
         return make_feed(session, variant.inputs, variant.fixed_values, options.seed)
     specs = choose_inputs(source.inputs, options.shapes, options.dims)
     try:
-        build_variant(source, {spec.name: spec.shape for spec in specs}, {})
+        source.build({spec.name: spec.shape for spec in specs}, {})
     except ValuesNeeded as needed:
         raise InputError(
             f"the value of input {needed.names[0]!r} decides a shape, so it can't be made up; "

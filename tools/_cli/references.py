@@ -1,6 +1,7 @@
 """The other runtimes that `verify` and `bench` compare with."""
 
 import functools
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -51,6 +52,7 @@ def onnxruntime_runner(model: Path, feed: Arrays, threads: int) -> Callable[[], 
 
 
 def require_onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
     except ImportError:

@@ -1,6 +1,5 @@
 """Reads passes and their options from the command line."""
 
-import difflib
 import inspect
 import re
 import shlex
@@ -12,9 +11,9 @@ from functools import partial
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from berth._errors import InputError
+from berth._errors import InputError, did_you_mean
+from berth._ir.pipelines import run_upstream
 from berth.passes._registry import Pass, find_pass, registered_passes
-from berth.passes._support import run_upstream
 
 _ANCHOR = re.compile(r"\s*(?:builtin\.module|any)\((.*)\)\s*", re.DOTALL)
 _ELEMENT = re.compile(r"([\w.-]+)\s*(?:\{(.*)\})?", re.DOTALL)
@@ -126,6 +125,4 @@ def _unknown_pass(name: str, suggestions: Iterable[str]) -> str:
     if find_pass(name):
         return f"{name} runs on the whole module, so it can't be nested in a pipeline"
     known = [*registered_passes(), *_USUAL_UPSTREAM, *suggestions]
-    close = difflib.get_close_matches(name, known, 1)
-    hint = f"did you mean {close[0]!r}?" if close else "--help lists them"
-    return f"unknown pass or option {name!r}; {hint}"
+    return f"unknown pass or option {name!r}{did_you_mean(name, known)} --help lists them"
