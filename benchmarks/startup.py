@@ -7,6 +7,7 @@ and the table has the best of the rounds.
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,7 @@ def import_runtime(runtime: str, threads: int) -> Callable[[Any], Any]:
         import berth
 
         return partial(berth.Session, threads=threads)
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# ONNX Runtime, the oracle, would otherwise report each session to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_cache(tmp_path_factory):

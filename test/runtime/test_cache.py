@@ -155,3 +155,18 @@ def test_external_data_that_changes_or_goes(empty_cache, tmp_path):
             assert amount_added(session, 1) == 1
     with pytest.raises(berth.ModelError, match=r"weights.* is missing"):
         berth.Session(path)
+
+
+def test_a_files_hash_depends_on_its_bytes_and_not_on_its_holes(tmp_path):
+    def digest(position, size, dense):
+        with open(tmp_path / "data", "wb") as file:
+            file.write(bytes(size if dense else 0))
+            file.truncate(size)
+            file.seek(position)
+            file.write(b"x")
+        return source.WatchedFile(tmp_path / "data").digest
+
+    mib = 1 << 20
+    assert digest(2 * mib + 5, 4 * mib, dense=True) == digest(2 * mib + 5, 4 * mib, dense=False)
+    others = [(2 * mib + 5, 4 * mib), (mib + 5, 4 * mib), (mib + 5, 5 * mib), (2**35, 2**36)]
+    assert len({digest(*other, dense=False) for other in others}) == 4

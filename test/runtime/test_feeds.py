@@ -8,6 +8,7 @@ import berth
 from berth._plan import DeclaredTensor
 from berth._runtime.feeds import Feeds
 from support.graphs import parse_model
+from support.small_models import adding
 
 X = np.float32([[1, 2, 3], [4, 5, 6]])
 FEED = {"x": X, "indices": np.int64([1, -2])}
@@ -175,3 +176,10 @@ def test_inputs_and_outputs_are_described_as_onnx_runtime_does(session):
     described = [(each.name, each.type, each.shape) for each in session.get_inputs()]
     assert described == [("x", "tensor(float)", [2, 3]), ("indices", "tensor(int64)", [2])]
     assert [each.name for each in session.get_outputs()] == ["negated", "picked"]
+
+
+def test_large_outputs_start_on_a_cache_line():
+    session, x = berth.Session(adding(1)), np.zeros((2000, 4), np.float32)
+    outputs = [session.run(None, {"x": x})[0] for _ in range(8)]
+    assert {y.ctypes.data % 64 for y in outputs} == {0}
+    assert all(y.flags.writeable and (y == [1, 2, 3, 4]).all() for y in outputs)

@@ -7,7 +7,7 @@ import numpy as np
 
 from berth import InputError, Session
 from berth._api import hooks
-from berth._api.dimensions import Dims, Shapes, _parts, named_sizes, resolve_shapes
+from berth._api.dimensions import Dims, Shapes, dimension_parts, named_sizes, resolve_shapes
 from berth._plan import DeclaredTensor, TensorSpec, launches
 from berth._runtime.dtypes import numpy_dtype
 
@@ -28,7 +28,9 @@ def choose_inputs(inputs: Sequence[DeclaredTensor], shapes: Shapes, dims: Dims) 
         if tensor.has_default or tensor.name in shapes or tensor.shape is None:
             continue
         for axis, size in enumerate(tensor.shape):
-            for name in _parts(size) if isinstance(size, str) and size not in known else ():
+            for name in (
+                dimension_parts(size) if isinstance(size, str) and size not in known else ()
+            ):
                 if name not in known:
                     known.add(name)
                     more_dims[name] = _usual_size(name, axis)
@@ -75,7 +77,9 @@ def _usual_size(name: str, axis: int) -> int:
 def _fill_unnamed(tensor: DeclaredTensor, dims: Dims) -> tuple[int, ...]:
     declared = enumerate(tensor.shape or ())
     shape = tuple(_usual_size("", axis) if size is None else size for axis, size in declared)
-    names = {part for size in shape if isinstance(size, str) for part in (size, *_parts(size))}
+    names = {
+        part for size in shape if isinstance(size, str) for part in (size, *dimension_parts(size))
+    }
     own = {name: size for name, size in dims.items() if name in names}
     filled = DeclaredTensor(tensor.name, tensor.dtype, shape)
     return resolve_shapes([filled], None, own)[0][tensor.name]

@@ -48,7 +48,7 @@ def resolve_shapes(
     given = _read_shapes(inputs, {} if shapes is None else shapes)
     choices = _read_dims(inputs, {} if dims is None else dims)
     fed = [tensor for tensor in inputs if tensor.name in given or not tensor.has_default]
-    implied = _named_sizes(inputs, given)
+    implied = named_sizes(inputs, given)
     for name, sizes in implied.items():
         if name in choices and not set(choices[name]) <= set(sizes.values()):
             raise InputError(
@@ -66,14 +66,14 @@ def resolve_shapes(
 
 def find_conflict(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape]) -> str | None:
     """Describes a named dimension to which these shapes give two sizes."""
-    for name, sizes in _named_sizes(inputs, shapes).items():
+    for name, sizes in named_sizes(inputs, shapes).items():
         if len(set(sizes.values())) > 1:
             found = ", ".join(f"{size} in input {tensor!r}" for tensor, size in sizes.items())
             return f"dimension {name!r} is {found}"
     return None
 
 
-def _named_sizes(
+def named_sizes(
     inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape]
 ) -> dict[str, dict[str, int]]:
     """For each named dimension, its size in each of these inputs that has it."""
@@ -112,7 +112,7 @@ def _read_dims(inputs: Sequence[DeclaredTensor], dims: Dims) -> dict[str, list[i
     if not isinstance(dims, Mapping):
         raise InputError(f"dims must map dimension names to sizes, but is {dims!r}")
     declared = [size for tensor in inputs for size in tensor.shape or () if isinstance(size, str)]
-    known = declared + [part for name in declared for part in _parts(name)]
+    known = declared + [part for name in declared for part in dimension_parts(name)]
     choices = {}
     for name, sizes in dims.items():
         if name not in known:
@@ -166,7 +166,7 @@ def _evaluate(node: ast.expr, known: Mapping[str, int]) -> Any:
     raise ValueError(node)
 
 
-def _parts(name: str) -> list[str]:
+def dimension_parts(name: str) -> list[str]:
     """The names that an expression is made of. Any other name is its own only part."""
     parts = re.findall(r"[A-Za-z_]\w*\b(?!\()", name)
     return parts if parts and _size(name, dict.fromkeys(parts, 1)) is not None else [name]
@@ -184,7 +184,9 @@ def _unset_error(
             open_names = [
                 str(d) for d, size in zip(tensor.shape, sizes, strict=True) if size is None
             ]
-            names += [part for name in open_names for part in _parts(name) if part not in known]
+            names += [
+                part for name in open_names for part in dimension_parts(name) if part not in known
+            ]
     names = list(dict.fromkeys(names))
     flags = [f"--dim {shlex.quote(name)}=N" for name in names]
     flags += [

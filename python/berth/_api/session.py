@@ -139,7 +139,7 @@ class Session:
             if out is not None:
                 destinations = read_destinations(out, loaded.variant.outputs, feed)
                 return _run_into(loaded, arrays, destinations, observer)
-            outputs = [np.empty(shape, dtype) for shape, dtype in loaded.output_types]
+            outputs = [make() for make in loaded.output_makers]
             loaded.run(arrays, outputs, observer)
             return outputs
         except MemoryError as error:
@@ -163,8 +163,8 @@ def _run_into(
     names = [spec.name for spec in loaded.variant.outputs]
     # A model may list an output twice, and kernels take their destinations to be distinct.
     written = [
-        direct.pop(name) if name in direct else np.empty(*output_type)
-        for name, output_type in zip(names, loaded.output_types, strict=True)
+        direct.pop(name) if name in direct else make()
+        for name, make in zip(names, loaded.output_makers, strict=True)
     ]
     loaded.run(feeds, written, observer)
     outputs = [destinations.get(name, array) for name, array in zip(names, written, strict=True)]

@@ -1,9 +1,10 @@
 """The model that the user gave, held so that a later compile sees the same bytes or none."""
 
+import errno
 import os
+import sys
 import time
 import weakref
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from .._errors import InputError, ModelError
 from .._runtime.files import open_regular
 
 _CHUNK_BYTES = 1 << 20
+_ZEROS = bytes(_CHUNK_BYTES)
 _KEEP_UP_TO_BYTES = 4 << 20  # such a model is read at once, so its file no longer matters
 # A file that changes twice within one tick of its file system's clock keeps its times.
 _CLOCK_TICK_NS = 2_000_000_000
@@ -33,6 +35,7 @@ class WatchedFile:
         self.path = path
         self._file = open_regular(path)
         weakref.finalize(self, self._file.close)
+        self._stamp = self._settled_stamp()
         self.digest = self._hash()
 
     @property
@@ -46,30 +49,40 @@ class WatchedFile:
             return False
 
     def read(self) -> bytes:
-        return b"".join(self._chunks())
+        return b"".join(map(self._chunk, range(0, self.nbytes, _CHUNK_BYTES)))
 
     def check_unchanged(self) -> None:
-        if self._stamp() != self._trusted_stamp and self._hash() != self.digest:
+        stamp = self._settled_stamp()
+        if (stamp is None or stamp != self._stamp) and self._hash() != self.digest:
             raise SourceChanged(self.path)
+        self._stamp = stamp
 
-    def _stamp(self) -> tuple[int, int, int]:
+    def _settled_stamp(self) -> tuple[int, int, int] | None:
+        """What any write would change, or None if the last one was too recent to be sure."""
         status = os.fstat(self._file.fileno())
+        if time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:
+            return None
         return status.st_ctime_ns, status.st_mtime_ns, status.st_size
 
     def _hash(self) -> str:
-        stamp, now, digest = self._stamp(), time.time_ns(), xxhash.xxh3_128()
-        for chunk in self._chunks():
-            digest.update(chunk)
-        result = digest.hexdigest()
-        is_settled = now - stamp[0] > _CLOCK_TICK_NS and result == getattr(self, "digest", result)
-        self._trusted_stamp = stamp if is_settled else None
-        return result
+        """Leaves out chunks of zeros, so that the holes of a sparse file needn't be read."""
+        nbytes = self.nbytes
+        digest, position = xxhash.xxh3_128(b"%d" % nbytes), 0
+        while (position := self._next_data(position)) < nbytes:
+            if (chunk := self._chunk(position)) != _ZEROS[: len(chunk)]:
+                digest.update(b":%d:" % position)
+                digest.update(chunk)
+            position += _CHUNK_BYTES
+        return digest.hexdigest()
 
-    def _chunks(self) -> Iterator[bytes]:
-        position = 0
-        while chunk := os.pread(self._file.fileno(), _CHUNK_BYTES, position):
-            yield chunk
-            position += len(chunk)
+    def _next_data(self, position: int) -> int:
+        try:
+            return os.lseek(self._file.fileno(), position, os.SEEK_DATA) & -_CHUNK_BYTES
+        except OSError as error:
+            return sys.maxsize if error.errno == errno.ENXIO else position
+
+    def _chunk(self, position: int) -> bytes:
+        return os.pread(self._file.fileno(), _CHUNK_BYTES, position)
 
 
 class ModelSource:

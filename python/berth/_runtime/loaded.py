@@ -2,13 +2,14 @@
 
 import ctypes
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from .._errors import InputError
-from .._plan import Code, Space, TensorSpec, Variant, launches
+from .._plan import ALIGNMENT, Code, Space, TensorSpec, Variant, launches
 from .allocators import Purpose
 from .blob import Blob
 from .devices.base import Bindings, Observer, aligned
@@ -16,6 +17,9 @@ from .dtypes import numpy_dtype
 from .environment import DeviceMemory
 from .memory_check import GUARD_BYTES, POISON, MemoryCheck
 from .thread_pool import ThreadPool
+
+# Kernels keep temporaries in outputs, and a vector that straddles two cache lines is slow.
+_ALIGN_OUTPUTS_FROM_BYTES = 16 << 10
 
 _first_byte = (ctypes.c_char * 0).from_buffer
 
@@ -38,6 +42,18 @@ def _lay_out(sizes: Sequence[int], gap: int) -> tuple[list[int], int]:
 
 def _nbytes(spec: TensorSpec) -> int:
     return math.prod(spec.shape) * numpy_dtype(spec.dtype).itemsize
+
+
+def _output_maker(spec: TensorSpec) -> Callable[[], np.ndarray]:
+    dtype, nbytes = numpy_dtype(spec.dtype), _nbytes(spec)
+    if nbytes < _ALIGN_OUTPUTS_FROM_BYTES:
+        return partial(np.empty, spec.shape, dtype)
+
+    def make_aligned() -> np.ndarray:
+        padded = np.empty(nbytes + ALIGNMENT, np.uint8)
+        return np.ndarray(spec.shape, dtype, padded, -_address(padded) % ALIGNMENT)
+
+    return make_aligned
 
 
 @dataclass(frozen=True)
@@ -77,7 +93,7 @@ class LoadedVariant:
     def _plan_blocks(self) -> None:
         variant, gap = self.variant, GUARD_BYTES if self._check_memory else 0
         self._input_names = [spec.name for spec in variant.inputs]
-        self.output_types = [(spec.shape, numpy_dtype(spec.dtype)) for spec in variant.outputs]
+        self.output_makers = [_output_maker(spec) for spec in variant.outputs]
         self._status_bytes = 4 * variant.status_words
         self._scratch_offsets, self._scratch_bytes = _lay_out(
             [variant.arena_bytes, self._status_bytes, self._executable.extra_scratch_bytes], gap

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from .._errors import InputError
+from .._errors import InputError, did_you_mean
 
 _MOST_LISTED = 20
 
@@ -14,13 +14,9 @@ def quoted(names: Iterable[object]) -> str:
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
-    import difflib
-
     names = list(dict.fromkeys(known))
-    close = difflib.get_close_matches(str(name), names, 1)
-    hint = f"; did you mean {close[0]!r}?" if close else "."
     listing = f"Its {kind}s are {quoted(names)}" if names else f"It has no {kind}s"
-    return InputError(f"the model has no {kind} {name!r}{hint} {listing}")
+    return InputError(f"the model has no {kind} {name!r}{did_you_mean(name, names)} {listing}")
 
 
 def shape_text(shape: Iterable[int | str | None]) -> str:

@@ -16,6 +16,7 @@ from ._options import (
     IgnoredOptionWarning,
     RunOptions,
     SessionOptions,
+    disable_telemetry_events,
     set_default_logger_severity,
 )
 from ._providers import get_available_providers, get_device
@@ -33,6 +34,7 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "create_and_register_allocator",
+    "disable_telemetry_events",
     "get_available_providers",
     "get_device",
     "set_default_logger_severity",

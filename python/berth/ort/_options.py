@@ -64,8 +64,8 @@ class SessionOptions:
 
     def add_initializer(self, *arguments: object) -> NoReturn:
         raise UnsupportedError(
-            "berth.ort can't add initializers; sessions with session.use_env_allocators share equal "
-            "weights by themselves, and a feed may override an initializer that is also an input"
+            "berth.ort can't add initializers; sessions with session.use_env_allocators share "
+            "equal weights by themselves, and a feed may override an initializer that is also an input"
         )
 
     add_external_initializers = add_initializer
@@ -83,6 +83,10 @@ class RunOptions(SimpleNamespace):
 
 def set_default_logger_severity(level: int) -> None:
     """Berth logs nothing."""
+
+
+def disable_telemetry_events() -> None:
+    """Berth sends none."""
 
 
 def uses_env_allocators(options: Any) -> bool:
