@@ -16,10 +16,14 @@ from mlir.dialects import func
 from berth._ir import buffers, ops
 from berth._ir.layout import Layout
 
-from .._support import commands
+from .._support import PassError, commands
 from ._overlap import layouts_overlap
 
 _TIME = attrgetter("time")
+_UNDERSTOOD = (
+    ops.AllocOp, ops.WeightOp, ops.ViewOp, ops.JoinOp, ops.FillOp, ops.CopyOp, ops.LaunchOp,
+    ops.IfOp, ops.YieldOp, func.ReturnOp,
+)
 
 
 def aliased_operands(op: ir.OpView) -> list[ir.Value]:
@@ -69,6 +73,12 @@ def matches(destination: ir.Value, result: ir.Value) -> bool:
     if not found.count and not stated.count:
         return True
     return found == stated and destination.type.element_type == result.type.element_type
+
+
+def _touches_a_buffer(op: ir.OpView) -> bool:
+    if any(isinstance(value.type, ir.MemRefType) for value in (*op.operands, *op.results)):
+        return True
+    return any(_touches_a_buffer(o) for region in op.regions for block in region for o in block)
 
 
 class Access(NamedTuple):
@@ -127,6 +137,8 @@ class Aliases:
             self._visit(time, op)
 
     def _visit(self, time: int, op: ir.OpView) -> None:
+        if not isinstance(op, _UNDERSTOOD) and _touches_a_buffer(op):
+            raise PassError(op, "touches a buffer, but is not a berth op")
         for is_write, operands in zip((False, True), effects(op), strict=True):
             for operand in operands:
                 access = Access(time, op, operand, is_write)
