@@ -8,7 +8,7 @@ import numpy as np
 
 from berth._ir.layout import Layout
 
-_OVERLAP_EFFORT = 10_000  # candidate solutions that NumPy may try before we assume the worst
+_EFFORT = 10_000  # candidate solutions that NumPy may try before we assume the worst
 _ORIGIN = np.zeros(1, np.int8)
 
 
@@ -19,7 +19,7 @@ def layouts_overlap(a: Layout, b: Layout) -> bool:
     if a.offset == b.offset:
         return True
     try:
-        return np.shares_memory(_addresses(a), _addresses(b), max_work=_OVERLAP_EFFORT)
+        return np.shares_memory(_addresses(a), _addresses(b), max_work=_EFFORT)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 
