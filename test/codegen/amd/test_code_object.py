@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from functools import cache
 
+import msgpack
 import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -13,7 +14,7 @@ import berth
 from berth._codegen.amd.targets import TARGETS
 from berth._targets import AMD_TARGETS
 from support.amd import compile_here
-from support.graphs import normal, parse_model
+from support.graphs import assert_matches_onnxruntime, normal, parse_model
 
 OBJDUMP = next(filter(None, map(shutil.which, ["llvm-objdump-22", "llvm-objdump"])), None)
 INSTRUCTIONS = {
@@ -56,6 +57,22 @@ def test_it_defines_every_entry_and_needs_no_other_symbol(target):
     sections = {symbol.name: symbol["st_shndx"] for symbol in table.iter_symbols() if symbol.name}
     assert "SHN_UNDEF" not in sections.values()
     assert {f"{kernel.entries[0].symbol}.kd" for kernel in compiled.variant.kernels} <= {*sections}
+
+
+def test_one_note_describes_all_kernels():
+    compiled = large_layer("gfx942")
+    elf = ELFFile(io.BytesIO(compiled.code.binary))
+    for holder in (elf.get_section_by_name(".note"), *elf.iter_segments("PT_NOTE")):
+        (note,) = holder.iter_notes()
+        names = [
+            kernel[".name"] for kernel in msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"]
+        ]
+        assert names == [kernel.entries[0].symbol for kernel in compiled.variant.kernels]
+
+
+def test_a_model_without_kernels_needs_no_code():
+    model = parse_model("g (float[0, 3] x) => (float[0, 3] y) { y = Relu (x) }")
+    assert_matches_onnxruntime(model, target="gfx942")
 
 
 @each_target

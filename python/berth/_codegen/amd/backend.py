@@ -15,7 +15,7 @@ from ..llvm import LlvmTarget, compile_objects, translate
 from . import atomics
 from .attention import AttentionEmitter
 from .base import INDEX_BITS, AmdEmitter
-from .code_object import kernel_statistics
+from .code_object import kernel_statistics, merge_metadata
 from .pointwise import ElementwiseEmitter, SerialEmitter
 from .product import ProductEmitter, is_worth_tiling
 from .rows import RowsEmitter
@@ -68,9 +68,11 @@ class AmdBackend(Backend):
     def compile(
         self, device_modules: Sequence[ir.OpView]
     ) -> tuple[Code, dict[str, dict[str, int | float]]]:
+        if not device_modules:
+            return Code(b""), {}
         texts = [translate(module) for module in device_modules]
         objects = compile_objects(texts, LlvmTarget(_TRIPLE, self.target, "", 3))
-        binary = link([each.data for each in objects])
+        binary = merge_metadata(link([each.data for each in objects]))
         code = Code(binary, llvm_ir=tuple(each.optimized_ir for each in objects))
         return code, kernel_statistics(binary, self.machine)
 
