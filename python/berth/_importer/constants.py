@@ -52,8 +52,7 @@ class ConstantPool:
 
 
 def may_fold(steps: int, dtype: np.dtype, *operands: np.ndarray) -> bool:
-    largest = max((compact(operand).size for operand in operands), default=0)
-    is_small = steps <= max(limits.MAX_FOLDED_STEPS, largest)
+    is_small = steps <= max(limits.MAX_FOLDED_STEPS, sum(compact(a).size for a in operands))
     return is_small and _ACTIVE.get().spend(steps * dtype.itemsize)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import func
 
-from .._errors import InputError, ModelError, ValuesNeeded
+from .._errors import InputError, ModelError, ShapeError, ValuesNeeded
 from .._ir.locations import node_location
 from .._ir.types import element_type
 from .._plan import TensorSpec
@@ -81,7 +81,8 @@ def _input_specs(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> tuple[T
 
 def _is_fixable(spec: TensorSpec) -> bool:
     """Sizes, axes, scales and flags are; a model's data is not, or each run would compile."""
-    return len(spec.shape) <= 1 and prod(spec.shape) <= limits.MAX_FIXED_ELEMENTS
+    is_data = len(spec.shape) > 1 and dtypes.is_float(np.dtype(spec.dtype))
+    return not is_data and prod(spec.shape) <= limits.MAX_FIXED_ELEMENTS
 
 
 def _build(
@@ -136,7 +137,7 @@ def _argument(spec: TensorSpec, value: ir.Value, fixed: Mapping[str, np.ndarray]
 def _error(
     model: Model, inputs: tuple[TensorSpec, ...], fixed: Collection[str], fault: Invalid
 ) -> Exception:
-    """A mismatch is the feeds' fault if they had a say in the shapes."""
+    """A mismatch may be the feeds' fault if they had a say in the shapes."""
     declared = {tensor.name: tensor.shape for tensor in model.inputs}
     chosen = [
         f"the value of {spec.name!r}" if spec.name in fixed else f"{spec.name!r} {list(spec.shape)}"
@@ -144,5 +145,5 @@ def _error(
         if spec.name in fixed or spec.shape != declared[spec.name]
     ]
     if chosen and isinstance(fault, Mismatch):
-        return InputError(f"{model.name} can't run with {', '.join(chosen)}: {fault}")
+        return ShapeError(f"{model.name} can't run with {', '.join(chosen)}: {fault}")
     return ModelError(f"{model.name} is not valid: {fault}")

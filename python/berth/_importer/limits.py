@@ -14,7 +14,7 @@ MAX_FIXED_ELEMENTS = 64  # of an input whose value becomes part of the signature
 MAX_TABLE_ELEMENTS = 2**26  # of a constant that an op derives from shapes and attributes
 
 # An op on constants is folded if it takes at most this many steps, or no more steps than its
-# largest operand has elements. Any other runs as a kernel.
+# operands have elements. Any other runs as a kernel.
 MAX_FOLDED_STEPS = 2**22
 # Folding stops once it has made this many bytes, plus so many for each byte of the initializers.
 FOLDING_BYTES = 2**30

@@ -43,19 +43,20 @@ class Call:
 
 # Takes the call and then the node's inputs, with None for those that it omits.
 Importer = Callable[..., Tensor | Sequence[Tensor | None]]
+_Function = TypeVar("_Function", bound=Importer)
 
 IMPORTERS: dict[str, Importer] = {}
 REFUSED: dict[str, str] = {}  # why
 CONSTANT_ONLY: set[str] = set()
 
 
-def imports(*op_types: str, constant_only: bool = False) -> Callable[[Importer], Importer]:
+def imports(*op_types: str, constant_only: bool = False) -> Callable[[_Function], _Function]:
     """Registers an importer. An op without one is expanded to its schema's function body.
 
     `constant_only` is for an op whose result's shape depends on its operands' values.
     """
 
-    def register(importer: Importer) -> Importer:
+    def register(importer: _Function) -> _Function:
         for op_type in op_types:
             assert op_type not in IMPORTERS, f"{op_type} has two importers"
             IMPORTERS[op_type] = importer

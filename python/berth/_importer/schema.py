@@ -18,7 +18,8 @@ _Option = defs.OpSchema.FormalParameterOption
 class Schema:
     """One version of an op."""
 
-    def __init__(self, schema: defs.OpSchema) -> None:
+    def __init__(self, schema: Any) -> None:
+        """`schema` is an `OpSchema`, whose type stub lacks much."""
         self._schema = schema
         self.version: int = schema.since_version
         self.has_body: bool = schema.has_function or schema.has_context_dependent_function

@@ -62,7 +62,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     parts = [part for part in parts if part.size]
     if len(parts) <= 1:
         return parts[0] if parts else full(shape, 0, first.dtype)
-    if arrays := _foldable(max(part.size for part in parts), *parts):
+    if arrays := _foldable(prod(shape), *parts):
         return constant(np.concatenate(arrays, axis))
     result = ir.RankedTensorType.get(shape, element_type(first.dtype))
     values = [part.materialize() for part in parts]
@@ -80,7 +80,7 @@ def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
     if not axes:
         return x
     if x.array is not None:
-        return constant(np.flip(x.array, axes))
+        return constant(np.flip(x.array, tuple(axes)))
     at = [loop(d) * -1 + (n - 1) if d in axes else loop(d) for d, n in enumerate(x.shape)]
     return compute(x.shape, x.dtype, lambda table, *p: table(*p), Lookup(x), *map(Position, at))
 

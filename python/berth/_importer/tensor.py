@@ -117,7 +117,7 @@ class Tensor:
         starts, steps = [r.start for r in kept], [r.step if len(r) > 1 else 1 for r in kept]
         if self.array is not None:
             cuts = (slice(r[0], r[-1] + 1, step) for r, step in zip(kept, steps, strict=True))
-            return constant(self.array[(*cuts, ...)])
+            return constant(self.array[tuple(cuts)])
         return self._view(views.sliced(self.ssa, starts, shape, steps))
 
     def select(self, axis: int, position: int) -> Tensor:

@@ -10,17 +10,22 @@ import onnx
 from google.protobuf.message import DecodeError
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+# Shapes and axes stay in the model, where ONNX's type inference looks for them.
+_SMALL_BYTES = 1024
 
 
 def parse_model(data: bytes) -> tuple[onnx.ModelProto, list[memoryview | None]]:
-    """The model, and each initializer's raw data if it has any. Raises `DecodeError`."""
+    """The model, and each initializer's raw data if that was cut out. Raises `DecodeError`."""
     rest, graphs = _cut(memoryview(data), onnx.ModelProto.GRAPH_FIELD_NUMBER)
     model, contents = onnx.ModelProto.FromString(rest), []
     for graph in graphs:
         rest, initializers = _cut(graph, onnx.GraphProto.INITIALIZER_FIELD_NUMBER)
         model.graph.MergeFromString(rest)
         for initializer in initializers:
-            rest, raw = _cut(initializer, onnx.TensorProto.RAW_DATA_FIELD_NUMBER)
+            if len(initializer) <= _SMALL_BYTES:
+                rest, raw = bytes(initializer), []
+            else:
+                rest, raw = _cut(initializer, onnx.TensorProto.RAW_DATA_FIELD_NUMBER)
             model.graph.initializer.add().MergeFromString(rest)
             contents.append(raw[-1] if raw else None)
     return model, contents

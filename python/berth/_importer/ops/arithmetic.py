@@ -121,9 +121,8 @@ def bit_shift(call: Call, x: Tensor, distance: Tensor) -> Tensor:
 @imports("Pow")
 def power(call: Call, base: Tensor, exponent: Tensor) -> Tensor:
     known = None if exponent.array is None else uniform_value(exponent.array)
-    if known in range(
-        -_MAX_MULTIPLIED_POWER if is_float(base.dtype) else 0, _MAX_MULTIPLIED_POWER + 1
-    ):
+    least = -_MAX_MULTIPLIED_POWER if is_float(base.dtype) else 0
+    if known is not None and known in range(least, _MAX_MULTIPLIED_POWER + 1):
         return elementwise(lambda x, _: _multiplied(x, int(known)), base, exponent)
     if is_float(base.dtype) and known in (0.5, -0.5):
         root = elementwise(lambda x, _: x.apply("sqrt"), base, exponent)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..dtypes import BOOL, NATIVE_TYPES, finite_bounds, from_onnx, is_float
-from ..element import Element
+from ..element import Element, where
 from ..faults import require
 from ..primitives import cast, elementwise
 from ..registry import Call, imports
@@ -17,9 +17,15 @@ def saturated(call: Call, x: Element, dtype: np.dtype) -> Element:
 
 
 def _cast(call: Call, x: Tensor, dtype: np.dtype) -> Tensor:
-    if dtype in NATIVE_TYPES or dtype == x.dtype or not is_float(dtype):
+    if dtype in NATIVE_TYPES or dtype == x.dtype:
         return cast(x, dtype)
-    return elementwise(lambda x: saturated(call, x, dtype), x, dtype=dtype)
+    if is_float(dtype):
+        return elementwise(lambda x: saturated(call, x, dtype), x, dtype=dtype)
+    if is_float(x.dtype):
+        # ONNX leaves a float that is out of range undefined. NumPy's narrow integers give 0.
+        low, high = finite_bounds(dtype)
+        x = elementwise(lambda x: where((x > low - 1) & (x < high + 1), x, 0), x)
+    return cast(x, dtype)
 
 
 @imports("Cast")

@@ -50,8 +50,8 @@ def _build_branches(
         try:
             with ir.InsertionPoint(block):
                 branches.append(call.run(graph, []))
-        except (Mismatch, Incomplete) as fault:
-            faults.append(fault)
+        except (Mismatch, Incomplete) as error:
+            faults.append(error)
     for fault in faults:
         if not branches or isinstance(fault, Incomplete):
             raise fault

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..._ir.generic import Linear, identity
+from .. import limits
 from ..constants import compact
 from ..dtypes import INT64
 from ..element import Element, check_indices, where
@@ -60,7 +61,7 @@ def take(data: Tensor, axis: int, indices: Tensor) -> Tensor:
 
 def _as_range(indices: Tensor, size: int) -> range | None:
     """Constant indices that ascend evenly are a slice, which costs nothing."""
-    if indices.array is None or not 0 < indices.size <= size:
+    if indices.array is None or not 0 < indices.size <= min(size, limits.MAX_FOLDED_STEPS):
         return None
     flat = indices.array.reshape(-1).astype(int) % size
     step = int(flat[1] - flat[0]) if len(flat) > 1 else 1
@@ -123,5 +124,5 @@ def gather_nd(call: Call, data: Tensor, indices: Tensor) -> Tensor:
         )
         return table(*at[:batch], *chosen, *at[batch + depth :])
 
-    operands = (*at[:batch], *coordinates, *at[len(outer) :])
-    return compute(shape, data.dtype, element, Lookup(data), *operands)
+    leading, trailing = at[:batch], at[len(outer) :]
+    return compute(shape, data.dtype, element, Lookup(data), *leading, *coordinates, *trailing)

@@ -10,7 +10,7 @@ from .. import limits
 from ..dtypes import INT64, bounds
 from ..element import Element, where
 from ..faults import require
-from ..operands import Position, Read
+from ..operands import Operand, Position, Read
 from ..primitives import (
     MAXIMUM,
     MINIMUM,
@@ -60,7 +60,7 @@ def _peak_indices(call: Call, x: Tensor, window: Window, windows: Read, peaks: T
             matches = matches & (position >= 0) & (position < axis.size)
         return where(matches, number, x.size)
 
-    operands = (windows, peaks, *map(Position, (number, *spatial)))
+    operands: list[Operand] = [windows, peaks, *map(Position, (number, *spatial))]
     first = accumulate(peaks.shape, window.kernel, INT64, MINIMUM, candidate, *operands)
     if not call["storage_order"]:
         return first

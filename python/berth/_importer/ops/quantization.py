@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .. import structure
 from ..dtypes import (
     FLOAT16,
     FLOAT32,
@@ -14,7 +15,7 @@ from ..dtypes import (
 )
 from ..element import Element, where
 from ..faults import require
-from ..primitives import MAXIMUM, MINIMUM, compute, elementwise, reduce, same
+from ..primitives import MAXIMUM, MINIMUM, Payload, compute, elementwise, reduce, same
 from ..registry import Call, imports
 from ..tensor import Tensor, full, replaced
 from .casts import saturated
@@ -38,20 +39,26 @@ def _along(values: Tensor, x: Tensor, axis: int) -> Tensor:
     return values.reshape((values.size, *[1] * (x.rank - axis - 1)))
 
 
-def _aligned(call: Call, x: Tensor, *parameters: Tensor) -> list[Tensor]:
-    """The scale and zero point, shaped to broadcast against `x`."""
-    axis, block = call.get("axis", 1), call.get("block_size", 0)
+def _map(
+    call: Call, dtype: np.dtype, payload: Payload, x: Tensor, scale: Tensor, zero: Tensor | None
+) -> Tensor:
+    """Applies `payload` to each element with its scale and zero point."""
+    axis, block, zero = call.get("axis", 1), call.get("block_size", 0), zero or full((), 0, UINT8)
+    if not x.size:
+        return full(x.shape, 0, dtype)
     if block <= 0:
-        return [_along(values, x, axis) for values in parameters]
-    axis = x.axis(axis)
-    size, blocks = x.shape[axis], -(-x.shape[axis] // block)
-    block, repeated = min(block, size), []
-    for values in parameters:
-        values = values.broadcast(replaced(x.shape, axis, blocks)).unsqueeze(axis + 1)
-        values = values.broadcast(replaced(x.shape, axis, blocks, block))
-        values = values.reshape(replaced(x.shape, axis, blocks * block))
-        repeated.append(values.slice({axis: range(size)}))
-    return repeated
+        return compute(x.shape, dtype, payload, x, _along(scale, x, axis), _along(zero, x, axis))
+    axis, none = x.axis(axis), [0] * x.rank
+    size = x.shape[axis]
+    block, blocks = min(block, size), -(-size // block)
+    whole = structure.pad(x, none, replaced(none, axis, blocks * block - size))
+    split, each = (
+        whole.reshape(replaced(x.shape, axis, blocks, block)),
+        replaced(x.shape, axis, blocks),
+    )
+    parameters = (v.broadcast(each).unsqueeze(axis + 1) for v in (scale, zero))
+    result = compute(split.shape, dtype, payload, split, *parameters)
+    return result.reshape(whole.shape).slice({axis: range(size)})
 
 
 def _quantized(scaled: Element, zero: Element, dtype: np.dtype) -> Element:
@@ -73,9 +80,7 @@ def quantize_linear(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = 
             return saturated(call, quotient + zero.to(FLOAT32), dtype)
         return _quantized(quotient, zero, dtype)
 
-    return compute(
-        x.shape, dtype, element, x, *_aligned(call, x, scale, zero or full((), 0, UINT8))
-    )
+    return _map(call, dtype, element, x, scale, zero)
 
 
 @imports("DequantizeLinear")
@@ -85,9 +90,7 @@ def dequantize_linear(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None 
     def element(x: Element, scale: Element, zero: Element) -> Element:
         return (x.to(FLOAT32) - zero.to(FLOAT32)) * scale.to(FLOAT32)
 
-    return compute(
-        x.shape, dtype, element, x, *_aligned(call, x, scale, zero or full((), 0, UINT8))
-    )
+    return _map(call, dtype, element, x, scale, zero)
 
 
 @imports("DynamicQuantizeLinear")

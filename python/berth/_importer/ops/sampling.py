@@ -10,7 +10,7 @@ from ..._ir.generic import Linear, identity, loop
 from ..dtypes import INT64, compute_dtype, is_float
 from ..element import Element, where
 from ..faults import Unsupported, require
-from ..operands import Lookup, Position, Read, Table, positions
+from ..operands import Lookup, Operand, Position, Read, Table, positions
 from ..primitives import MAXIMUM, SUM, accumulate, compute, elementwise
 from ..registry import Call, imports
 from ..tensor import Tensor, full
@@ -131,7 +131,13 @@ def roi_align(call: Call, x: Tensor, boxes: Tensor, images: Tensor) -> Tensor:
 
     edges = [Read(boxes, (loop(0), Linear((), column))) for column in (1, 0, 3, 2)]
     samples = [Position(loop(2 + dim) * ratio + loop(4 + dim)) for dim in (0, 1)]
-    operands = Lookup(x), Read(images, (loop(0),)), Position(loop(1)), *edges, *samples
+    operands: list[Operand] = [
+        Lookup(x),
+        Read(images, (loop(0),)),
+        Position(loop(1)),
+        *edges,
+        *samples,
+    ]
     shape, monoid = (boxes.shape[0], channels, *bins), MAXIMUM if is_max else SUM
     totals = accumulate(shape, (ratio, ratio), x.dtype, monoid, term, *operands)
     return elementwise(lambda total: total / (1 if is_max else ratio**2), totals, dtype=x.dtype)

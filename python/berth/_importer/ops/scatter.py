@@ -10,6 +10,7 @@ import numpy as np
 from ..._ir.generic import Linear, identity, loop
 from ..._ir.layout import Layout
 from .. import structure
+from ..constants import compact
 from ..dtypes import FLOAT64, INT64, is_float
 from ..element import Element, where
 from ..faults import require
@@ -31,7 +32,7 @@ def _row_major(at: Sequence[Element], shape: Sequence[int]) -> Element:
 def _scatter(
     call: Call, data: Tensor, numbers: Tensor, updates: Tensor, independent: Sequence[int]
 ) -> Tensor:
-    if numbers.array is not None and np.unique(numbers.array).size == numbers.size:
+    if numbers.array is not None and np.unique(compact(numbers.array)).size == numbers.size:
         independent = range(numbers.rank)
     if call["reduction"] != "mean":
         combiner = call.choose("reduction", _COMBINERS)

@@ -49,8 +49,8 @@ def reverse_sequence(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
         length = where(length < 0, steps + 1, length).checked_index(steps + 1)
         return table(*replaced(at, time, where(at[time] < length, length - 1 - at[time], at[time])))
 
-    operands = Lookup(x), Read(lengths, (loop(batch),)), *positions(x.rank)
-    return compute(x.shape, x.dtype, element, *operands)
+    length = Read(lengths, (loop(batch),))
+    return compute(x.shape, x.dtype, element, Lookup(x), length, *positions(x.rank))
 
 
 @imports("NonZero", constant_only=True)
