@@ -1,6 +1,5 @@
 """The examples, on tiny models. What needs an optional package is skipped without it."""
 
-import importlib.util
 import os
 import runpy
 import subprocess
@@ -16,6 +15,7 @@ from support.graphs import normal, parse_model
 from support.small_models import adding, rows, two_layers
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+ONLY_LOOPBACK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 TABLE = normal(8, 4)
 
 
@@ -115,13 +115,18 @@ def local_ray(home):
     }
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs ray[data]")
+@pytest.mark.skipif("TEST_RAY" not in os.environ, reason="starts a cluster; set TEST_RAY=1")
 def test_ray_batch_inference(batches_of_four, tmp_path):
+    pytest.importorskip("ray.data")
     np.savez(tmp_path / "rows.npz", x=normal(10, 4))
     command = [EXAMPLES / "ray_batch_inference.py", batches_of_four, "rows.npz", "out.npz"]
     environment = os.environ | local_ray(tmp_path)
     subprocess.run(
-        [sys.executable, *command], cwd=tmp_path, env=environment, check=True, timeout=300
+        [*ONLY_LOOPBACK, sys.executable, *command],
+        cwd=tmp_path,
+        env=environment,
+        check=True,
+        timeout=300,
     )
     expected = normal(10, 4) + np.float32([1, 2, 3, 4])
     np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["y"], expected)

@@ -7,6 +7,7 @@ import pytest
 import berth
 import berth.ort as ort
 from berth.ort import _allocators, _providers, _session
+from support.processes import run_python
 from support.small_models import LAYERS_WEIGHT_BYTES, assert_runs_two_layers, two_layers
 
 CPU, GPU = "CPUExecutionProvider", "MIGraphXExecutionProvider"
@@ -90,3 +91,16 @@ def test_use_env_allocators_puts_the_weights_in_the_shared_allocator(artifact, m
 def test_what_would_change_the_results_is_refused():
     with pytest.raises(berth.UnsupportedError, match="initializers"):
         ort.SessionOptions().add_initializer("w", None)
+
+
+def test_it_can_stand_in_for_the_package(artifact):
+    script = """
+        import sys, berth.ort
+        sys.modules["onnxruntime"] = berth.ort
+        import onnxruntime
+        from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+        try:
+            onnxruntime.InferenceSession(sys.argv[1]).run(None, {})
+        except InvalidArgument as error:
+            print(error)"""
+    assert "lacks the input 'x'" in run_python(script, artifact)

@@ -13,7 +13,7 @@ from .._runtime.machine import cpu_features, cpu_name
 from .._version import __version__
 
 PACKAGE = Path(__file__).absolute().parents[1]
-_LIBRARIES = ("llvmlite", "mlir", "ml_dtypes", "numpy", "onnx", "onnx_ir")
+_LIBRARIES = ("llvmlite", "mlir", "ml_dtypes", "numpy", "onnx")
 
 
 def settings() -> tuple[tuple[str, str], ...]:

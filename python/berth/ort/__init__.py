@@ -3,6 +3,7 @@
 docs/migrating.md lists what is honoured, what is ignored and what is refused.
 """
 
+from .._version import __version__
 from ._allocators import (
     OrtAllocatorType,
     OrtArenaCfg,
@@ -33,6 +34,7 @@ __all__ = [
     "OrtMemoryInfo",
     "RunOptions",
     "SessionOptions",
+    "__version__",
     "create_and_register_allocator",
     "disable_telemetry_events",
     "get_available_providers",

@@ -64,8 +64,8 @@ class SessionOptions:
 
     def add_initializer(self, *arguments: object) -> NoReturn:
         raise UnsupportedError(
-            "berth.ort can't add initializers; sessions with session.use_env_allocators share "
-            "equal weights by themselves, and a feed may override an initializer that is also an input"
+            "berth.ort can't add initializers; with session.use_env_allocators sessions share "
+            "equal weights anyway, and a feed may override an initializer that is also an input"
         )
 
     add_external_initializers = add_initializer
