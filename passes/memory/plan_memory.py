@@ -1,49 +1,47 @@
-"""Give every allocation its offset in one arena."""
+"""Order the launches to lower the peak, then give every allocation its offset in one arena.
+
+A buffer lives from its first write to its last use, and its size is rounded up to 64 bytes. The
+function gets `berth.arena_bytes` and `berth.lower_bound_bytes`, the most bytes live at once. The
+order changes only if that lowers the bound, and not at all with `reorder=false`.
+
+The packer is `berth.packing.pack`, and `effort` is its argument. The two branches of an If share
+memory, but a buffer that only the second branch reads also stays live through the first.
+"""
 
 from mlir import ir
 from mlir.dialects import func
 
-from berth._ir import ops
-from berth._ir.layout import span_bytes
 from berth._ir.types import i
-from berth._plan import ALIGNMENT
 from berth.packing import lower_bound, pack
 
 from .._registry import register_pass
-from .._support import commands, host_functions
+from .._support import host_functions
+from ._aliases import Aliases
+from ._rectangles import EFFORT, rectangles
+from ._reorder import reorder_commands
 
 
 @register_pass("plan-memory")
-def plan_memory(module: ir.Operation) -> None:
+def plan_memory(module: ir.Operation, *, reorder: bool = True, effort: float = EFFORT) -> None:
     for function in host_functions(module):
-        _plan(function)
+        if function.is_external:
+            continue
+        aliases = Aliases(function)
+        if reorder and reorder_commands(function, aliases):
+            aliases = Aliases(function)
+        _assign_offsets(function, aliases, effort)
 
 
-def _plan(function: func.FuncOp) -> None:
-    roots: dict[ir.Value, ir.Value] = {}
-    steps: dict[ir.Value, list[int]] = {}
-    for step, op in enumerate(commands(function.entry_block)):
-        if isinstance(op, ops.AllocOp):
-            roots[op.result], steps[op.result] = op.result, []
-        elif isinstance(op, ops.LaunchOp | ops.IfOp):
-            pairs = zip(op.results, op.destinations, strict=True)
-            roots.update((result, roots[d]) for result, d in pairs if d in roots)
-        elif isinstance(op, ops.ViewOp | ops.JoinOp | ops.FillOp | ops.CopyOp):
-            if (source := op.operands[isinstance(op, ops.CopyOp)]) in roots:
-                roots[op.result] = roots[source]
-        if not isinstance(op, ops.ViewOp | ops.JoinOp | ops.YieldOp):
-            for operand in [op.condition] if isinstance(op, ops.IfOp) else op.operands:
-                if operand in roots:
-                    steps[roots[operand]].append(step)
-    buffers = [
-        (used[0], used[-1] + 1, -(-span_bytes(root) // ALIGNMENT) * ALIGNMENT)
-        if used
-        else (0, 0, 0)
-        for root, used in steps.items()
-    ]
-    offsets = pack(buffers)
-    for root, offset in zip(steps, offsets, strict=True):
-        root.owner.attributes["offset"] = ir.IntegerAttr.get(i(64), offset)
-    arena = max((o + size for o, (_, _, size) in zip(offsets, buffers, strict=True)), default=0)
-    function.attributes["berth.arena_bytes"] = ir.IntegerAttr.get(i(64), arena)
-    function.attributes["berth.lower_bound_bytes"] = ir.IntegerAttr.get(i(64), lower_bound(buffers))
+def _assign_offsets(function: func.FuncOp, aliases: Aliases, effort: float) -> None:
+    used = rectangles(aliases)
+    offsets = dict(zip(used, pack(used.values(), effort=effort), strict=True))
+    for buffer in aliases.buffers:
+        if buffer.is_allocation:
+            buffer.root.owner.offset = _bytes(offsets.get(buffer, 0))
+    arena = max((offsets[buffer] + size for buffer, (_, _, size) in used.items()), default=0)
+    function.attributes["berth.arena_bytes"] = _bytes(arena)
+    function.attributes["berth.lower_bound_bytes"] = _bytes(lower_bound(used.values()))
+
+
+def _bytes(count: int) -> ir.Attribute:
+    return ir.IntegerAttr.get(i(64), count)

@@ -1,0 +1,22 @@
+"""Allocations as the packer sees them."""
+
+from berth._ir.layout import span_bytes
+from berth._plan import ALIGNMENT
+
+from ._aliases import Aliases, Buffer
+
+# The packer's effort in a compile: a fraction of a second, spent only above the lower bound.
+EFFORT = 0.1
+
+
+def rectangles(aliases: Aliases) -> dict[Buffer, tuple[int, int, int]]:
+    """The lifetime and aligned size of each allocation that is used."""
+    return {
+        buffer: (
+            buffer.lifetime.start,
+            buffer.lifetime.stop,
+            -(-span_bytes(buffer.root) // ALIGNMENT) * ALIGNMENT,
+        )
+        for buffer in aliases.buffers
+        if buffer.is_allocation and buffer.accesses
+    }
