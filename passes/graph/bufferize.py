@@ -70,6 +70,7 @@ class _Scope:
 
     def __init__(self, known: ChainMap[ir.Value, ir.Value], scatters: set[str]) -> None:
         self._known, self._scatters = known, scatters
+        self._dense: dict[ir.Value, ir.Value] = {}
 
     def convert(self, block: ir.Block, destinations: list[ir.Value]) -> list[ir.Value]:
         """Writes what the block yields to `destinations`, and returns the written values."""
@@ -153,7 +154,9 @@ class _Scope:
         if isinstance(op, ops.ViewOp):
             view, source = View.of(op), self._known[op.source]
             if view.layout(Layout.of(source)) is None:
-                source = buffers.copy(source, _allocate(op.source))
+                if op.source not in self._dense:
+                    self._dense[op.source] = buffers.copy(source, _allocate(op.source))
+                source = self._dense[op.source]
             return view.build(source)
         if (element := splat_value(op.result)) is None:
             raise PassError(op, "is read as a tensor, but is neither a splat nor a weight")

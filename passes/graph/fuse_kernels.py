@@ -33,6 +33,7 @@ from ._policy import choose_kernels
 @register_pass("fuse-kernels")
 def fuse_kernels(module: ir.Operation) -> None:
     outliner = Outliner(module)
+    # Branches come first, since an unused If is erased with them.
     for block in reversed(program_blocks(module)):
         _fuse(block, outliner)
 

@@ -38,6 +38,7 @@ from ._terms import Element, Term, term_at, tested_byte
 
 MAX_HEAD = 256
 MAX_OPS = 48  # between the two products
+_SOFTMAX_KINDS = (Kind.ELEMENTWISE, Kind.REDUCTION)
 
 
 @dataclass(frozen=True)
@@ -129,9 +130,6 @@ def _ops_between(scores: ir.Value, second: linalg.GenericOp) -> list[ir.OpView] 
     return [*(value.owner for value in values), second]
 
 
-_SOFTMAX_KINDS = (Kind.ELEMENTWISE, Kind.REDUCTION)
-
-
 def _replace(
     second: Contraction, scores: Scores, shape: Shape, is_safe: bool, between: list[ir.OpView]
 ) -> bool:
@@ -164,24 +162,25 @@ def _query_and_key(product: Term, shape: Shape) -> tuple[_Operand, _Operand, flo
     if not first or len(first.extents) != len(product.position) + 1:
         return None
     *batch, rows, keys = shape
-    depth, scale = first.extents[-1], 1.0
-    loops = (*product.position, loop(len(shape)))
-    elements = []
-    for factor in (first.lhs, first.rhs):
-        element, factor_scale = _unscaled(Element(factor.tensor, compose(factor.access, loops)))
-        elements.append(element)
-        scale *= factor_scale
-    query = _matrices(elements[0], (*batch, rows, depth), (len(batch), len(shape)))
-    key = _matrices(elements[1], (*batch, keys, depth), (len(batch) + 1, len(shape)))
-    return (query, key, scale) if query and key and depth <= MAX_HEAD else None
+    depth, loops = first.extents[-1], (*product.position, loop(len(shape)))
+    lhs, rhs = (Element(f.tensor, compose(f.access, loops)) for f in (first.lhs, first.rhs))
+    query = _matrices(lhs, (*batch, rows, depth), (len(batch), len(shape)))
+    key = _matrices(rhs, (*batch, keys, depth), (len(batch) + 1, len(shape)))
+    if not query or not key or depth > MAX_HEAD:
+        return None
+    (query, query_scale), (key, key_scale) = _unscaled(query), _unscaled(key)
+    return query, key, query_scale * key_scale
 
 
-def _unscaled(element: Element) -> tuple[Element, float]:
-    inner, scale = split_scale(term_at(element)) or (None, 1.0)
-    own_type = element.tensor.type.element_type
-    if inner and inner.stored and inner.stored.tensor.type.element_type == own_type:
-        return inner.stored, scale
-    return element, 1.0
+def _unscaled(operand: _Operand) -> tuple[_Operand, float]:
+    source, later = view_chain(operand.source)
+    shape = shape_of(source)
+    inner, scale = split_scale(term_at(Element(source, point(shape)))) or (None, 1.0)
+    stored = inner.stored if inner else None
+    earlier = as_views(stored.position, shape) if stored else None
+    if stored and earlier and stored.tensor.type.element_type == source.type.element_type:
+        return _Operand(stored.tensor, earlier + later + operand.views), scale
+    return operand, 1.0
 
 
 def _values(second: Contraction, shape: Shape) -> _Operand | None:

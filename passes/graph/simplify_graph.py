@@ -5,7 +5,10 @@
 - `x * 1`, `x / 1`, `x - 0` and a widening that is narrowed again become `x`. So does `x + 0` for
   integers; for floats it would change -0. A generic that only moves elements becomes a view.
 - A generic that repeats itself along a dimension is computed once and broadcast.
-- Empty padding goes, and padding of padding merges, as does a concat of concats.
+- Empty padding goes, and padding of padding merges.
+- A concat of concats merges, and so do parts that are neighbouring slices of one tensor. A concat
+  of two halves that only elementwise ops read, as in a rotary embedding, becomes a selection that
+  they can be fused with.
 
 Upstream's canonicalizer is of no use here: it builds forms that later stages don't accept.
 """
@@ -28,6 +31,7 @@ from .._support import run_upstream
 from ._accesses import as_views, loops_of, through_views, without_unit_dimensions
 from ._blocks import erase_unused, is_used, program_blocks, replace_results
 from ._chains import shortest, viewed
+from ._concats import simplify_concat
 from ._generics import Generic, Input
 
 _Replacement = Sequence[ir.Value] | None
@@ -173,20 +177,9 @@ def _padding(op: tensor.PadOp) -> ir.Attribute:
     return yielded(op.region.blocks[0])[0].owner.value
 
 
-def _simplify_concat(op: tensor.ConcatOp) -> _Replacement:
-    parts: list[ir.Value] = []
-    for part in op.operands:
-        is_nested = isinstance(part.owner, tensor.ConcatOp) and part.owner.dim == op.dim
-        parts += part.owner.operands if is_nested and len(list(part.uses)) == 1 else [part]
-    if len(parts) == 1:
-        return parts
-    is_flat = parts == list(op.operands)
-    return None if is_flat else [tensor.ConcatOp(op.result.type, op.dim, parts).result]
-
-
 _RULES = {
     ops.ViewOp: _simplify_view,
     linalg.GenericOp: _simplify_generic,
     tensor.PadOp: _simplify_pad,
-    tensor.ConcatOp: _simplify_concat,
+    tensor.ConcatOp: simplify_concat,
 }

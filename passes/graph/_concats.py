@@ -1,0 +1,79 @@
+"""Rewrites of `tensor.concat` that save copies."""
+
+from dataclasses import replace
+from math import prod
+
+from mlir import ir
+from mlir.dialects import tensor
+
+from berth._ir import buffers, ops, views
+from berth._ir.generic import build_parallel, identity, loop_index
+from berth._ir.scalar import select
+from berth._ir.types import shape_of
+from berth._ir.views import View
+
+from ._chains import viewed
+from ._dataflow import Kind, kind_of
+
+MIN_RUN = 8  # elements that follow each other in a half, so that a selection can use vectors
+
+
+def simplify_concat(op: tensor.ConcatOp) -> list[ir.Value] | None:
+    axis = op.dim.value
+    parts: list[ir.Value] = []
+    for part in _flattened(op):
+        if parts and (both := _joined_slices(parts[-1], part, axis)) is not None:
+            parts[-1] = both
+        else:
+            parts.append(part)
+    if len(parts) == 1:
+        return parts
+    if _is_better_selected(op, parts):
+        return [views.reshape(_selection(parts, axis), shape_of(op.result))]
+    is_same = parts == list(op.operands)
+    return None if is_same else [tensor.ConcatOp(op.result.type, op.dim, parts).result]
+
+
+def _flattened(op: tensor.ConcatOp) -> list[ir.Value]:
+    parts: list[ir.Value] = []
+    for part in op.operands:
+        is_nested = isinstance(part.owner, tensor.ConcatOp) and part.owner.dim == op.dim
+        parts += part.owner.operands if is_nested and len(list(part.uses)) == 1 else [part]
+    return parts
+
+
+def _joined_slices(first: ir.Value, second: ir.Value, axis: int) -> ir.Value | None:
+    """One slice for two, if the second goes on where the first ends."""
+    if not all(isinstance(part.owner, ops.ViewOp) for part in (first, second)):
+        return None
+    a, b = View.of(first.owner), View.of(second.owner)
+    if not a.kind == b.kind == "slice" or first.owner.source != second.owner.source:
+        return None
+    end, shape = list(a.starts), list(a.shape)
+    end[axis] += a.shape[axis] * a.steps[axis]
+    shape[axis] += b.shape[axis]
+    if (b.starts, b.steps) != (tuple(end), a.steps):
+        return None
+    return viewed(first.owner.source, [replace(a, shape=tuple(shape))])
+
+
+def _is_better_selected(op: tensor.ConcatOp, parts: list[ir.Value]) -> bool:
+    """A part that is computed can be written in place, but a view has to be copied."""
+    return (
+        len(parts) == 2
+        and parts[0].type == parts[1].type
+        and prod(shape_of(parts[0])[op.dim.value :]) >= MIN_RUN
+        and any(isinstance(part.owner, ops.ViewOp) for part in parts)
+        and all(kind_of(buffers.user(use)) is Kind.ELEMENTWISE for use in op.result.uses)
+    )
+
+
+def _selection(halves: list[ir.Value], axis: int) -> ir.Value:
+    """The halves along a new dimension of size 2, before `axis`."""
+    half = shape_of(halves[0])
+    shape, loops = (*half[:axis], 2, *half[axis:]), identity(len(half) + 1)
+    inputs = [(each, loops[:axis] + loops[axis + 1 :]) for each in halves]
+    element = halves[0].type.element_type
+    return build_parallel(
+        shape, inputs, [element], lambda a, b: select(loop_index(axis).eq(0), a, b)
+    )[0]
