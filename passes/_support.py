@@ -1,11 +1,13 @@
 """What every pass needs: pattern results, diagnostics, and ways to find ops."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from mlir import ir
 from mlir.dialects import func
 from mlir.rewrite import (
+    GreedyRewriteConfig,
     PatternRewriter,
     RewritePatternSet,
     apply_patterns_and_fold_greedily,
@@ -80,7 +82,9 @@ def rewrite_greedily(module: ir.Operation, patterns: _Patterns) -> None:
 
     On the way MLIR's driver erases every op that has neither a use nor a write.
     """
-    _rewrite(module, patterns, apply_patterns_and_fold_greedily)
+    config = GreedyRewriteConfig()
+    config.enable_folding = False  # it would look at all of a join's parts whenever one changes
+    _rewrite(module, patterns, partial(apply_patterns_and_fold_greedily, config=config))
 
 
 def _rewrite(module: ir.Operation, patterns: _Patterns, driver: Callable[..., None]) -> None:
