@@ -6,6 +6,8 @@ as the model writes them, so an engine that needs fewer can pass 100%.
 """
 
 import argparse
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,7 +19,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
-import onnxruntime
 from models import SOURCES, Feed, load_feed, model_name
 
 import berth
@@ -41,6 +42,9 @@ class Result:
 
 
 def open_onnxruntime(path: Path, feed: Feed, threads: int) -> Run:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
@@ -48,6 +52,8 @@ def open_onnxruntime(path: Path, feed: Feed, threads: int) -> Run:
 
 
 def open_openvino(path: Path, feed: Feed, threads: int) -> Run:
+    # OpenVINO reports its use unless this module fails to import.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     core = openvino.Core()

@@ -5,19 +5,24 @@ from functools import cached_property
 from .blocks import Blocks
 from .patch import Patch
 from .product import ProductEmitter
+from .tile import Tile
 
 
 class DepthwiseEmitter(ProductEmitter):
     """A task stages the patch of just its panel's channels, so the tiles test no bounds."""
 
     name = "depthwise"
-    max_rows = 448  # a tall block has less overlap with its neighbours
+    max_rows = 224  # a tall block has less overlap with its neighbours
 
     @cached_property
     def steps(self) -> dict[int, int]:
         """Down the window first. Along it a tile's rows overlap, which LLVM would exploit by
         keeping more inputs in registers than there are."""
         return self.box(reversed(self.contraction.k))
+
+    @cached_property
+    def tile(self) -> Tile:
+        return Tile.for_columns(self.machine, self.columns, choices=(1, 2, 4))
 
     @property
     def panels_per_patch(self) -> int:

@@ -92,14 +92,25 @@ def search(start: Scalar, step: int, passes_over: Callable[[Scalar], Scalar]) ->
     return Scalar(loop.results[0])
 
 
+def pieces(variables: Variables, count: int) -> Iterator[Linear]:
+    """`count` lanes, as vectors whose sizes are powers of two and a rest of at most three.
+
+    LLVM takes a long vector of any other size apart into scalars wherever it lives across a loop.
+    """
+    first = 0
+    while rest := count - first:
+        size = rest if rest < 4 else 1 << (rest.bit_length() - 1)
+        yield variables.lane(size) + first
+        first += size
+
+
 def each_vector(variables: Variables, extent: int, lanes: int) -> Iterator[Linear]:
     """Yields the positions of a whole vector inside a loop, and then those of the rest."""
     vectors, rest = divmod(extent, lanes)
     if vectors:
         with variables.loops(vectors) as (vector,):
             yield vector * lanes + variables.lane(lanes)
-    if rest:
-        yield variables.lane(rest) + vectors * lanes
+    yield from (piece + vectors * lanes for piece in pieces(variables, rest))
 
 
 def each_in_range(
@@ -117,12 +128,12 @@ def each_width(variables: Variables, part: Linear, extent: int, width: int) -> I
     """Yields the lanes of part number `part` of `extent`, in a branch per possible width."""
     whole, rest = divmod(extent, width)
     if not (whole and rest):
-        yield variables.lane(rest or width)
+        yield from pieces(variables, rest or width)
         return
     with when(variables.value(part) < whole):
-        yield variables.lane(width)
+        yield from pieces(variables, width)
     with when(variables.value(part) >= whole):
-        yield variables.lane(rest)
+        yield from pieces(variables, rest)
 
 
 def fold_vectors(

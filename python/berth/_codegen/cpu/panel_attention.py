@@ -21,6 +21,7 @@ from .attention import AttentionEmitter, Head, larger, softmax_weight
 from .loops import Run, fold_vectors, search
 from .matrix import Matrix, copy_matrix
 from .place import Place
+from .prefetch import prefetch, stream_prefetch
 from .scratch import scratch_arrays, scratch_bytes, when_not_staged
 from .tile import Tile, add_products, each_tile, multiply
 
@@ -35,7 +36,7 @@ class PanelAttentionEmitter(AttentionEmitter):
 
     @cached_property
     def tile(self) -> Tile:
-        return Tile.for_columns(self.machine, self.queries)
+        return Tile.for_columns(self.machine, self.queries, choices=(1, 2, 4))
 
     @property
     def scratch_sizes(self) -> dict[str, int]:
@@ -95,8 +96,7 @@ class PanelAttentionEmitter(AttentionEmitter):
         bias = self._stage_bias(evaluator, head.bias, first, scratch) if head.bias else None
         live = self._live_keys(evaluator, bias, scratch) if bias else (0, self.keys)
         top = self._score(evaluator, live, bias, scratch)
-        total = self._exponentiate(evaluator, live, top, scratch["scores"])
-        self._sum_values(evaluator, live, total, scratch)
+        self._weigh_values(evaluator, live, top, scratch)
         results, rows = Matrix(scratch["results"], 1, width), min(width, self.queries)
         copy_matrix(results, head.result.from_row(first), rows, self.value_size, self.machine.lanes)
 
@@ -104,8 +104,7 @@ class PanelAttentionEmitter(AttentionEmitter):
         """Transposes the rows that belong to the panel's queries."""
         width = self.tile.width
         if self.queries < width:
-            with evaluator.loops(size) as (step,):
-                self._row(panel, step).store(constant(0, f32()))
+            self._clear(evaluator, panel, size)
         rows = min(width, self.queries)
         copy_matrix(source, Matrix(panel, 1, width), rows, size, self.machine.lanes)
 
@@ -119,6 +118,10 @@ class PanelAttentionEmitter(AttentionEmitter):
 
     def _row(self, panel: Place, number: Linear) -> Place:
         return panel + number * self.tile.width + panel.buffer.variables.lane(self.tile.width)
+
+    def _clear(self, evaluator: Evaluator, panel: Place, rows: int) -> None:
+        with evaluator.loops(rows) as (row,):
+            self._row(panel, row).store(constant(0, f32()))
 
     def _splat(self, value: float) -> list[Scalar]:
         return [constant(value, f32(), self.tile.width)]
@@ -158,8 +161,9 @@ class PanelAttentionEmitter(AttentionEmitter):
         def score_tile(start: Scalar, carried: list[Scalar]) -> list[Scalar]:
             first, (top,) = evaluator.variable(start.minimum(self.keys - height)), carried
             rows = [scratch["keys"] + (first + row) * size for row in range(height)]
-            products = multiply(self.tile, rows, [Run(size, 1)], scratch["queries"])
-            for row, product in enumerate(products):
+            ahead = stream_prefetch(rows[0] + height * size, height)
+            products = multiply(self.tile, rows, [Run(size, 1)], scratch["queries"], ahead)
+            for row, product in enumerate(products.values()):
                 score = product * self.op.scale.value
                 score = score + bias(first + row) if bias else score
                 self._row(scratch["scores"], first + row).store(score)
@@ -168,32 +172,66 @@ class PanelAttentionEmitter(AttentionEmitter):
 
         return fold(*live, self._splat(-inf), score_tile, height)[0]
 
-    def _exponentiate(
-        self, evaluator: Evaluator, live: _Range, shift: Scalar, scores: Place
-    ) -> Scalar:
-        """Returns the sum for each query."""
+    def _weigh_values(
+        self, evaluator: Evaluator, live: _Range, top: Scalar, scratch: dict[str, Place]
+    ) -> None:
+        """Takes as many keys at a time as stay in the first-level cache while all tiles pass."""
+        fitting = max(self.machine.l1_bytes // (5 * (self.value_size + self.tile.width)), 16)
+        chunk = -(-self.keys // -(-self.keys // fitting))
 
-        def add_weight(key: Scalar, total: list[Scalar]) -> list[Scalar]:
-            row = self._row(scores, evaluator.variable(key))
-            weight = softmax_weight(row.load(), shift)
+        def add_chunk(start: Scalar, total: list[Scalar]) -> list[Scalar]:
+            keys = start, (start + chunk).minimum(live[1])
+            total = self._exponentiate(evaluator, keys, top, total, scratch)
+            for _, first, height in each_tile(self.tile.heights(self.value_size), evaluator):
+                self._add_values(evaluator, keys, first, height, scratch)
+            return total
+
+        self._clear(evaluator, scratch["results"], self.value_size)
+        normalize = self.normalizer(*fold(*live, self._splat(0), add_chunk, chunk))
+        with evaluator.loops(self.value_size) as (number,):
+            row = self._row(scratch["results"], number)
+            row.store(normalize(row.load()))
+
+    def _exponentiate(
+        self,
+        evaluator: Evaluator,
+        keys: _Range,
+        top: Scalar,
+        total: list[Scalar],
+        scratch: dict[str, Place],
+    ) -> list[Scalar]:
+        """Turns scores into weights, and adds those to each query's total."""
+
+        def add_weight(index: Scalar, total: list[Scalar]) -> list[Scalar]:
+            key = evaluator.variable(index)
+            prefetch(scratch["values"] + key * self.value_size, self.value_size)
+            row = self._row(scratch["scores"], key)
+            weight = softmax_weight(row.load(), top)
             row.store(weight)
             return [total[0] + weight]
 
-        return fold(*live, self._splat(0), add_weight)[0]
+        return fold(*keys, total, add_weight)
 
-    def _sum_values(
-        self, evaluator: Evaluator, live: _Range, weight: Scalar, scratch: dict[str, Place]
+    def _add_values(
+        self,
+        evaluator: Evaluator,
+        keys: _Range,
+        first: Linear,
+        height: int,
+        scratch: dict[str, Place],
     ) -> None:
-        def sum_tile(first: Linear, height: int) -> list[Scalar]:
-            def add_key(index: Scalar, totals: list[Scalar]) -> list[Scalar]:
-                key = evaluator.variable(index)
-                values = scratch["values"] + key * self.value_size + first
-                rows = [values + row for row in range(height)]
-                return add_products(totals, rows, self._row(scratch["scores"], key))
+        """One tile of the second product; its rows are elements of the values."""
+        width = self.tile.width
 
-            return fold(*live, self._splat(0) * height, add_key)
+        def add_key(index: Scalar, totals: list[Scalar]) -> list[Scalar]:
+            key = evaluator.variable(index)
+            values = scratch["values"] + key * self.value_size + first
+            rows = [values + row for row in range(height)]
+            return add_products(
+                totals, rows, scratch["scores"] + key * width, [evaluator.lane(width)]
+            )
 
-        normalize = self.normalizer(weight)
-        for _, first, height in each_tile(self.tile.heights(self.value_size), evaluator):
-            for row, total in enumerate(sum_tile(first, height)):
-                self._row(scratch["results"], first + row).store(normalize(total))
+        results = [self._row(scratch["results"], first + row) for row in range(height)]
+        totals = fold(*keys, [result.load() for result in results], add_key)
+        for result, total in zip(results, totals, strict=True):
+            result.store(total)

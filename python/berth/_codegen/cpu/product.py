@@ -15,7 +15,7 @@ from ..evaluator import Evaluator
 from ..indexing import address
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
-from .loops import Steps, at_steps, each_width, offsets, row_major, runs
+from .loops import Steps, at_steps, each_vector, each_width, offsets, row_major, runs
 from .panels import panel_packing, step_order
 from .patch import Patch
 from .place import Place
@@ -85,7 +85,7 @@ class ProductEmitter(ContractionEmitter):
         lhs = self.contraction.lhs
         if not lhs.is_padded and self.port(lhs).element == f32():
             return None
-        return Patch(lhs, self.port(lhs).layout, blocks.box | self.steps, self.tile.width)
+        return Patch(lhs, self.port(lhs).layout, blocks.box | self.steps, self.machine.lanes)
 
     @property
     def scratch_sizes(self) -> dict[str, int]:
@@ -122,15 +122,15 @@ class ProductEmitter(ContractionEmitter):
         self, evaluator: Evaluator, origin: Steps, panel: Linear, staged: Place
     ) -> None:
         rhs, width, extents = self.contraction.rhs, self.tile.width, list(self.steps.values())
+        if self.columns % width:
+            for spare in each_vector(evaluator, self.depth * width, self.machine.lanes):
+                (staged + spare).store(constant(0, f32()))
         for lane in each_width(evaluator, panel, self.columns, width):
             with evaluator.loops(*extents) as steps:
-                row = staged + row_major(steps, extents) * width
-                if lane != evaluator.lane(width):
-                    (row + evaluator.lane(width)).store(constant(0, f32()))
-                at = {**origin, self.column: panel * width + lane}
+                at = {**origin, self.column: origin[self.column] + lane}
                 at.update(zip(self.steps, steps, strict=True))
                 element = evaluator.element(rhs.tensor, [at_steps(e, at) for e in rhs.access])
-                (row + lane).store(element.widened())
+                (staged + row_major(steps, extents) * width + lane).store(element.widened())
 
     def _multiply(
         self, evaluator: Evaluator, block: Block, panel: Linear, scratch: dict[str, Place]
@@ -152,8 +152,8 @@ class ProductEmitter(ContractionEmitter):
             rows = [first_row + row_offset(row) for row in numbers]
             ahead = self._weight_prefetch(rhs, number) if self.is_packed else None
             totals = multiply(self.tile, rows, depth, rhs, ahead)
-            for row, total in zip(numbers, totals, strict=True):
-                (scratch["sums"] + row * width + evaluator.lane(width)).store(total)
+            for at, total in totals.items():
+                (scratch["sums"] + first * width + at).store(total)
 
     def _packed(self, evaluator: Evaluator, origin: Steps, panel: Linear) -> Place:
         position = [*(origin[number] for number in self.batch), panel]

@@ -14,7 +14,7 @@ from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, constant, fma
 from ..._ir.types import f32
 from ..indexing import Variables
-from .loops import Run, unrolled_fold
+from .loops import Run, pieces, unrolled_fold
 from .machine import Machine
 from .place import Place
 
@@ -36,8 +36,10 @@ class Tile:
         return cls(min(spare // vectors, _MAX_HEIGHT), vectors, machine.lanes)
 
     @classmethod
-    def for_columns(cls, machine: Machine, columns: int) -> Self:
-        """The usual tile, unless another width wastes clearly fewer lanes."""
+    def for_columns(
+        cls, machine: Machine, columns: int, choices: Sequence[int] = (1, 2, 3, 4)
+    ) -> Self:
+        """The usual tile, unless another number of vectors wastes clearly fewer lanes."""
         usual = machine.registers // 8
 
         def cost(tile: Tile) -> float:
@@ -45,7 +47,7 @@ class Tile:
             penalty = 1 if tile.vectors == usual else 1.2 if tile.vectors == 1 else 1.05
             return padded * penalty
 
-        return min((cls.of(machine, n) for n in range(1, max(usual, 3) + 1)), key=cost)
+        return min((cls.of(machine, n) for n in choices if n <= usual + 1), key=cost)
 
     @property
     def width(self) -> int:
@@ -72,10 +74,13 @@ def each_tile(
         number, first = number + done, first + done * height
 
 
-def add_products(totals: Sequence[Scalar], rows: Sequence[Place], panel_row: Place) -> list[Scalar]:
-    """One step of a tile."""
-    columns = panel_row.load()
-    return [fma(columns, row.load(), total) for row, total in zip(rows, totals, strict=True)]
+def add_products(
+    totals: Sequence[Scalar], rows: Sequence[Place], panel_row: Place, lanes: Sequence[Linear]
+) -> list[Scalar]:
+    """One step of a tile, which has a total for each row and piece of `lanes`."""
+    columns = [(panel_row + piece).load() for piece in lanes]
+    factors = ((row.load(), column) for row in rows for column in columns)
+    return [fma(*pair, total) for pair, total in zip(factors, totals, strict=True)]
 
 
 def multiply(
@@ -84,8 +89,8 @@ def multiply(
     depth: Sequence[Run],
     panel: Place,
     prefetch: Callable[[Linear, int], None] | None = None,
-) -> list[Scalar]:
-    """A vector of sums for each row, over the loops `depth` through the left-hand side.
+) -> dict[Linear, Scalar]:
+    """The sums over the loops `depth` through the left-hand side, by their place in the tile.
 
     The panel's rows follow each other in the order of those loops. `prefetch(first, count)` is
     called once for every few steps.
@@ -98,7 +103,9 @@ def multiply(
     loops = [*depth[:-1], Run(innermost.extent // unroll, innermost.stride * unroll)]
     # A low tile has too few sums to hide their latency, so several sets of them take turns.
     sets = min(-(-_IN_FLIGHT // (height * tile.vectors)), tile.height // height)
-    panel += variables.lane(tile.width)
+    lanes = list(pieces(variables, tile.width))
+    places = [piece + row * tile.width for row in range(height) for piece in lanes]
+    count = len(places)
 
     def nest(level: int, step: Linear, offset: Linear, totals: list[Scalar]) -> list[Scalar]:
         if level < len(loops):
@@ -114,11 +121,12 @@ def multiply(
             k = variables.variable(index, unroll)
             shifted = [row + offset + k * innermost.stride for row in rows]
             panel_row = panel + (step * unroll + k) * tile.width
-            return carried[height:] + add_products(carried[:height], shifted, panel_row)
+            return carried[count:] + add_products(carried[:count], shifted, panel_row, lanes)
 
         if prefetch:
             prefetch(step * unroll, unroll)
         return unrolled_fold(unroll, totals, add_step)
 
-    totals = nest(0, Linear(), Linear(), [constant(0, f32(), tile.width)] * (height * sets))
-    return [sum(totals[row + height :: height], totals[row]) for row in range(height)]
+    zeros = [constant(0, f32(), variables.lanes(piece)) for piece in lanes]
+    totals = nest(0, Linear(), Linear(), zeros * (height * sets))
+    return {at: sum(totals[n + count :: count], totals[n]) for n, at in enumerate(places)}

@@ -224,15 +224,14 @@ class WinogradEmitter(ContractionEmitter):
                         spread_prefetch(weights + size, size, turn, turns, chunk),
                     )
                     sums = scratch["sums"] + (point * squares + first) * width
-                    self._add_to(sums + evaluator.lane(width), totals, evaluator.value(number) > 0)
+                    self._add_to(sums, totals, evaluator.value(number) > 0)
 
-    def _add_to(self, sums: Place, totals: list[Scalar], has_sums: Scalar) -> None:
-        places = [sums + row * self.tile.width for row in range(len(totals))]
-        updated = update_if(
-            has_sums, totals, lambda: [t + p.load() for t, p in zip(totals, places, strict=True)]
-        )
-        for place, total in zip(places, updated, strict=True):
-            place.store(total)
+    def _add_to(self, sums: Place, totals: dict[Linear, Scalar], has_sums: Scalar) -> None:
+        def added() -> list[Scalar]:
+            return [total + (sums + at).load() for at, total in totals.items()]
+
+        for at, total in zip(totals, update_if(has_sums, [*totals.values()], added), strict=True):
+            (sums + at).store(total)
 
     def _stage_filters(
         self, evaluator: Evaluator, weights: Place, y: Linear, filters: Place
