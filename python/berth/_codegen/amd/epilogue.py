@@ -5,17 +5,17 @@ elements whatever the core's layout, and needs the epilogue's code once, not onc
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from math import gcd
 
-from ..._ir.control import as_index
+from ..._ir.control import as_index, when
 from ..._ir.generic import Access, splat_value
 from ..._ir.scalar import Scalar
 from ..indexing import Buffer
 from . import atomics
 from .base import ceil_div
-from .box import below, both, guarded, point
+from .box import Box, below, both, guarded, point
 from .cores import split
 from .early_loads import final_reads, load_early
 from .factors import Matrix
@@ -35,6 +35,7 @@ class _Piece:
     inside: Scalar | None
     line: Scalar  # of the exchange
     number: Scalar  # in that line
+    width: int
 
 
 class Epilogue:
@@ -50,9 +51,12 @@ class Epilogue:
         self.evaluator, self.core = group.evaluator, tiling.problem.core
         self.op = matrices[0].contraction.op
         across, self.down = (matrix.rows for matrix in matrices)
-        width = gcd(across.extents[-1], self.core.total_run) if across.loops else 1
         # Atomics take one element each.
-        self.across = replace(across, width=width if tiling.splits == 1 else 1)
+        run = self.core.total_run if tiling.splits == 1 and across.loops else 1
+        # Columns that fill no vector, at the end of the only loop.
+        self.leftover = across.pieces % run if len(across.loops) == 1 and across.pieces > run else 0
+        extents = (across.pieces - self.leftover,) if self.leftover else across.extents
+        self.across = Box(across.loops, extents, gcd(run, *extents[-1:]))
         self.lines = tiling.exchange.rows // tiling.slices  # in a round
         self.pieces_across = tiling.block(0).rows // self.across.width
         self.turns = ceil_div(self.lines * self.pieces_across, group.size)  # of a thread in a round
@@ -84,6 +88,23 @@ class Epilogue:
                 self._finish(
                     self._pieces or [self._locate(number, first + n) for n in range(together)]
                 )
+            if self.leftover:
+                self._finish_leftover(number)
+
+    def _finish_leftover(self, round_: Scalar) -> None:
+        evaluator, tiling, size = self.evaluator, self.tiling, self.group.size
+        first, count = self.across.extents[0], self.lines * self.leftover
+        block, first_in_block = divmod(first, tiling.block(0).rows)
+        turns = ceil_div(count, size)
+        with when(self.place.block[0].eq(block)), evaluator.loops(turns) as (turn,):
+            number = evaluator.value(turn).unsigned() * size + self.group.thread
+            line, column = number / self.leftover, number % self.leftover
+            row = self.place.block[1] * tiling.block(1).rows + round_ * self.lines + line
+            with when((line < self.lines) & (row < self.down.pieces)):
+                across = {self.across.loops[0]: evaluator.variable(column, self.leftover) + first}
+                parts = self.place.batch, across, self.down.locate(evaluator, row)
+                position = point(len(evaluator.kernel.shape), *parts)
+                self._finish([_Piece(position, None, line, column + first_in_block, 1)])
 
     def _hand_over(self, totals: Sequence[Scalar]) -> None:
         tiling, place, run = self.tiling, self.place, self.core.total_run
@@ -115,10 +136,12 @@ class Epilogue:
                 box.locate(evaluator, at if exists is None else at.minimum(box.pieces - 1))
             )
             inside = both(inside, exists)
-        return _Piece(point(len(evaluator.kernel.shape), *parts), inside, line, piece)
+        return _Piece(
+            point(len(evaluator.kernel.shape), *parts), inside, line, piece, self.across.width
+        )
 
     def _total(self, piece: _Piece) -> Scalar:
-        evaluator, run, width = self.evaluator, self.core.total_run, self.across.width
+        evaluator, run, width = self.evaluator, self.core.total_run, piece.width
         per_chunk = run // width
         within = evaluator.variable(piece.number % per_chunk, per_chunk) * width
         first = evaluator.variable(self.tiling.exchange.slot(piece.line, piece.number / per_chunk))

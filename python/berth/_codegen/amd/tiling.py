@@ -177,7 +177,9 @@ def cycles(tiling: Tiling, target: Target) -> float:
     staging = resident * lds_chunks * ACCESS_BYTES / _LDS_BYTES_PER_CYCLE
     loading = resident * max(fetched / _L2_BYTES_PER_CYCLE, addresses / _ADDRESSES_PER_CYCLE)
 
-    alone = max(_MEMORY_LATENCY, multiplying) + _BARRIER_LATENCY
+    # A loop over the core's steps waits for LDS in each of them.
+    waiting = 0 if core.reads_once else core_steps * _BARRIER_LATENCY
+    alone = max(_MEMORY_LATENCY, multiplying + waiting) + _BARRIER_LATENCY
     step = max(alone, computing, staging, loading) + _UNHIDDEN * (computing + staging + loading)
     # The first loads and the last multiplications have nothing to overlap with.
     ends = _MEMORY_LATENCY + loading + _BARRIER_LATENCY + max(computing, staging)

@@ -56,9 +56,7 @@ class Running:
         weight = in_wave(self.weight, Scalar.__add__)
         inverse = 1 / weight
         results = [total * inverse for total in self.totals]
-        return (
-            [select(weight > 0, result, 0) for result in results] if zero_if_masked else results
-        )
+        return [select(weight > 0, result, 0) for result in results] if zero_if_masked else results
 
 
 def score(product: Scalar, scale: float, bias: Scalar | None) -> Scalar:
