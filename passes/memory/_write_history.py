@@ -25,7 +25,8 @@ class Footprint:
             return cls(0, 0)
         size = -(-memref.element_type.width // 8)
         strides, offset = memref.get_strides_and_offset()
-        run, repeats = size, []
+        run = size
+        repeats: list[tuple[int, int]] = []
         for stride, count in sorted(zip(strides, memref.shape, strict=True)):
             if stride * size == run and not repeats:
                 run *= count

@@ -7,6 +7,7 @@ in a way that the kernel can't bear, and a stale destination.
 """
 
 from bisect import bisect_left
+from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -47,7 +48,8 @@ class _Replay:
         self.function = function
         self.overwritable = cache(lambda name: _overwritable(kernels[name]))
         self.aliases: dict[ir.Value, _Alias] = {}
-        self.histories: dict[_Buffer, WriteHistory] = {}
+        # A layer per open branch, with copies of the histories that it has changed.
+        self.histories: ChainMap[_Buffer, WriteHistory] = ChainMap()
         self.writes: list[tuple[ir.OpView, _Alias]] = []
         self.time = 0
         for number, argument in enumerate(function.arguments):
@@ -146,7 +148,7 @@ class _Replay:
         self.read(op, op.condition)
         before, first_write = self.histories, len(self.writes)
         for region in op.regions:
-            self.histories = {buffer: history.copy() for buffer, history in before.items()}
+            self.histories = before.new_child()
             block = region.blocks[0]
             self.run(block)
             terminator = block.operations[len(block.operations) - 1]
@@ -161,7 +163,7 @@ class _Replay:
         self.histories = before
         for number, (_, alias) in enumerate(self.writes[first_write:], first_write):
             if alias.buffer in before:
-                before[alias.buffer].record(alias.footprint, number)
+                self.own_history(alias.buffer).record(alias.footprint, number)
         for result, destination in zip(op.results, op.destinations, strict=True):
             self.aliases[result] = self.write(op, destination)
 
@@ -196,8 +198,13 @@ class _Replay:
     def record(self, op: ir.OpView, alias: _Alias) -> _Alias:
         number = len(self.writes)
         self.writes.append((op, alias))
-        self.histories[alias.buffer].record(alias.footprint, number)
+        self.own_history(alias.buffer).record(alias.footprint, number)
         return replace(alias, writes=frozenset([number]))
+
+    def own_history(self, buffer: _Buffer) -> WriteHistory:
+        if buffer not in self.histories.maps[0]:
+            self.histories[buffer] = self.histories[buffer].copy()
+        return self.histories[buffer]
 
     def touch(self, op: ir.OpView, buffer: _Buffer) -> None:
         buffer.uses[1:] = [(self.time, op)]

@@ -63,6 +63,7 @@ class Evaluator(Variables):
             return self._known[value, position][1]
         else:
             attribute = splat_value(value)
+            assert attribute is not None, f"a kernel can't hold {op.operation.name}"
             element = Scalar(arith.ConstantOp(attribute.type, attribute).result)
         self.bind(value, position, element)
         return element

@@ -105,7 +105,7 @@ class KernelFunction:
         self.loops: dict[linalg.GenericOp, Loops] = {
             op: read_loops(op) for op in body if isinstance(op, linalg.GenericOp)
         }
-        self.root = next((op for op in body if isinstance(op, ROOT_OPS)), None)
+        self.root: ir.OpView = next((op for op in body if isinstance(op, ROOT_OPS)), None)
 
     @property
     def reductions(self) -> list[linalg.GenericOp]:

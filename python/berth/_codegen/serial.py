@@ -4,7 +4,7 @@ A back end only decides which thread takes which point.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from mlir import ir
@@ -156,7 +156,13 @@ def _is_greater(a: Scalar, b: Scalar) -> Scalar:
     return (a > b) | (a.ne(a) & b.eq(b)) if a.is_float else a > b
 
 
+_KINDS: dict[type, Callable[[ir.OpView], SerialKernel]] = {
+    ops.ScatterOp: _Scatter,
+    ops.ScanOp: _Scan,
+    ops.TopKOp: _TopK,
+}
+
+
 def serial_kernel(kernel: KernelFunction) -> SerialKernel | None:
-    kinds = {ops.ScatterOp: _Scatter, ops.ScanOp: _Scan, ops.TopKOp: _TopK}
-    kind = kinds.get(type(kernel.root))
+    kind = _KINDS.get(type(kernel.root))
     return kind(kernel.root) if kind else None

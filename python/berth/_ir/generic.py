@@ -173,7 +173,7 @@ def read_loops(op: linalg.GenericOp) -> Loops:
     count, rank = len(op.inputs), len(accesses[-1])
     if any(access != identity(rank) for access in accesses[count:]):
         raise ValueError("the first loops of a linalg.generic must be its results' dimensions")
-    extents = {}
+    extents: dict[Linear, int] = {}
     for operand, access in zip(op.operands, accesses, strict=True):
         extents.update(zip(access, shape_of(operand), strict=True))
     return Loops(tuple(extents[d] for d in identity(maps[0].n_dims)), rank, tuple(accesses[:count]))
