@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -63,15 +63,22 @@ def compile_and_run(folder: Path) -> None:
         time.sleep(1)  # every weight is resident now; let the sampler see that
 
 
-def tree_bytes(pid: int) -> int:
+def tree_bytes(root: int) -> int:
     """The proportional set size of a process and its descendants: a shared page counts once."""
-    total = 0
-    with suppress(OSError, IndexError):  # it has just ended
-        rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-        total = 1024 * int(rollup.partition("\nPss:")[2].split()[0])
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        total += sum(tree_bytes(int(child)) for child in children)
-    return total
+    children = defaultdict(list)
+    for process in Path("/proc").glob("[0-9]*"):
+        children[read_number(process / "status", "PPid")].append(int(process.name))
+    tree = [root]
+    for pid in tree:
+        tree += children[pid]
+    return sum(1024 * read_number(Path(f"/proc/{pid}/smaps_rollup"), "Pss") for pid in tree)
+
+
+def read_number(path: Path, field: str) -> int:
+    try:
+        return int(path.read_text().partition(f"\n{field}:")[2].split()[0])
+    except (FileNotFoundError, ProcessLookupError, IndexError):  # the process has just ended
+        return 0
 
 
 def measure(folder: Path) -> int:

@@ -37,7 +37,8 @@ void futex(std::atomic<uint32_t> &word, int operation, uint32_t value) {
 
 void Signal::raise() {
   raised.fetch_add(1);
-  if (sleeping.load() && sleeping.exchange(false))
+  // Only the sleeper clears the flag: a raise that was held up could clear that of a later sleep.
+  if (sleeping.load())
     futex(raised, FUTEX_WAKE_PRIVATE, 1);
 }
 

@@ -29,6 +29,7 @@ BAD_FILES = {
     "is empty": b"",
     "not an ONNX model": b"<!DOCTYPE html>",
     "damaged": adding(1).SerializeToString()[:40],
+    "is not an ONNX": b"PK\x03\x04 a checkpoint",
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n",
     "cycle": text_model("g (float[1] x) => (float[1] y) { y = Add(x, z) z = Neg(y) }"),
     "is missing": with_external_data("absent"),

@@ -38,8 +38,11 @@ class ModelLoader(Loader):
                         raise
                 else:
                     self._add_prepared(built.variant, built.code, built.weights)
-        if not may_compile_later:
-            self._compiler = None
+        is_only_variant = bool(self._prepared) and all(
+            is_static(tensor) and not tensor.has_default for tensor in self.inputs
+        )
+        if is_only_variant or not may_compile_later:
+            self._compiler = None  # and with it the model's bytes or open files
 
     def load(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Lease:
         compiler = self._compiler

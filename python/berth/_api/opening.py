@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import ArtifactError, DeviceError
-from .._runtime.artifact import MAGIC
+from .._runtime.artifact import HEADER_BYTES, has_artifact_header
 from .._runtime.devices import device_name, find_device
 from .._runtime.environment import Environment
 from .._runtime.files import open_regular
@@ -19,14 +19,15 @@ from .loader import Loader, ProgramLoader
 def is_artifact(model: Any) -> bool:
     """Whether this is an artifact's path or bytes, rather than a model."""
     if isinstance(model, bytes):
-        return model.startswith(MAGIC)
+        return has_artifact_header(model)
     if not isinstance(model, str | os.PathLike):
         return False
     path = Path(os.fsdecode(model))
+    if path.suffix in (".berth", ".onnx"):
+        return path.suffix == ".berth"
     with suppress(OSError), open_regular(path) as file:
-        if file.read(len(MAGIC)) == MAGIC:
-            return True
-    return path.suffix == ".berth"
+        return has_artifact_header(file.read(HEADER_BYTES))
+    return False
 
 
 def open_loader(
@@ -47,7 +48,7 @@ def open_loader(
     if is_artifact(model):
         model = load(model)
     if isinstance(model, Program):
-        if target not in (None, model.target):
+        if target not in (None, model.target, model.target.partition(":")[0]):
             raise ArtifactError(
                 f"the program was compiled for {model.target}, not {target}; "
                 "leave target out, or compile the model again"

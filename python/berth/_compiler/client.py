@@ -53,7 +53,7 @@ class _Worker:
                 stderr=self._log,
                 pass_fds=(theirs.fileno(), reader),
                 env=_worker_environment(),
-                start_new_session=True,  # Ctrl-C is for the parent to handle
+                process_group=0,  # Ctrl-C is for the parent to handle
             )
 
     def is_usable(self) -> bool:

@@ -98,7 +98,7 @@ class ModelCompiler:
         cached = None if self._options.dump_ir else self._cache.get(name)
         if isinstance(cached, ValuesNeeded):
             return cached
-        if cached and (built := self._with_weights(*cached, self._cache)):
+        if cached and (built := self._with_weights(self._cache, *cached)):
             return built
         try:
             built = self._compile(shapes, values)
@@ -144,11 +144,11 @@ class ModelCompiler:
             frozenset(known),
         )
         variant, code = self._ask(model, request)
-        built = self._with_weights(variant, code, cache)
+        built = self._with_weights(cache, variant, code)
         self._cache.note_growth(sum(w.nbytes for w in variant.weights if w.key not in known))
         return built
 
-    def _with_weights(self, variant: Variant, code: Code, cache: Cache) -> Built | None:
+    def _with_weights(self, cache: Cache, variant: Variant, code: Code) -> Built | None:
         weights = {}
         for weight in variant.weights:
             blob = self._weights.get(weight.key)

@@ -145,6 +145,7 @@ def serve(socket: int, lifeline: int) -> None:
     faulthandler.enable()
     gc.set_threshold(100_000)  # a compile makes many objects and few cycles
     connection = Connection(socket)
+    os.register_at_fork(after_in_child=connection.close)  # or a child would hide this one's death
     compiler = _Compiler(lambda step: connection.send(Started(step)))
     while True:
         if not connection.poll(_KEEP_MODEL_SECONDS):

@@ -23,9 +23,10 @@ from .files import map_file, open_regular, write_atomically
 FORMAT_VERSION = 1
 # Of the way that the runtime calls kernels; see `Entry` and `Launch`.
 RUNTIME_ABI = 1
-MAGIC = b"PK\x03\x04"
+HEADER_BYTES = 64
 
 _MANIFEST, _CHECKSUMS, _WEIGHTS = "manifest.json", "checksums.json", "weights.bin"
+_ZIP_MAGIC = b"PK\x03\x04"
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra fields
 _ZIP64_FIELD_BYTES = 20
 _PADDING_FIELD = 0xD935  # the extra field that Android's zipalign pads with
@@ -140,6 +141,11 @@ def _aligned_member(name: str, position: int) -> zipfile.ZipInfo:
     return member
 
 
+def has_artifact_header(head: bytes) -> bool:
+    """Tells an artifact, which starts with its manifest, from a model and from other zip files."""
+    return head.startswith(_ZIP_MAGIC) and head.startswith(_MANIFEST.encode(), _LOCAL_HEADER.size)
+
+
 def load(source: Path | bytes) -> Bundle:
     """Checks every checksum. The weights of a file stay mapped from it."""
     if isinstance(source, bytes):
@@ -152,10 +158,10 @@ def load(source: Path | bytes) -> Bundle:
 
 
 def _read(file: BinaryIO, data: np.ndarray, name: str) -> Bundle:
-    head = data[:64].tobytes()
+    head = data[:HEADER_BYTES].tobytes()
     if head.startswith(b"version https://git-lfs"):
         raise ArtifactError(f"{name} is a Git LFS pointer; fetch the file with `git lfs pull`")
-    if not head.startswith(MAGIC):
+    if not head.startswith(_ZIP_MAGIC):
         raise ArtifactError(f"{name} is not a Berth artifact; `berth compile` makes one")
     try:
         with zipfile.ZipFile(file) as archive:

@@ -26,7 +26,7 @@ def encode(value: Any) -> Any:
 
 def decode(kind: type[T], value: Any) -> T:
     """Raises ValueError if the value doesn't fit. Unknown fields are left for a later reader."""
-    return _decoder(kind)(value)
+    return _decoder(typing.cast(Any, kind))(value)
 
 
 def _expect(kind: type, value: Any) -> Any:

@@ -103,6 +103,8 @@ def _cast(name: str, array: np.ndarray, dtype: np.dtype, may_round: bool) -> np.
     found = f"input {name!r} is {array.dtype.name}, but the model takes {dtype.name}"
     if array.dtype.kind not in "biuf" and array.dtype.type.__module__ != "ml_dtypes":
         raise InputError(found)
+    if array.dtype.kind == dtype.kind != "V" and np.can_cast(array.dtype, dtype):
+        return array.astype(dtype, order="C")
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     try:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from .thread_pool import ThreadPool
 # Kernels keep temporaries in outputs, and a vector that straddles two cache lines is slow.
 _ALIGN_OUTPUTS_FROM_BYTES = 16 << 10
 
-_first_byte = (ctypes.c_char * 0).from_buffer
+_first_byte: Callable[[Any], Any] = (ctypes.c_char * 0).from_buffer
 
 
 def _address(array: np.ndarray) -> int:

@@ -78,7 +78,10 @@ class RunOptions(SimpleNamespace):
     """Takes any attribute, and has no effect."""
 
     def add_run_config_entry(self, key: str, value: str) -> None:
-        pass
+        setattr(self, key, value)
+
+    def get_run_config_entry(self, key: str) -> str:
+        return getattr(self, key)
 
 
 def set_default_logger_severity(level: int) -> None:
