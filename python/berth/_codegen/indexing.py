@@ -14,6 +14,9 @@ from .._ir.layout import Layout
 from .._ir.scalar import Scalar, shaped
 from .._ir.types import index, itemsize
 
+# Up to this step between lanes, loading the gaps too beats a load per lane.
+_WIDEST_SHUFFLED_STEP = 3
+
 
 class Variables:
     """The SSA values that the "loops" of `Linear` expressions stand for in one function.
@@ -134,9 +137,13 @@ class Buffer:
         lanes = variables.lanes(address)
         if lanes is None:
             return Scalar(memref.load(self.flat, [variables.value(address).value]))
-        if variables.lane_step(address) != 1:
+        step = variables.lane_step(address)
+        if step is None or not 1 <= step <= _WIDEST_SHUFFLED_STEP:
             return assemble([self.load(variables.in_lane(address, n)) for n in range(lanes)])
         start = variables.in_lane(address, 0)
+        if step > 1:
+            run = self.load(start + variables.lane((lanes - 1) * step + 1)).value
+            return Scalar(vector.shuffle(run, run, list(range(0, lanes * step, step))))
         loaded, indices = shaped(self.element, lanes), [variables.value(start).value]
         return Scalar(vector.load(loaded, self.flat, indices, alignment=self._alignment(start)))
 
