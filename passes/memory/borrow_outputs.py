@@ -12,21 +12,20 @@ from mlir.rewrite import PatternRewriter
 from berth._ir import buffers, ops, views
 from berth._ir.layout import Layout, span_bytes
 from berth._ir.types import itemsize, shape_of
-from berth._plan import ALIGNMENT
 from berth.packing import lower_bound, pack
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, host_functions, rewrite_each
 from ._aliases import Aliases, Buffer
 from ._placement import is_settled, layouts_below, set_layouts, views_back
+from ._rectangles import EFFORT, rectangles
 
 # What the guests must take off the peak to be worth the order that they tie.
 _LEAST_SAVING = 0.25
 
 
-def _rectangle(buffer: Buffer) -> tuple[int, int, int]:
-    life = buffer.lifetime
-    return life.start, life.stop, -(-span_bytes(buffer.root) // ALIGNMENT) * ALIGNMENT
+def _is_row_major(value: ir.Value) -> bool:
+    return Layout.of(value) == Layout.dense(shape_of(value))
 
 
 def _may_stay(guest: Buffer, output: Buffer) -> bool:
@@ -41,22 +40,20 @@ def _may_stay(guest: Buffer, output: Buffer) -> bool:
 
 def _choose_guests(function: func.FuncOp) -> dict[ir.Value, tuple[ir.Value, int]]:
     """For each allocation that moves, the output and the number of its first element there."""
-    found = Aliases(function).buffers
-    outputs = [
-        b for b in found if b.is_output and Layout.of(b.root) == Layout.dense(shape_of(b.root))
-    ]
+    aliases = Aliases(function)
+    outputs = [b for b in aliases.buffers if b.is_output and _is_row_major(b.root)]
     if not outputs or not is_settled(output := max(outputs, key=lambda b: span_bytes(b.root))):
         return {}
-    rectangles = {b: _rectangle(b) for b in found if b.is_allocation and b.accesses}
-    limit = (1 - _LEAST_SAVING) * lower_bound(rectangles.values())
+    spans = rectangles(aliases)
+    limit = (1 - _LEAST_SAVING) * lower_bound(spans.values())
 
     def is_worth_it(guests: dict[Buffer, int]) -> bool:
-        return lower_bound(r for buffer, r in rectangles.items() if buffer not in guests) < limit
+        return lower_bound(r for buffer, r in spans.items() if buffer not in guests) < limit
 
-    guests = {buffer: 0 for buffer in rectangles if _may_stay(buffer, output)}
+    guests = {buffer: 0 for buffer in spans if _may_stay(buffer, output)}
     if not is_worth_it(guests):
         return {}
-    packed = zip(guests, pack([rectangles[guest] for guest in guests]), strict=True)
+    packed = zip(guests, pack([spans[guest] for guest in guests], effort=EFFORT), strict=True)
     room, size = span_bytes(output.root), itemsize(output.root.type.element_type)
     guests = {guest: at for guest, at in packed if at + span_bytes(guest.root) <= room}
     if not is_worth_it(guests):
