@@ -6,6 +6,7 @@ from math import gcd
 
 from mlir import ir
 
+from ...._ir.control import Bound
 from ...._ir.generic import Access, Linear
 from ...._ir.scalar import Scalar, select
 from ...._ir.types import itemsize
@@ -54,7 +55,7 @@ class GlobalMatrix:
     rows: Axis
     columns: Axis
     element: ir.Type  # of the chunks
-    is_transposed: bool = False
+    is_turned: bool  # whether its rows are the tensor's columns
 
     @property
     def run(self) -> int:
@@ -66,18 +67,18 @@ class GlobalMatrix:
         if not isinstance(self.tensor, ir.BlockArgument):
             return 1
         strides = self.evaluator.site.arguments[self.tensor.arg_number].layout.strides
-        stride = strides[-1 if self.is_transposed else -2]
+        stride = strides[-1 if self.is_turned else -2]
         return gcd(self.rows.size, _MAX_WIDTH) if stride == 1 else 1
 
-    def _piece_length(self, width: int) -> int:
+    def piece_length(self, width: int) -> int:
         return gcd(self.columns.size, self.run) if width == 1 else 1
 
     def fetch(self, row: Scalar, chunk: Scalar, width: int = 1) -> list[Scalar]:
-        length = self._piece_length(width)
+        length = self.piece_length(width)
         rows, pieces = self.rows.run(self.evaluator, row, width), []
         for offset in range(0, self.run, length):
             columns = self.columns.run(self.evaluator, chunk * self.run + offset, length)
-            position = (columns, rows) if self.is_transposed else (rows, columns)
+            position = (columns, rows) if self.is_turned else (rows, columns)
             piece = self.evaluator.element(self.tensor, (*self.batch, *position))
             pieces.append(piece.spread(self.evaluator.lanes(*position)))
         return pieces
@@ -88,7 +89,7 @@ class GlobalMatrix:
         """The chunk of each row, with `padding` in the columns past the end."""
         padded = []
         for number, piece in enumerate(pieces):
-            inside = self.columns.holds(chunk * self.run + number * self._piece_length(width))
+            inside = self.columns.holds(chunk * self.run + number * self.piece_length(width))
             piece = piece.cast(self.element)
             padded.append(piece if inside is None else select(inside, piece, padding))
         if width == 1:
@@ -154,16 +155,18 @@ class Stage:
                 self._blocks.append((number % across * width, number / across, is_needed))
             else:
                 self._blocks.append((number / tile.chunks, number % tile.chunks, is_needed))
+        # How many values `fetch` returns.
+        self.pieces = len(self._blocks) * source.run // source.piece_length(width)
 
-    def fetch(self, first_row: Scalar | int, first_chunk: Scalar | int) -> list[Scalar]:
+    def fetch(self, first_row: Bound, first_chunk: Bound) -> list[Scalar]:
         return [
             piece
             for row, chunk, _ in self._blocks
             for piece in self._source.fetch(row + first_row, chunk + first_chunk, self._width)
         ]
 
-    def commit(self, fetched: Sequence[Scalar], first_chunk: Scalar | int) -> None:
-        count = len(fetched) // len(self._blocks)
+    def commit(self, fetched: Sequence[Scalar], first_chunk: Bound) -> None:
+        count = self.pieces // len(self._blocks)
         for number, (row, chunk, is_needed) in enumerate(self._blocks):
             pieces = fetched[number * count : (number + 1) * count]
             chunks = self._source.finish(pieces, chunk + first_chunk, self._width)

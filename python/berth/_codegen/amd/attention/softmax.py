@@ -7,7 +7,7 @@ from math import e, inf, log2
 
 from mlir.dialects import arith, rocdl
 
-from ...._ir.scalar import Scalar, constant, fma, select
+from ...._ir.scalar import Scalar, constant, select
 from ...._ir.types import f32
 from ...indexing import assemble, extract
 from ..workgroup import Combine
@@ -57,10 +57,6 @@ class Running:
         inverse = 1 / weight
         results = [total * inverse for total in self.totals]
         return [select(weight > 0, result, 0) for result in results] if zero_if_masked else results
-
-
-def score(product: Scalar, scale: float, bias: Scalar | None) -> Scalar:
-    return product * scale if bias is None else fma(product, scale, bias)
 
 
 def _lanes(vectors: Sequence[Scalar]) -> list[Scalar]:

@@ -174,12 +174,8 @@ def candidates(sizes: Sizes, core: Core, target: Target) -> Iterator[Tiling]:
     value_tiles = sorted({ceil_div(all_tiles, fewest_blocks * n) for n in (1, 2, 4, 8)})
     query_waves, query_tiles, key_waves, key_tiles = (1, 2, 4, 8), (1, 2), (1, 2, 4), (1, 2, 4)
     staging = ((True, False), (True, True), (False, False))
-    tilings = (
-        Tiling(sizes, core, *shape, *stages)
-        for *shape, stages in product(
-            query_waves, key_waves, query_tiles, key_tiles, value_tiles, staging
-        )
-    )
+    shapes = product(query_waves, key_waves, query_tiles, key_tiles, value_tiles)
+    tilings = (Tiling(sizes, core, *shape, *stages) for shape in shapes for stages in staging)
     return (
         tiling
         for tiling in tilings

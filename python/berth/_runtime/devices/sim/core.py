@@ -59,7 +59,7 @@ def launch(
     description = _Launch(
         kernel,
         (ctypes.c_void_p * count)(*addresses),
-        (_Operand * count)(*((operand.region.nbytes, operand.written) for operand in operands)),
+        (_Operand * count)(*(_Operand(each.region.nbytes, each.written) for each in operands)),
         count,
         tuple(entry.grid),
         tuple(entry.block),

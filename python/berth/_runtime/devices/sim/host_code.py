@@ -47,7 +47,10 @@ define hidden bfloat @__truncdfbf2(double %x) {
 
 def build_library(request: Request) -> bytes:
     machine = _host_machine(request.optimize)
-    with binding.create_context() as context, binding.parse_assembly(_BFLOAT_ROUNDING, context) as whole:
+    with (
+        binding.create_context() as context,
+        binding.parse_assembly(_BFLOAT_ROUNDING, context) as whole,
+    ):
         whole.triple, whole.data_layout = machine.triple, str(machine.target_data)
         for text in request.modules:
             whole.link_in(_host_module(text, request.check_memory, machine, context))
@@ -103,10 +106,11 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    while sys.stdin.buffer.peek(1):
+    requests = os.fdopen(sys.stdin.fileno(), "rb")
+    while requests.peek(1):
         answer: bytes | Error
         try:
-            answer = build_library(pickle.load(sys.stdin.buffer))
+            answer = build_library(pickle.load(requests))
         except Error as error:
             answer = error
         pickle.dump(answer, answers)

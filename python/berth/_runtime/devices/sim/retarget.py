@@ -24,7 +24,9 @@ declare void @berth_sim_check_global(i64, i64, i32, i32)
 declare void @berth_sim_check_lds(i64, i64, i32, i32)
 """
 
-_FUNCTION = re.compile(r'^define (.*?)@([\w.$-]+|"[^"]*")\((.*?)\)[^()\n]*\{\n(.*?)^\}', re.M | re.S)
+_FUNCTION = re.compile(
+    r'^define (.*?)@([\w.$-]+|"[^"]*")\((.*?)\)[^()\n]*\{\n(.*?)^\}', re.M | re.S
+)
 _GLOBAL = re.compile(r'@([\w.$-]+|"[^"]*")')
 _ACCESS = re.compile(
     r"((?:%\S+ = )?(load|store|atomicrmw|cmpxchg)(?: atomic| weak)?(?: volatile)?"
@@ -45,8 +47,8 @@ def retarget(module: str, lds_sizes: Mapping[str, int], check_memory: bool) -> s
     parts = [_DECLARATIONS, intrinsics.DECLARATIONS]
     for line in _FUNCTION.sub("", module).splitlines():
         # The parser declares LLVM's intrinsics by itself.
-        name = _GLOBAL.search(line)
-        is_dropped = name is not None and (name[1] in lds_sizes or name[1].startswith("llvm."))
+        named = _GLOBAL.search(line)
+        is_dropped = named and (named[1] in lds_sizes or named[1].startswith("llvm."))
         if line.startswith(("@", "%", "declare ")) and not is_dropped:
             parts.append(line)
     for function in _FUNCTION.finditer(module):
@@ -54,7 +56,9 @@ def retarget(module: str, lds_sizes: Mapping[str, int], check_memory: bool) -> s
         arrays = _place_arrays(body, lds_sizes)
         rewriter = _Rewriter(replacements, check_memory)
         host_head = head.replace("amdgpu_kernel ", "")
-        parts.append(f"define {host_head}@{name}({parameters}) {{\n{rewriter.body(body, arrays)}\n}}")
+        parts.append(
+            f"define {host_head}@{name}({parameters}) {{\n{rewriter.body(body, arrays)}\n}}"
+        )
         if head != host_head:
             parts.append(_describe(name, split(parameters), arrays, lds_sizes, replacements))
         elif arrays:
@@ -172,7 +176,9 @@ class _Rewriter:
         address = self._emit("i64", f"ptrtoint {pointer} to i64")
         if is_checked:
             check = f"berth_sim_check_{'lds' if is_lds else 'global'}"
-            self._lines.append(f"call void @{check}({address}, {size}, i32 {alignment}, i32 {kind})")
+            self._lines.append(
+                f"call void @{check}({address}, {size}, i32 {alignment}, i32 {kind})"
+            )
         if not is_lds:
             return pointer
         # As on the hardware, a stray LDS access harms nothing outside the workgroup.
