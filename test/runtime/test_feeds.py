@@ -172,6 +172,12 @@ def test_a_bad_out_is_refused(session, out, message):
         session.run(None, FEED, out=out)
 
 
+def test_out_may_not_overlap_a_feed_that_is_a_buffer(session):
+    x = X.copy()
+    with pytest.raises(berth.InputError, match="shares memory"):
+        session.run(None, FEED | {"x": memoryview(x)}, out={"picked": x})
+
+
 def test_inputs_and_outputs_are_described_as_onnx_runtime_does(session):
     described = [(each.name, each.type, each.shape) for each in session.get_inputs()]
     assert described == [("x", "tensor(float)", [2, 3]), ("indices", "tensor(int64)", [2])]

@@ -22,7 +22,7 @@ def read_destinations(
     taken = {
         f"input {name!r}": as_array(value, name)
         for name, value in feed.items()
-        if _is_tensor(value)
+        if not isinstance(value, list | tuple)
     }
     destinations = {}
     for name, value in out.items():
@@ -37,12 +37,8 @@ def read_destinations(
     return destinations
 
 
-def _is_tensor(value: Any) -> bool:
-    return hasattr(value, "__dlpack__")
-
-
 def _check_destination(role: str, value: Any, spec: TensorSpec) -> np.ndarray:
-    if not _is_tensor(value):
+    if not hasattr(value, "__dlpack__"):
         raise InputError(f"{role} must be an array, but is a {type(value).__name__}")
     array = value if type(value) is np.ndarray else as_array(value, role)
     if (array.dtype, array.shape) != (numpy_dtype(spec.dtype), spec.shape):
