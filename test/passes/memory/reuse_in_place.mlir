@@ -193,3 +193,14 @@ func.func @part_of_a_larger_buffer_is_not_reused() {
   %y = berth.launch @normalise ins(%top : !m) outs(%b : !m) -> !m
   return
 }
+
+// %x is made after the output's old contents, which the last launch still reads.
+// CHECK-LABEL: func.func @output_that_is_an_input_too_takes_no_guest
+// CHECK: berth.alloc
+func.func @output_that_is_an_input_too_takes_no_guest(%out: !m {berth.output}) -> !m {
+  %old = berth.launch @make outs(%out : !m) -> !m
+  %a = berth.alloc : !m
+  %x = berth.launch @make outs(%a : !m) -> !m
+  %z = berth.launch @add ins(%x, %old : !m, !m) outs(%old : !m) -> !m
+  return %z : !m
+}
