@@ -18,7 +18,7 @@ class Case:
     An operand is an array, or the shape of one with normal values.
     """
 
-    emitter: str
+    emitter: str | None
     body: str
     operands: dict
 
@@ -53,7 +53,7 @@ def merged(cases, dtype=np.float32):
 
 
 def assert_cases_match(cases, target="cpu", dtype=np.float32):
-    """Each case must run on the emitter that it names, and agree with ONNX Runtime."""
+    """Each case must run on the emitter that it names, if any, and agree with ONNX Runtime."""
     model, feeds = merged(cases, dtype)
     with open_session(model, target, threads=2) as session:
         outputs, variant = session.run(None, feeds), hooks.variant_for(session, feeds)
@@ -67,5 +67,7 @@ def assert_cases_match(cases, target="cpu", dtype=np.float32):
             assert_close(actual, expected)
         except AssertionError as error:
             raise AssertionError(f"{name}: {error}") from None
-    missed = [name for name, each in cases.items() if (name, each.emitter) not in used]
+    missed = [
+        name for name, each in cases.items() if each.emitter and (name, each.emitter) not in used
+    ]
     assert not missed, f"other emitters took {[pair for pair in used if pair[0] in missed]}"

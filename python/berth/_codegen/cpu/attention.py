@@ -20,7 +20,6 @@ from .loops import each_vector, fold_vectors
 from .machine import Machine
 from .matrix import Matrix
 from .place import Place
-from .scratch import scratch_arrays, scratch_bytes
 
 _SUM_VECTORS = 8  # of the result, which stay in registers while all values pass
 
@@ -89,13 +88,10 @@ class QueryAttentionEmitter(AttentionEmitter):
     def scratch_sizes(self) -> dict[str, int]:
         return {"scores": self.keys}
 
-    def scratch_bytes(self) -> int:
-        return scratch_bytes(self.scratch_sizes)
-
     def emit(self, symbol: str) -> list[Entry]:
         grid = [*self.batch, self.queries]
         with self.entry(symbol) as tasks, counted(tasks.begin, tasks.end) as task:
-            evaluator, scores = tasks.evaluator, scratch_arrays(tasks, self.scratch_sizes)["scores"]
+            evaluator, scores = tasks.evaluator, tasks.scratch["scores"]
             *position, query = evaluator.unflatten(task, grid)
             head = self.head(evaluator, position)
             top = self._score(evaluator, head, query, scores)

@@ -12,9 +12,10 @@ from ..backend import Backend, Emitter, Site
 from ..linker import link
 from ..llvm import compile_objects, translate
 from ..serial import serial_kernel
-from .generic import GenericEmitter, SerialEmitter
+from .generic import GenericEmitter
 from .machine import machine_for
 from .tuned import tuned_emitter
+from .units import SerialEmitter
 
 _TO_LLVM = (
     "cse,convert-scf-to-cf,convert-vector-to-llvm,finalize-memref-to-llvm,convert-math-to-llvm,"

@@ -1,4 +1,4 @@
-"""What all CPU emitters share: the entry functions' ABI, and the split of work into tasks."""
+"""What all CPU emitters share: the entry functions' ABI and scratch."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,21 +12,30 @@ from ..._ir.types import i, index
 from ..backend import Emitter, Site
 from ..evaluator import Evaluator
 from .machine import Machine
+from .scratch import Scratch, scratch_bytes
 
 
 class Tasks(NamedTuple):
-    """Inside an entry: it must do tasks `begin` to `end`, and may use the bytes of `scratch`."""
+    """Inside an entry: it must do tasks `begin` to `end`, and has `scratch` to itself."""
 
     evaluator: Evaluator
     begin: Scalar
     end: Scalar
-    scratch: ir.Value
+    scratch: Scratch
 
 
 class CpuEmitter(Emitter):
     def __init__(self, site: Site, machine: Machine) -> None:
         super().__init__(site)
         self.machine = machine
+
+    @property
+    def scratch_sizes(self) -> dict[str, int]:
+        """The arrays of f32 that each thread needs."""
+        return {}
+
+    def scratch_bytes(self) -> int:
+        return scratch_bytes(self.scratch_sizes)
 
     @contextmanager
     def entry(self, symbol: str) -> Iterator[Tasks]:
@@ -40,7 +49,9 @@ class CpuEmitter(Emitter):
                 slot = llvm.GEPOp(pointer, operands, [], [number], pointer, "none").result
                 parameters.append(_as_memref(llvm.load(pointer, slot), memref))
             scratch = _as_memref(scratch, ir.MemRefType.get([self.scratch_bytes()], i(8)))
-            yield Tasks(Evaluator(self.site, parameters), Scalar(begin), Scalar(end), scratch)
+            evaluator = Evaluator(self.site, parameters)
+            arrays = Scratch(evaluator, scratch, self.scratch_sizes)
+            yield Tasks(evaluator, Scalar(begin), Scalar(end), arrays)
             func.ReturnOp([])
 
 

@@ -14,7 +14,7 @@ from ..contraction import Contraction, Factor
 from ..evaluator import Evaluator
 from ..indexing import address
 from .base import CpuEmitter
-from .loops import Steps, at_steps
+from .loops import Steps, position
 from .machine import Machine
 from .place import Place
 
@@ -64,7 +64,7 @@ class ContractionEmitter(CpuEmitter):
     def store_total(self, evaluator: Evaluator, steps: Steps, total: Scalar) -> None:
         """Runs the epilogue on the sum of the products at one position."""
         op = self.contraction.op
-        point = [at_steps(at, steps) for at in self.site.kernel.point]
+        point = position(self.site.kernel.point, steps)
         initial = splat_value(op.outputs[0])
         if initial is None or initial.value != 0:
             total += evaluator.element(op.outputs[0], point)

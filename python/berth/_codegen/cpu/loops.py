@@ -9,7 +9,7 @@ from mlir import ir
 from mlir.dialects import memref, scf
 
 from ..._ir.control import counted, fold, when
-from ..._ir.generic import Linear
+from ..._ir.generic import Access, Linear
 from ..._ir.scalar import Scalar
 from ..._ir.types import i, index
 from ..indexing import Buffer, Variables
@@ -28,6 +28,10 @@ class Run(NamedTuple):
 def at_steps(expression: Linear, steps: Steps) -> Linear:
     terms = (steps[number] * factor for number, factor in expression.terms if number in steps)
     return sum(terms, Linear((), expression.constant))
+
+
+def position(access: Access, steps: Steps) -> Access:
+    return tuple(at_steps(at, steps) for at in access)
 
 
 def runs(box: Box, address: Linear) -> list[Run]:
@@ -120,8 +124,8 @@ def each_in_range(
     rest = stop - (stop - start).unsigned() % lanes
     with counted(start, rest, lanes) as first:
         yield variables.variable(first) + variables.lane(lanes)
-    with counted(rest, stop) as position:
-        yield variables.variable(position)
+    with counted(rest, stop) as single:
+        yield variables.variable(single)
 
 
 def each_width(variables: Variables, part: Linear, extent: int, width: int) -> Iterator[Linear]:

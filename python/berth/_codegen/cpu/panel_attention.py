@@ -22,7 +22,7 @@ from .loops import Run, fold_vectors, search
 from .matrix import Matrix, copy_matrix
 from .place import Place
 from .prefetch import prefetch, stream_prefetch
-from .scratch import scratch_arrays, scratch_bytes, when_not_staged
+from .scratch import Scratch
 from .tile import Tile, add_products, each_tile, multiply
 
 _UNDERFLOW = 104  # from here on, exp(-x) is 0 in f32
@@ -51,25 +51,22 @@ class PanelAttentionEmitter(AttentionEmitter):
             "values": self.keys * self.value_size,
         }
 
-    def scratch_bytes(self) -> int:
-        return scratch_bytes(self.scratch_sizes)
-
     def emit(self, symbol: str) -> list[Entry]:
         width = self.tile.width
         panels = -(-self.queries // width)
         with self.entry(symbol) as tasks:
-            evaluator, scratch = tasks.evaluator, scratch_arrays(tasks, self.scratch_sizes)
+            evaluator, scratch = tasks.evaluator, tasks.scratch
             with counted(tasks.begin, tasks.end) as task:
                 *position, panel = evaluator.unflatten(task, [*self.batch, panels])
                 head = self.head(evaluator, position)
-                with when_not_staged(tasks, task / panels):
+                with scratch.unless_staged(task / panels):
                     self._stage_head(evaluator, head, scratch)
                 # A ragged last panel overlaps the one before it, and stores the same results.
                 start = evaluator.value(panel * width).minimum(max(self.queries - width, 0))
                 self._attend(evaluator, head, evaluator.variable(start), scratch)
         return [Entry(symbol, (prod(self.batch) * panels, 1, 1))]
 
-    def _stage_head(self, evaluator: Evaluator, head: Head, scratch: dict[str, Place]) -> None:
+    def _stage_head(self, evaluator: Evaluator, head: Head, scratch: Scratch) -> None:
         """Where they lie, the rows of one head are far apart and compete for a few cache sets."""
         for source, name, size in (
             (head.key, "keys", self.key_size),
@@ -88,9 +85,7 @@ class PanelAttentionEmitter(AttentionEmitter):
         top = reduce(Scalar.maximum, (reduce_lanes(each, Scalar.maximum) for each in tops))
         scratch["largest key"].store(top.bitcast(f32()))
 
-    def _attend(
-        self, evaluator: Evaluator, head: Head, first: Linear, scratch: dict[str, Place]
-    ) -> None:
+    def _attend(self, evaluator: Evaluator, head: Head, first: Linear, scratch: Scratch) -> None:
         width = self.tile.width
         self._stage_panel(evaluator, head.query.from_row(first), self.key_size, scratch["queries"])
         bias = self._stage_bias(evaluator, head.bias, first, scratch) if head.bias else None
@@ -109,7 +104,7 @@ class PanelAttentionEmitter(AttentionEmitter):
         copy_matrix(source, Matrix(panel, 1, width), rows, size, self.machine.lanes)
 
     def _stage_bias(
-        self, evaluator: Evaluator, bias: Matrix, first: Linear, scratch: dict[str, Place]
+        self, evaluator: Evaluator, bias: Matrix, first: Linear, scratch: Scratch
     ) -> _Bias:
         if bias.row_stride == 0:
             return lambda key: bias.at(Linear(), key).load()
@@ -126,7 +121,7 @@ class PanelAttentionEmitter(AttentionEmitter):
     def _splat(self, value: float) -> list[Scalar]:
         return [constant(value, f32(), self.tile.width)]
 
-    def _live_keys(self, evaluator: Evaluator, bias: _Bias, scratch: dict[str, Place]) -> _Range:
+    def _live_keys(self, evaluator: Evaluator, bias: _Bias, scratch: Scratch) -> _Range:
         """The range outside which the bias makes every weight 0, whatever the scores are.
 
         No score exceeds the query's 1-norm times the largest element of a key. So this holds
@@ -153,7 +148,7 @@ class PanelAttentionEmitter(AttentionEmitter):
         return search(as_index(0), 1, is_dead), last + 1
 
     def _score(
-        self, evaluator: Evaluator, live: _Range, bias: _Bias | None, scratch: dict[str, Place]
+        self, evaluator: Evaluator, live: _Range, bias: _Bias | None, scratch: Scratch
     ) -> Scalar:
         """Returns the largest score of each query."""
         height, size = min(self.tile.height, self.keys), self.key_size
@@ -173,7 +168,7 @@ class PanelAttentionEmitter(AttentionEmitter):
         return fold(*live, self._splat(-inf), score_tile, height)[0]
 
     def _weigh_values(
-        self, evaluator: Evaluator, live: _Range, top: Scalar, scratch: dict[str, Place]
+        self, evaluator: Evaluator, live: _Range, top: Scalar, scratch: Scratch
     ) -> None:
         """Takes as many keys at a time as stay in the first-level cache while all tiles pass."""
         fitting = max(self.machine.l1_bytes // (5 * (self.value_size + self.tile.width)), 16)
@@ -198,7 +193,7 @@ class PanelAttentionEmitter(AttentionEmitter):
         keys: _Range,
         top: Scalar,
         total: list[Scalar],
-        scratch: dict[str, Place],
+        scratch: Scratch,
     ) -> list[Scalar]:
         """Turns scores into weights, and adds those to each query's total."""
 
@@ -218,7 +213,7 @@ class PanelAttentionEmitter(AttentionEmitter):
         keys: _Range,
         first: Linear,
         height: int,
-        scratch: dict[str, Place],
+        scratch: Scratch,
     ) -> None:
         """One tile of the second product; its rows are elements of the values."""
         width = self.tile.width

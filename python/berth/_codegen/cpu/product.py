@@ -20,7 +20,7 @@ from .panels import panel_packing, step_order
 from .patch import Patch
 from .place import Place
 from .prefetch import prefetch, spread_prefetch, stream_prefetch
-from .scratch import scratch_arrays, scratch_bytes, when_not_staged
+from .scratch import Scratch
 from .tile import Tile, multiply
 
 _MIN_ROWS = 24  # of a block that shrinks so that its patch fits the cache
@@ -95,22 +95,19 @@ class ProductEmitter(ContractionEmitter):
             "patch": self.patch.size if self.patch else 0,
         }
 
-    def scratch_bytes(self) -> int:
-        return scratch_bytes(self.scratch_sizes)
-
     def emit(self, symbol: str) -> list[Entry]:
         grid = [*self.batch.values(), *self.blocks.grid, self.panels]
         units = prod(grid)
         grain = -(-_TASK_STEPS // (self.blocks.rows * self.depth * self.tile.vectors))
         with self.entry(symbol) as tasks:
-            evaluator, scratch = tasks.evaluator, scratch_arrays(tasks, self.scratch_sizes)
+            evaluator, scratch = tasks.evaluator, tasks.scratch
             with counted(tasks.begin * grain, (tasks.end * grain).minimum(units)) as unit:
                 *position, panel = evaluator.unflatten(unit, grid)
                 block = Block(self.blocks, evaluator, position[len(self.batch) :])
                 block.origin.update(zip(self.batch, position, strict=False))
                 block.origin[self.column] = panel * self.tile.width
                 if self.patch:
-                    with when_not_staged(tasks, unit / self.panels_per_patch):
+                    with scratch.unless_staged(unit / self.panels_per_patch):
                         self.patch.stage(evaluator, block.origin, scratch["patch"])
                 if not self.is_packed:
                     self._stage_panel(evaluator, block.origin, panel, scratch["panel"])
@@ -133,7 +130,7 @@ class ProductEmitter(ContractionEmitter):
                 (staged + row_major(steps, extents) * width + lane).store(element.widened())
 
     def _multiply(
-        self, evaluator: Evaluator, block: Block, panel: Linear, scratch: dict[str, Place]
+        self, evaluator: Evaluator, block: Block, panel: Linear, scratch: Scratch
     ) -> None:
         lhs, width = self.contraction.lhs, self.tile.width
         if self.patch:

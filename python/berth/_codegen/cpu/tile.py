@@ -31,8 +31,8 @@ class Tile:
 
     @classmethod
     def of(cls, machine: Machine, vectors: int) -> Self:
-        """The tallest that leaves registers for a row of the panel, a broadcast and a product."""
-        spare = machine.registers - vectors - (1 if machine.has_fma else 2)
+        """The tallest that leaves registers for a row of the panel, a broadcast and products."""
+        spare = machine.registers - vectors - (1 if machine.has_fma else 3)
         return cls(min(spare // vectors, _MAX_HEIGHT), vectors, machine.lanes)
 
     @classmethod

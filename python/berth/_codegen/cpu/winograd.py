@@ -24,7 +24,7 @@ from .panels import panel_packing, step_order
 from .patch import padded_element
 from .place import Place
 from .prefetch import spread_prefetch
-from .scratch import scratch_arrays, scratch_bytes, when_not_staged
+from .scratch import Scratch
 from .tile import Tile, multiply
 
 _TAPS, _SIDE, _POINTS = 3, 4, 6  # along each axis: of a filter, of a square, of their transforms
@@ -148,18 +148,15 @@ class WinogradEmitter(ContractionEmitter):
             "inputs": _POINTS**2 * squares * self.channels,  # [chunk, point, square, channel]
         }
 
-    def scratch_bytes(self) -> int:
-        return scratch_bytes(self.scratch_sizes)
-
     def emit(self, symbol: str) -> list[Entry]:
         panels = -(-self.columns // self.tile.width)
         grid = [*self.blocks.grid, panels]
         with self.entry(symbol) as tasks:
-            evaluator, scratch = tasks.evaluator, scratch_arrays(tasks, self.scratch_sizes)
+            evaluator, scratch = tasks.evaluator, tasks.scratch
             with counted(tasks.begin, tasks.end) as task:
                 *position, panel = evaluator.unflatten(task, grid)
                 block = Block(self.blocks, evaluator, position)
-                with when_not_staged(tasks, task / panels), block.each_row() as (row, steps):
+                with scratch.unless_staged(task / panels), block.each_row() as (row, steps):
                     self._stage_square(evaluator, self._corner(evaluator, steps), row, scratch)
                 self._multiply(evaluator, block, panel, scratch)
                 with block.each_row() as (row, steps):
@@ -173,7 +170,7 @@ class WinogradEmitter(ContractionEmitter):
         return corner | {row: corner[row] * _SIDE for row in self.axes.values()}
 
     def _stage_square(
-        self, evaluator: Evaluator, corner: Steps, row: Linear, scratch: dict[str, Place]
+        self, evaluator: Evaluator, corner: Steps, row: Linear, scratch: Scratch
     ) -> None:
         """Transforms the 6x6 inputs of a square: first its columns, then its rows."""
         chunk, lanes, (down, across) = self.chunk, self.machine.lanes, self.axes.values()
@@ -200,7 +197,7 @@ class WinogradEmitter(ContractionEmitter):
         return padded_element(evaluator, lhs, position)
 
     def _multiply(
-        self, evaluator: Evaluator, block: Block, panel: Linear, scratch: dict[str, Place]
+        self, evaluator: Evaluator, block: Block, panel: Linear, scratch: Scratch
     ) -> None:
         chunk, width, squares = self.chunk, self.tile.width, self.blocks.rows
         chunks, tiles = self.channels // chunk, self.tile.heights(squares).total()
@@ -260,7 +257,7 @@ class WinogradEmitter(ContractionEmitter):
         corner: Steps,
         row: Linear,
         panel: Linear,
-        scratch: dict[str, Place],
+        scratch: Scratch,
     ) -> None:
         """Transforms the 6x6 sums of a square into its 4x4 results."""
         width, square = self.tile.width, scratch["square"]

@@ -1,0 +1,70 @@
+"""The tiles of every machine, this one or not, must fit its registers."""
+
+import re
+
+import pytest
+from llvmlite import binding
+
+from berth._codegen import llvm
+from berth._codegen.backend import backend_for
+from berth._codegen.cpu import backend
+from berth._codegen.cpu.machine import NEON, machine_for
+from berth._compiler.driver import compile_variant
+from berth._importer import load_model
+from support.cases import case, merged
+
+MACHINES = {level: machine_for(f"cpu:x86-64-{level}") for level in ("v2", "v3", "v4")}
+MACHINES["neon"] = NEON
+
+CASES = {
+    "product": case(None, "y = MatMul(x, W)", x=(23, 64), W=(64, 128)),
+    "winograd": case(None, "y = Conv(x, W)", x=(1, 32, 18, 18), W=(64, 32, 3, 3)),
+    "attention": case(
+        None,
+        "s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v)",
+        q=(2, 64, 32),
+        k=(2, 32, 64),
+        v=(2, 64, 32),
+    ),
+}
+
+
+def assembly(machine, monkeypatch):
+    """Of each kernel."""
+    objects = []
+
+    def compile_and_keep(*arguments):
+        objects.extend(llvm.compile_objects(*arguments))
+        return objects
+
+    monkeypatch.setattr(backend_for("cpu"), "machine", machine)
+    monkeypatch.setattr(backend, "compile_objects", compile_and_keep)
+    model, feeds = merged(CASES)
+    shapes = {name: array.shape for name, array in feeds.items()}
+    compile_variant(load_model(model.SerializeToString()), "cpu", shapes, {})
+    target = llvm.target_machine(machine.llvm)
+    return [target.emit_assembly(binding.parse_assembly(each.optimized_ir)) for each in objects]
+
+
+def tile_loops(text):
+    """The loops of one block that multiply much and, unlike transforms and `exp`, never subtract."""
+    loops = re.findall(r"^(\.LBB\w+):(?s:((?:(?!^\.LBB).)*?))\t\1$", text, re.MULTILINE)
+    products = r"\t(?:vfmadd231ps|mulps|fmla)\t"
+    return [
+        body
+        for _, body in loops
+        if len(re.findall(products, body)) >= 10 and not re.search("subps|fsub", body)
+    ]
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_tiles_stay_in_registers(name, monkeypatch):
+    machine = MACHINES[name]
+    kernels = [loops for text in assembly(machine, monkeypatch) if (loops := tile_loops(text))]
+    assert len(kernels) == len(CASES)
+    vector = (
+        "v[0-9]+.4s" if machine is NEON else {16: "xmm", 32: "ymm", 64: "zmm"}[machine.vector_bytes]
+    )
+    for body in (body for loops in kernels for body in loops):
+        assert re.search(vector, body)
+        assert not re.search(r"mm\d+.*\(%rsp|\(%rsp.*mm\d+|\tst[rp]\tq", body), body

@@ -1,0 +1,35 @@
+"""The paths of the generic emitter that only the CPU has."""
+
+import numpy as np
+
+from support.cases import assert_cases_match, case
+
+
+def generic(body, **operands):
+    return case("generic", body, **operands)
+
+
+def test_kept_rows_borders_and_transposes():
+    assert_cases_match(
+        {
+            "softmax_keeps_its_exponentials": generic("y = Softmax(x)", x=(3, 95)),
+            "log_softmax": generic("y = LogSoftmax(x)", x=(3, 64)),
+            "kept_before_another_reduction": generic(
+                "t = Tanh(x)  y = LayerNormalization(t, G)", x=(2, 77), G=(77,)
+            ),
+            "strided_window_with_borders": generic(
+                "y = MaxPool<kernel_shape=[5], strides=[2], pads=[4, 3]>(x)", x=(1, 2, 101)
+            ),
+            "window_wider_than_its_input": generic(
+                "y = AveragePool<kernel_shape=[9], pads=[4, 4]>(x)", x=(1, 1, 5)
+            ),
+            "padding_in_several_runs": generic(
+                "y = Pad(x, PADS)", x=(2, 2500), PADS=np.array([1, 3, 0, 2])
+            ),
+            "ragged_transpose": generic(
+                "t = Transpose<perm=[2, 1, 0]>(x)  y = Concat<axis=1>(t, z)",
+                x=(21, 2, 37),
+                z=(37, 1, 21),
+            ),
+        }
+    )
