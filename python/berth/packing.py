@@ -2,27 +2,20 @@
 
 import math
 import operator
-from collections import Counter
 from collections.abc import Iterable
-from itertools import accumulate
 
 from ._errors import InputError
-from ._packing.problem import Buffer, Problem, independent_groups
+from ._packing.problem import Buffer, most_live
 from ._packing.solver import solve
 
 __all__ = ["lower_bound", "pack"]
 
-_WORK = 400_000_000  # a few seconds
 _MOST_BYTES = 2**60
 
 
 def lower_bound(buffers: Iterable[tuple[int, int, int]]) -> int:
     """The most bytes that are live at once. No packing needs less."""
-    changes: Counter[int] = Counter()
-    for start, end, size in _read(buffers):
-        changes[start] += size
-        changes[end] -= size
-    return max(accumulate(changes[time] for time in sorted(changes)), default=0)
+    return most_live(_read(buffers))
 
 
 def pack(buffers: Iterable[tuple[int, int, int]], *, effort: float = 1.0) -> list[int]:
@@ -35,21 +28,7 @@ def pack(buffers: Iterable[tuple[int, int, int]], *, effort: float = 1.0) -> lis
     """
     if not (isinstance(effort, int | float) and 0 <= effort < math.inf):
         raise InputError(f"effort must be a number of at least 0, not {effort!r}")
-    buffers = _read(buffers)
-    offsets, goal, work = [0] * len(buffers), lower_bound(buffers), int(effort * _WORK)
-    groups = [(group, [buffers[n] for n in group]) for group in independent_groups(buffers)]
-    solved: dict[bytes, list[int]] = {}  # the layers of a model are alike
-    for group, members in sorted(groups, key=lambda pair: -lower_bound(pair[1])):
-        problem = Problem(members)
-        key = b"".join(a.tobytes() for a in (problem.starts, problem.ends, problem.sizes * problem.unit))
-        if key not in solved:
-            is_last = len(groups) == 1
-            found, spent = solve(problem, goal // problem.unit, work if is_last else work // 2)
-            solved[key], work = (found * problem.unit).tolist(), work - spent
-            goal = max(goal, problem.height(found) * problem.unit)
-        for number, offset in zip(group, solved[key], strict=True):
-            offsets[number] = offset
-    return offsets
+    return solve(_read(buffers), effort)
 
 
 def _read(buffers: Iterable[tuple[int, int, int]]) -> list[Buffer]:

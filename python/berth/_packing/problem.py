@@ -1,5 +1,7 @@
 """Buffers with time cut into sections, in each of which the same ones are live."""
 
+from collections import Counter
+from itertools import accumulate
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from math import gcd
@@ -39,6 +41,14 @@ class Problem:
         """Three guesses at what should lie lowest: the large, the long-lived, and both."""
         size, length = self.sizes.astype(float), (self.ends - self.starts).astype(float)
         return size + length / (length.max() + 1), length + size / (size.max() + 1), size * length
+
+
+def most_live(buffers: Sequence[Buffer]) -> int:
+    changes: Counter[int] = Counter()
+    for start, end, size in buffers:
+        changes[start] += size
+        changes[end] -= size
+    return max(accumulate(changes[time] for time in sorted(changes)), default=0)
 
 
 def independent_groups(buffers: Sequence[Buffer]) -> Iterator[list[int]]:

@@ -7,8 +7,7 @@ and solving stretches of time apart once no unplaced buffer links them, are from
 (Moffitt, ASPLOS 2023).
 
 A dead end names the floors that caused it, so the search jumps back over choices that raised none
-of them, and later attempts start with the sections that have failed most. Attempts are cut short,
-so a failure proves nothing.
+of them, and later attempts start with the sections that have failed most.
 """
 
 from collections.abc import Generator
@@ -21,6 +20,7 @@ from .problem import Problem
 
 _PLACED = 2**62  # the floor of a buffer that needs none
 _STEP_WORK = 8000  # what a step costs by itself, in visits of a buffer in a section
+_STEPS_TO_SPLIT = 1000
 
 # There is no packing while each of these buffers has a floor at least this high.
 _Conflict = dict[int, int]
@@ -34,7 +34,9 @@ class _CutShort(Exception):
 
 def attempt_work(problem: Problem) -> int:
     """About what an attempt costs if it meets no dead end."""
-    return problem.count * (_STEP_WORK + int((problem.ends - problem.starts).sum()) // 2)
+    visits = int((problem.ends - problem.starts).sum())
+    # A step visits half of the problem on average, but a long problem soon falls into pieces.
+    return problem.count * _STEP_WORK + min(problem.count, _STEPS_TO_SPLIT) * visits // 2
 
 
 class Search:
@@ -42,6 +44,7 @@ class Search:
 
     def __init__(self, problem: Problem) -> None:
         self.work = 0
+        self.too_small = 0  # the largest capacity for which an attempt ran out of choices
         self._problem = problem
         lengths = problem.ends - problem.starts
         sections = np.concatenate([*map(np.arange, problem.starts, problem.ends)])
@@ -74,7 +77,10 @@ class Search:
                 result = returned.value
             except _CutShort:
                 return None
-        return self._offsets if result is None else None
+        if result is None:
+            return self._offsets
+        self.too_small = max(self.too_small, capacity)
+        return None
 
     def _solve(self, left: int, right: int) -> _Call:
         """Places all that is left in these sections, or says why that can't be done."""

@@ -26,3 +26,16 @@ func.func @twice(%x: f32) -> (f32, f32) {
   %b = arith.addf %x, %x : f32
   return %a, %b : f32, f32
 }
+
+// RUN: echo 'from berth.passes import register_pass' > %t.py
+// RUN: echo 'register_pass("greet")(lambda module, *, name="": print("hello", name))' >> %t.py
+// RUN: berth-opt %s --load-pass-plugin %t.py --greet="name='wide world'" | FileCheck %s --check-prefix=PLUGIN
+// PLUGIN: hello wide world
+
+// RUN: berth-opt --help | FileCheck %s --check-prefix=HELP
+// HELP: --adjust-allocation
+// HELP: --plan-memory
+// HELP: reorder=true
+
+// RUN: not berth-opt %s --adjust-alocation 2>&1 | FileCheck %s --check-prefix=MISSPELT
+// MISSPELT: did you mean 'adjust-allocation'?

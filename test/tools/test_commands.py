@@ -1,0 +1,195 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+import zipfile
+from contextlib import suppress
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+
+import berth
+from berth.tools._cli.arguments import named_sizes
+from support.graphs import assert_close, parse_model, run_onnxruntime
+
+IDS = np.arange(18).reshape(3, 6) % 5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("ids=1x128", "ids=1,128", "ids=[1, 128]", "ids=(1,128,)", "ids=1X128", "ids=1*128"),
+        *(" ids = 1 x 128 ", "ids=1 128", "ids={1;128}", "ids='1x128'", "ids:1x128"),
+        "ids=1\N{NO-BREAK SPACE}\N{MULTIPLICATION SIGN}\N{NO-BREAK SPACE}128\r",
+    ],
+)
+def test_spellings_of_a_shape(text):
+    assert named_sizes(text) == ("ids", (1, 128))
+
+
+def test_odd_names_and_ranks():
+    assert named_sizes("input:0=4") == ("input:0", (4,))
+    assert named_sizes("a=b=0x2") == ("a=b", (0, 2))
+    assert named_sizes("past + sequence=7") == ("past + sequence", (7,))
+    assert named_sizes("scalar=[]") == ("scalar", ())
+
+
+@pytest.mark.parametrize(
+    "text", ["1x128", "=1", "x=", "x=1x", "x=1,,2", "x=-1x4", "x=1.5", "x=1,024", "x=[1,2", "x=1e3"]
+)
+def test_what_is_not_a_shape(text):
+    assert named_sizes(text) is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("", 2, "required"),
+        ("comple", 2, "did you mean 'compile'?"),
+        ("compile MODEL", 2, "-o"),
+        ("compile MODEL -o OUT --shape ids=1xN", 2, "can't read 'ids=1xN'"),
+        ("compile MODEL -o OUT --shape ids=1x6 --shape ids=2x6", 2, "two shapes"),
+        ("run MODEL --threads 0", 2, "at least 1"),
+        ("verify MODEL --rtol nan", 2, "not a number"),
+        ("compile MODEL -o OUT", 1, "--dim batch=N"),
+        ("compile MODEL -o OUT --dim bach=1", 1, "did you mean 'batch'?"),
+        ("compile MODEL -o OUT --shape id=1x6", 1, "did you mean 'ids'?"),
+        ("compile MODEL -o OUT --shape ids=1x7", 1, "the model takes [batch, 6]"),
+        ("compile MODEL -o OUT --target gfx924", 1, "did you mean 'gfx942'?"),
+        ("compile MODEL -o OUT --dim batch=1 --disable-pass elide", 1, "elide-copies"),
+        ("compile MODEL -o MODEL", 1, "one of this command's inputs"),
+        ("compile MODEL -o missing/out.berth", 1, "there is no folder missing"),
+        ("compile missing.onnx -o OUT", 1, "missing.onnx"),
+        ("compile ARTIFACT -o OUT", 1, "needs the ONNX model"),
+        ("verify ARTIFACT", 1, "needs the ONNX model"),
+        ("bench ARTIFACT --against onnxruntime", 1, "needs the ONNX model"),
+        ("run MODEL --dim batch=1,3", 1, "one size"),
+        ("run ARTIFACT --dim batch=2", 1, "no variant of these sizes"),
+        ("run ARTIFACT --target gfx942", 1, "compiled for cpu"),
+        ("run ARTIFACT --device gpu", 1, "unknown device"),
+        ("run ARTIFACT --inputs missing.npz", 1, "can't read missing.npz"),
+        ("run ARTIFACT --inputs MODEL", 1, "is not an .npz file"),
+    ],
+)
+def test_bad_usage_and_input(berth_command, model_path, artifact_path, tmp_path, arguments, status, message):
+    paths = {"MODEL": model_path, "ARTIFACT": artifact_path, "OUT": tmp_path / "out.berth"}
+    outcome = berth_command(*(paths.get(word, word) for word in arguments.split()))
+    assert outcome.status == status
+    assert message in outcome.err
+    assert "Traceback" not in outcome.err and not paths["OUT"].exists()
+
+
+@pytest.mark.parametrize("command", ["compile", "run", "verify", "bench", "inspect"])
+def test_help_has_examples(berth_command, command):
+    assert f"examples:\n  berth {command} " in berth_command(command, "--help").out
+
+
+def test_version(berth_command):
+    assert berth_command("--version") == (0, f"berth {berth.__version__}\n", "")
+
+
+@pytest.mark.parametrize("save", [lambda f: np.savez(f, ids=IDS), lambda f: np.save(f, IDS)])
+def test_run_writes_the_outputs(berth_command, model_path, artifact_path, tmp_path, save):
+    with open(tmp_path / "in", "wb") as file:
+        save(file)
+    outcome = berth_command("run", artifact_path, "--inputs", tmp_path / "in", "-o", tmp_path / "out")
+    assert (outcome.status, outcome.err) == (0, "")
+    (expected,) = run_onnxruntime(onnx.load(model_path), {"ids": IDS})
+    assert_close(np.load(tmp_path / "out")["y"], expected)
+
+
+def test_made_up_inputs_are_seeded_and_in_range(berth_command, artifact_path, tmp_path):
+    def outputs(*flags):
+        assert berth_command("run", artifact_path, "-o", tmp_path / "out.npz", *flags).status == 0
+        return np.load(tmp_path / "out.npz")["y"]
+
+    assert outputs().shape == (3, 6, 8) and outputs("--dim", "batch=1").shape == (1, 6, 8)
+    assert np.array_equal(outputs(), outputs())
+    assert not np.array_equal(outputs(), outputs("--seed", 1))
+
+
+def test_open_sizes_get_usual_values_and_a_note(berth_command, tmp_path):
+    graph = """g (bfloat16[n, "past + n", ?] file, bool flag) => (bfloat16[?, ?, ?] y, bool z) {
+        y = Identity(file)
+        z = Not(flag)
+    }"""
+    onnx.save(parse_model(graph), tmp_path / "m.onnx")
+    outcome = berth_command("run", tmp_path / "m.onnx", "--dim", "past=2")
+    assert "--dim n=1 --shape file=1x3x32" in outcome.err and "[1, 3, 32]" in outcome.out
+
+    # NumPy's files have no name for this type.
+    x = np.arange(96).reshape(1, 3, 32).astype(ml_dtypes.bfloat16)
+    with zipfile.ZipFile(tmp_path / "in.npz", "w") as archive:
+        for name, array in {"file": x, "flag": np.array(True)}.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, array)
+    flags = "--inputs", tmp_path / "in.npz", "-o", tmp_path / "out.npz"
+    assert berth_command("run", tmp_path / "m.onnx", *flags).status == 0
+    assert np.load(tmp_path / "out.npz")["y"].tobytes() == x.tobytes()
+
+
+def test_a_shape_operand_is_not_made_up(berth_command, tmp_path):
+    graph = "g (float[6] x, int64[2] to) => (float[?, ?] y) { y = Reshape(x, to) }"
+    onnx.save(parse_model(graph), tmp_path / "m.onnx")
+    outcome = berth_command("run", tmp_path / "m.onnx")
+    assert outcome.status == 1 and "'to' decides a shape" in outcome.err and "--inputs" in outcome.err
+
+
+def test_inspect(berth_command, artifact_path):
+    report = json.loads(berth_command("inspect", artifact_path, "--json").out)
+    assert report == berth.load(artifact_path).report()
+    tables = berth_command("inspect", artifact_path).out
+    for text in ("'ids' [1, 6]", "[3, 6, 8]", "Tanh_2", f"{report['memory']['weight_bytes']:,}"):
+        assert text in tables
+    chosen = json.loads(berth_command("inspect", artifact_path, "--json", "--dim", "batch=1").out)
+    assert chosen["variants"] == report["variants"][:1]
+
+
+def test_compile_for_a_gpu_and_dump_the_ir(berth_command, model_path, tmp_path):
+    flags = "--target", "gfx942", "--shape", "ids=[1, 6]", "--disable-pass", "elide-copies"
+    artifact = tmp_path / "m.berth"
+    assert berth_command("compile", model_path, *flags, "--dump-ir", tmp_path, "-o", artifact).status == 0
+    stages = {path.stem.partition("-")[2] for path in tmp_path.glob("*.mlir")}
+    assert "plan-memory" in stages and "elide-copies" not in stages
+    assert "VGPRs" in berth_command("inspect", artifact).out
+    assert "Outputs on sim" in berth_command("run", artifact, "--device", "sim").out
+
+
+def test_bench(berth_command, model_path):
+    flags = "--dim", "batch=3", "--against", "onnxruntime", "--threads", 1
+    report = json.loads(berth_command("bench", model_path, *flags, "--runs", 7, "--json").out)
+    latency, peer = report["latency_ms"], report["onnxruntime"]
+    assert report["runs"] == 7
+    assert 0 < latency["min"] <= latency["p50"] <= latency["p90"] <= latency["p99"]
+    assert peer["ratio"] == latency["p50"] / peer["latency_ms"]["p50"]
+    product = next(kernel for kernel in report["kernels"] if "MatMul_3" in kernel["nodes"])
+    assert product["gflops"] * product["ms"] * 1e6 == pytest.approx(2 * 18 * 32 * 8, rel=0.1)
+    tables = berth_command("bench", model_path, *flags, "--seconds", 0).out
+    assert "GFLOP/s" in tables and "ONNX Runtime's time" in tables
+
+
+def test_doctor_says_what_is_wrong(berth_command, monkeypatch, tmp_path):
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    outcome = berth_command("doctor")
+    assert outcome.status == 0 and "right result" in outcome.out and "set ROCM_PATH" in outcome.out
+
+    command = [sys.executable, "-c", "from berth.tools.cli import main; exit(main(['doctor']))"]
+    broken = os.environ | {"BERTH_LINKER": str(tmp_path / "no-linker")}
+    result = subprocess.run(command, env=broken, capture_output=True, text=True)
+    assert result.returncode == 1 and "BROKEN" in result.stdout and "no-linker" in result.stdout
+
+
+def test_progress_shows_on_a_terminal(model_path, tmp_path):
+    script = "import sys; from berth.tools.cli import main; exit(main(sys.argv[1:]))"
+    arguments = ["compile", model_path, "--dim", "batch=1", "-o", tmp_path / "m.berth"]
+    screen, terminal = pty.openpty()
+    environment, shown = os.environ | {"TERM": "xterm"}, b""
+    with subprocess.Popen([sys.executable, "-c", script, *arguments], stderr=terminal, env=environment):
+        os.close(terminal)
+        with open(screen, "rb", buffering=0) as file, suppress(OSError):
+            while chunk := file.read(4096):
+                shown += chunk
+    assert b"Compiling encoder.onnx" in shown
