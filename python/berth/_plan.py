@@ -12,6 +12,10 @@ from enum import StrEnum
 ALIGNMENT = 64
 
 
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
 @dataclass(frozen=True)
 class TensorSpec:
     """An input or output of one variant. It is dense and row-major."""
@@ -156,6 +160,8 @@ class Variant:
     arena_bytes: int
     lower_bound_bytes: int
     status_words: int
+    # The arena if every result but the outputs, and every launch's scratch, had its own memory.
+    unshared_bytes: int = 0
 
 
 @dataclass(frozen=True)

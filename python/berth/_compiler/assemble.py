@@ -1,7 +1,9 @@
 """Reads a fully lowered module into the plan, code and weights of a variant."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from math import prod
 
 import numpy as np
 import xxhash
@@ -12,13 +14,14 @@ from .._codegen.backend import Emitters, Port
 from .._codegen.device_module import CODE, FILLS, device_modules, read_kernel
 from .._importer import Imported
 from .._ir import ops
+from .._ir.buffers import accumulated
 from .._ir.layout import Layout, span_bytes
 from .._ir.locations import node_names
 from .._ir.types import dtype_name, itemsize, shape_of
 from .._ir.views import weight_source
-from .._plan import Region, Space
+from .._plan import Region, Space, aligned
 from .._weights import RECIPES, PackedWeight, WeightStore
-from ..passes._support import host_functions
+from ..passes._support import host_functions, host_ops
 
 
 def assemble(
@@ -46,6 +49,7 @@ def assemble(
         arena_bytes=main.attributes["berth.arena_bytes"].value,
         lower_bound_bytes=main.attributes["berth.lower_bound_bytes"].value,
         status_words=host.status_words,
+        unshared_bytes=_unshared_bytes(module, list(main.arguments)[len(imported.inputs) :]),
     )
     return variant, code, weights
 
@@ -59,6 +63,18 @@ def _compile_kernels(module: ir.Operation) -> tuple[_plan.Code, tuple[_plan.Kern
         estimate = backend.estimate(kernel.flops, kernel.bytes_moved, element)
         kernels.append(replace(kernel, statistics=statistics | estimate))
     return code, tuple(kernels)
+
+
+def _unshared_bytes(module: ir.Operation, outputs: list[ir.Value]) -> int:
+    def total(buffers: Iterable[ir.Value]) -> int:
+        return sum(aligned(prod(b.type.shape) * itemsize(b.type.element_type)) for b in buffers)
+
+    written = []
+    for launch in host_ops(module, ops.LaunchOp):
+        written += [r for n, r in enumerate(launch.results) if n not in accumulated(launch)]
+        written += [buffer for buffer in (launch.workspace, launch.scratch) if buffer is not None]
+    allocated = (alloc.result for alloc in host_ops(module, ops.AllocOp))
+    return max(total(written) - total(outputs), total(allocated))
 
 
 def _pack(store: WeightStore, source: str, layout: Layout, port: Port) -> np.ndarray:
