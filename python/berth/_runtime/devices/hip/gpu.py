@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -62,8 +63,10 @@ class Gpu:
         try:
             status, count = self.hip.hipGetDeviceCount()
         except RuntimeError as error:
+            # The bindings' message ends in the loader's own, as the `repr` of its bytes.
+            reason = re.sub(r"""^.*?: b(['"])(.*)\1$""", r"\2", str(error))
             raise DeviceError(
-                f"can't load ROCm's HIP runtime ({error}); install ROCm, and set ROCM_PATH if it "
+                f"can't load ROCm's HIP runtime ({reason}); install ROCm, and set ROCM_PATH if it "
                 f"is not in /opt/rocm. {WAYS_OUT}"
             ) from None
         if status != self.hip.hipError_t.hipSuccess or not count:
