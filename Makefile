@@ -3,12 +3,13 @@ VENV ?= .venv
 MODELS ?= models
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
+export ORT_DISABLE_TELEMETRY ?= 1
 
 # The install is editable, so only a change to these needs a new build.
 NATIVE := pyproject.toml CMakeLists.txt $(shell find dialects native -type f)
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint conformance bench clean
+.PHONY: demo test lint conformance models bench test-gpu clean
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -25,10 +26,30 @@ lint: $(INSTALLED)
 conformance: $(INSTALLED)
 	cd test && $(BIN)/python -m conformance $(ARGS)
 
+models: $(VENV)/.bench-installed
+	$(BIN)/python benchmarks/models.py $(MODELS)
+
+bench: models
+	$(BIN)/python benchmarks/latency.py --models $(MODELS)
+	$(BIN)/python benchmarks/compile_time.py --models $(MODELS)
+	$(BIN)/python benchmarks/startup.py --models $(MODELS)
+	$(BIN)/python benchmarks/arena.py $(MODELS)
+
+# For a machine with an AMD GPU: what the tests run on the simulator runs on the GPU instead.
+test-gpu: models
+	PYTHONPATH=test $(BIN)/pytest -q -p support.hip.on_gpu test/codegen test/execution -k 'not cpu'
+	set -e; for model in $(MODELS)/*.onnx; do \
+	  $(BIN)/berth bench $$model --inputs $${model%.onnx}.inputs.npz --device hip --against onnxruntime; \
+	done
+
 clean:
 	rm -rf $(VENV) build
 
 $(INSTALLED): $(NATIVE)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[test,lint]'
+	touch $@
+
+$(VENV)/.bench-installed: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	touch $@

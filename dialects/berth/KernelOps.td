@@ -28,8 +28,8 @@ def AttentionOp : Berth_Op<"attention", [Pure]> {
   let description = [{
     The shapes are `[*B, M, D]`, `[*B, N, D]`, `[*B, N, E]`, `[*B, M, N]` for the bias and
     `[*B, M, E]` for the result; broadcasts are views. Scores and sums are f32 whatever the
-    operands are. A row whose scores are all minus infinity gives NaN, or zeros with
-    `zero_masked_rows`.
+    operands are. A row whose softmax is NaN, as when all its scores are minus infinity, gives
+    NaN, or zeros with `zero_masked_rows`.
 
     ```mlir
     %o = berth.attention %q, %k, %v bias %mask scale 0.125
