@@ -52,7 +52,11 @@ def functions(module: ir.Operation) -> dict[str, func.FuncOp]:
 
 def host_functions(module: ir.Operation) -> list[func.FuncOp]:
     """The programs of a module. Kernels are private, and these are not."""
-    return [f for f in functions(module).values() if "sym_visibility" not in f.attributes]
+    programs = [f for f in functions(module).values() if "sym_visibility" not in f.attributes]
+    for program in programs:
+        if len(program.body.blocks) > 1:
+            raise PassError(program, "must have one block; use berth.if to branch")
+    return programs
 
 
 def commands(block: ir.Block) -> Iterator[ir.OpView]:

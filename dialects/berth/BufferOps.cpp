@@ -16,12 +16,24 @@ bool berth::isBuffer(Type type) {
   int64_t offset;
   if (!memref || !memref.getElementType().isIntOrFloat())
     return false;
+  // Far below 2^63, so that no address arithmetic on a buffer overflows.
+  constexpr double mostElements = 1e17;
+  double elements = 1;
+  for (int64_t size : memref.getShape())
+    elements *= std::max<int64_t>(size, 1);
+  if (elements > mostElements)
+    return false;
   // Upstream gives an empty row-major memref dynamic strides.
   if (memref.getLayout().isIdentity())
     return true;
-  return isa<StridedLayoutAttr>(memref.getLayout()) &&
-         succeeded(memref.getStridesAndOffset(strides, offset)) && offset >= 0 &&
-         llvm::all_of(strides, [](int64_t stride) { return stride >= 0; });
+  if (!isa<StridedLayoutAttr>(memref.getLayout()) ||
+      failed(memref.getStridesAndOffset(strides, offset)) || offset < 0 ||
+      llvm::any_of(strides, [](int64_t stride) { return stride < 0; }))
+    return false;
+  double end = offset;
+  for (auto [stride, size] : llvm::zip(strides, memref.getShape()))
+    end += double(stride) * size;
+  return end <= mostElements;
 }
 
 bool berth::isPacked(Type type) {

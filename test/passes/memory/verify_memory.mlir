@@ -235,3 +235,20 @@ func.func @foreign_op() {
   %a = memref.alloc() : memref<8xf32>
   return
 }
+
+// -----
+
+// expected-error @+1 {{must have one block}}
+func.func @several_blocks() {
+  cf.br ^next
+^next:
+  return
+}
+
+// -----
+
+func.func @size_that_overflows() {
+  // expected-error @+1 {{must be memref with static sizes}}
+  %a = berth.alloc : memref<4611686018427387904x4xf32>
+  return
+}
