@@ -21,8 +21,16 @@ from ._overlap import layouts_overlap
 
 _TIME = attrgetter("time")
 _UNDERSTOOD = (
-    ops.AllocOp, ops.WeightOp, ops.ViewOp, ops.JoinOp, ops.FillOp, ops.CopyOp, ops.LaunchOp,
-    ops.IfOp, ops.YieldOp, func.ReturnOp,
+    ops.AllocOp,
+    ops.WeightOp,
+    ops.ViewOp,
+    ops.JoinOp,
+    ops.FillOp,
+    ops.CopyOp,
+    ops.LaunchOp,
+    ops.IfOp,
+    ops.YieldOp,
+    func.ReturnOp,
 )
 
 

@@ -15,8 +15,8 @@ from berth._ir.types import shape_of
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, host_functions, rewrite_greedily
 from ._aliases import Aliases, Buffer
-from ._overlap import are_side_by_side
 from ._kernels import Kernels
+from ._overlap import are_side_by_side
 from ._placement import Placement
 
 

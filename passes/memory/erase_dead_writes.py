@@ -61,7 +61,9 @@ class _Liveness:
     def _covers_whole(self, join: ops.JoinOp) -> bool:
         parts = [Layout.of(part) for part in join.parts]
         is_enough = sum(part.count for part in parts) == Layout.of(join.whole).count
-        return is_enough and not self.aliases.buffer(join.whole).is_stale and are_side_by_side(parts)
+        return (
+            is_enough and not self.aliases.buffer(join.whole).is_stale and are_side_by_side(parts)
+        )
 
 
 def _bypass(op: ir.OpView, rewriter: PatternRewriter) -> None:

@@ -18,13 +18,17 @@ def random_slice(whole, chooser):
     for size in whole.shape:
         start = chooser.randrange(size)
         ranges.append(range(start, chooser.randint(start + 1, size), chooser.choice([1, 1, 2])))
-    return whole.sliced([r.start for r in ranges], [len(r) for r in ranges], [r.step for r in ranges])
+    return whole.sliced(
+        [r.start for r in ranges], [len(r) for r in ranges], [r.step for r in ranges]
+    )
 
 
 def random_slices(seed, count):
     chooser = random.Random(seed)
     shapes = [chooser.choice([(4, 3, 5), (12, 5), (6, 10), (60,)]) for _ in range(count)]
-    wholes = [Layout.dense(shape, chooser.sample(range(len(shape)), len(shape))) for shape in shapes]
+    wholes = [
+        Layout.dense(shape, chooser.sample(range(len(shape)), len(shape))) for shape in shapes
+    ]
     return [random_slice(whole, chooser) for whole in wholes]
 
 

@@ -122,7 +122,7 @@ class _Interpreter:
 
 
 def interpret(function, inputs, weights):
-    """The contents of the output arguments. `inputs` maps the other arguments' numbers to arrays."""
+    """What the outputs hold after a run. `inputs` has the other arguments, by number."""
     interpreter = _Interpreter(function, weights)
     arguments = list(function.arguments)
     for number, argument in enumerate(arguments):

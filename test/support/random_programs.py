@@ -133,7 +133,9 @@ class RandomProgram:
         totals = [destinations[0].array] if accumulates else []
         KERNELS[kind].run([*(datum.array for datum in inputs), *totals], arrays)
         types = [
-            d.value.type if self.is_exact(d.value, shape) and self.chance(0.75) else self.memref(shape)
+            d.value.type
+            if self.is_exact(d.value, shape) and self.chance(0.75)
+            else self.memref(shape)
             for d in destinations
         ]
         op = ops.LaunchOp(
