@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from berth import __version__
 from berth._errors import Error
 from berth._targets import check_target
 
@@ -31,6 +32,7 @@ _SWITCHES = {
     "--mlir-print-debuginfo": "print locations, which name the ONNX nodes",
     "--mlir-print-local-scope": "print attributes and locations in place, not as aliases",
     "--mlir-print-op-generic": "print ops in their generic form",
+    "--mlir-disable-threading": "accepted for mlir-opt's sake; there is only one thread",
     "--mlir-timing": "report the time that each pass takes",
     "--traceback": "show the Python traceback of a pass that fails",
 }
@@ -39,7 +41,7 @@ _SETTINGS = {
     "--target": ("T", "set the module's berth.target, such as cpu:x86-64-v3 or gfx942"),
     "--load-pass-plugin": ("FILE.py", "run a Python file that registers passes of its own"),
 }
-_OPTIONS = ("-h", "--help", "-o", *_SWITCHES, *_SETTINGS)
+_OPTIONS = ("-h", "--help", "--version", "-o", *_SWITCHES, *_SETTINGS)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -71,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("input", nargs="?", default="-", help="the IR (default: standard input)")
     parser.add_argument("-h", "--help", action="store_true", help="show this, with the passes")
+    parser.add_argument("--version", action="version", version=f"berth-opt {__version__}")
     parser.add_argument("-o", dest="output", default="-", metavar="FILE", help="where to write")
     for name, (metavar, text) in _SETTINGS.items():
         parser.add_argument(name, metavar=metavar, help=text)
@@ -111,7 +114,7 @@ def _steps(
 
 def _read(path: str) -> Source:
     data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    return Source("<stdin>" if path == "-" else path, data.decode(errors="replace"))
+    return Source("<stdin>" if path == "-" else path, data.decode("utf-8-sig", "replace"))
 
 
 def _run_in_child(source: Source, steps: list[pipeline.Step], options: argparse.Namespace) -> int:

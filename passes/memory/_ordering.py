@@ -100,7 +100,7 @@ class _Graph:
             peaks.append(peak)
             kept.append(self.size_of(b for b in task.buffers if self.users[b][-1] != number))
         done: dict[int, None] = {}
-        last = (number for number, followers in enumerate(self.followers) if not followers)
+        last = [number for number, followers in enumerate(self.followers) if not followers]
         stack = [(-1, iter(last))]
         while stack:
             if (operand := next((t for t in stack[-1][1] if t not in done), -1)) < 0:

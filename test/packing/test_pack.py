@@ -87,7 +87,11 @@ def test_an_unfinished_search_is_repeatable():
     # More buffers fill every step to the peak, which leaves no room for gaps.
     live = [sum(size for s, e, size in buffers if s <= time < e) for time in range(90)]
     buffers += [(time, time + 1, max(live) - size) for time, size in enumerate(live)]
-    assert lower_bound(buffers) < checked_arena(buffers, effort=0.02) <= checked_arena(buffers, effort=0)
+    assert (
+        lower_bound(buffers)
+        < checked_arena(buffers, effort=0.02)
+        <= checked_arena(buffers, effort=0)
+    )
     assert pack(buffers, effort=0.02) == pack(iter(buffers), effort=0.02)
 
 

@@ -74,7 +74,9 @@ def test_what_is_not_a_shape(text):
         ("run ARTIFACT --inputs MODEL", 1, "is not an .npz file"),
     ],
 )
-def test_bad_usage_and_input(berth_command, model_path, artifact_path, tmp_path, arguments, status, message):
+def test_bad_usage_and_input(
+    berth_command, model_path, artifact_path, tmp_path, arguments, status, message
+):
     paths = {"MODEL": model_path, "ARTIFACT": artifact_path, "OUT": tmp_path / "out.berth"}
     outcome = berth_command(*(paths.get(word, word) for word in arguments.split()))
     assert outcome.status == status
@@ -95,7 +97,9 @@ def test_version(berth_command):
 def test_run_writes_the_outputs(berth_command, model_path, artifact_path, tmp_path, save):
     with open(tmp_path / "in", "wb") as file:
         save(file)
-    outcome = berth_command("run", artifact_path, "--inputs", tmp_path / "in", "-o", tmp_path / "out")
+    outcome = berth_command(
+        "run", artifact_path, "--inputs", tmp_path / "in", "-o", tmp_path / "out"
+    )
     assert (outcome.status, outcome.err) == (0, "")
     (expected,) = run_onnxruntime(onnx.load(model_path), {"ids": IDS})
     assert_close(np.load(tmp_path / "out")["y"], expected)
@@ -135,7 +139,9 @@ def test_a_shape_operand_is_not_made_up(berth_command, tmp_path):
     graph = "g (float[6] x, int64[2] to) => (float[?, ?] y) { y = Reshape(x, to) }"
     onnx.save(parse_model(graph), tmp_path / "m.onnx")
     outcome = berth_command("run", tmp_path / "m.onnx")
-    assert outcome.status == 1 and "'to' decides a shape" in outcome.err and "--inputs" in outcome.err
+    assert (
+        outcome.status == 1 and "'to' decides a shape" in outcome.err and "--inputs" in outcome.err
+    )
 
 
 def test_inspect(berth_command, artifact_path):
@@ -151,7 +157,10 @@ def test_inspect(berth_command, artifact_path):
 def test_compile_for_a_gpu_and_dump_the_ir(berth_command, model_path, tmp_path):
     flags = "--target", "gfx942", "--shape", "ids=[1, 6]", "--disable-pass", "elide-copies"
     artifact = tmp_path / "m.berth"
-    assert berth_command("compile", model_path, *flags, "--dump-ir", tmp_path, "-o", artifact).status == 0
+    assert (
+        berth_command("compile", model_path, *flags, "--dump-ir", tmp_path, "-o", artifact).status
+        == 0
+    )
     stages = {path.stem.partition("-")[2] for path in tmp_path.glob("*.mlir")}
     assert "plan-memory" in stages and "elide-copies" not in stages
     assert "VGPRs" in berth_command("inspect", artifact).out
@@ -187,7 +196,9 @@ def test_progress_shows_on_a_terminal(model_path, tmp_path):
     arguments = ["compile", model_path, "--dim", "batch=1", "-o", tmp_path / "m.berth"]
     screen, terminal = pty.openpty()
     environment, shown = os.environ | {"TERM": "xterm"}, b""
-    with subprocess.Popen([sys.executable, "-c", script, *arguments], stderr=terminal, env=environment):
+    with subprocess.Popen(
+        [sys.executable, "-c", script, *arguments], stderr=terminal, env=environment
+    ):
         os.close(terminal)
         with open(screen, "rb", buffering=0) as file, suppress(OSError):
             while chunk := file.read(4096):

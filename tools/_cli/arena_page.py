@@ -6,8 +6,7 @@ from importlib import resources
 from typing import Any
 
 from berth import Program
-from berth._plan import Variant, launches
-from berth._runtime.devices.base import aligned
+from berth._plan import Variant, aligned, launches
 from berth._runtime.names import shapes_text
 
 from .text import nodes_text

@@ -75,7 +75,8 @@ def main(options: Namespace) -> None:
     if options.json:
         print(json.dumps(report, indent=2))
     else:
-        _print_report(report)
+        _print_kernels(report["kernels"])
+        _print_latency(report)
 
 
 def _seconds(run: Callable[[], object]) -> float:
@@ -138,18 +139,20 @@ def _profile(session: Session, feed: Feed, runs: int) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: -row["ms"])
 
 
-def _print_report(report: dict[str, Any]) -> None:
-    total = sum(kernel["ms"] for kernel in report["kernels"])
+def _print_kernels(kernels: list[dict[str, Any]]) -> None:
+    total = sum(kernel["ms"] for kernel in kernels)
     rows = [
         (
             *(k["name"], k["emitter"], k["launches"], f"{k['ms']:.3f}", f"{k['ms'] / total:.1%}"),
             *(f"{k['gflops']:.1f}", f"{k['gigabytes_per_second']:.1f}", nodes_text(k["nodes"], 1)),
         )
-        for k in report["kernels"]
+        for k in kernels
     ]
     headings = ("Name", "Emitter", ">Launches", ">ms", ">Share", ">GFLOP/s", ">GB/s", "ONNX nodes")
     print_table("Kernels, each timed alone", headings, rows)
 
+
+def _print_latency(report: dict[str, Any]) -> None:
     peer = report.get("onnxruntime")
     runtimes = {"Berth": report} | ({NAMES["onnxruntime"]: peer} if peer else {})
     rows = [

@@ -23,19 +23,14 @@ _INTEGER_RANGES = ((1, 100), (1, 10), (0, 2), (0, 1))
 def choose_inputs(inputs: Sequence[DeclaredTensor], shapes: Shapes, dims: Dims) -> list[TensorSpec]:
     """Gives a usual size to each dimension that the user left open, and says so."""
     known = {*dims, *named_sizes(inputs, {name: tuple(shape) for name, shape in shapes.items()})}
-    more_dims, more_shapes = {}, {}
-    for tensor in inputs:
-        if tensor.has_default or tensor.name in shapes or tensor.shape is None:
-            continue
-        for axis, size in enumerate(tensor.shape):
-            for name in (
-                dimension_parts(size) if isinstance(size, str) and size not in known else ()
-            ):
-                if name not in known:
-                    known.add(name)
-                    more_dims[name] = _usual_size(name, axis)
-        if None in tensor.shape:
-            more_shapes[tensor.name] = _fill_unnamed(tensor, {**dims, **more_dims})
+    unset = [tensor for tensor in inputs if not tensor.has_default and tensor.name not in shapes]
+    more_dims: dict[str, int] = {}
+    for axis, size in (pair for tensor in unset for pair in enumerate(tensor.shape or ())):
+        if isinstance(size, str) and size not in known:
+            for name in (part for part in dimension_parts(size) if part not in known):
+                more_dims.setdefault(name, _usual_size(name, axis))
+    unnamed = (tensor for tensor in unset if None in (tensor.shape or ()))
+    more_shapes = {tensor.name: _fill_unnamed(tensor, {**dims, **more_dims}) for tensor in unnamed}
     variants = resolve_shapes(inputs, {**shapes, **more_shapes}, {**dims, **more_dims})
     if len(variants) > 1:
         raise InputError("one run takes one size for each dimension, but --dim gives several")

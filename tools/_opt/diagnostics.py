@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from mlir import ir
 
@@ -31,7 +32,12 @@ class Source:
             yield Source(self.name, "\n" * line + part)
             line += part.count("\n")
 
-    @property
+    def name_locations(self, printed: str) -> str:
+        """Puts this file's name in the locations of IR that was parsed from its text."""
+        name = str(ir.StringAttr.get(self.name))
+        return re.sub(rf'"{_PARSED_TEXT}"(?=:\d+:\d+)', lambda _: name, printed)
+
+    @cached_property
     def lines(self) -> list[str]:
         return self.text.split("\n")
 

@@ -79,26 +79,29 @@ class _Driver:
             module.operation.attributes["berth.target"] = ir.StringAttr.get(self._options.target)
         for step in self._steps:
             if self._options.mlir_print_ir_before_all:
-                self._dump(f"Before {step.name}", module)
+                self._dump(f"Before {step.name}", module, source)
             with self._timed(step.name):
                 step.run(module.operation)
             if self._options.mlir_print_ir_after_all:
-                self._dump(f"After {step.name}", module)
+                self._dump(f"After {step.name}", module, source)
             with self._timed("Verifier"):
                 module.operation.verify()
         with self._timed("Output"):
-            return self._print(module)
+            return self._print(module, source)
 
-    def _print(self, module: ir.Module) -> str:
+    def _print(self, module: ir.Module, source: Source) -> str:
         text = module.operation.get_asm(
             enable_debug_info=self._options.mlir_print_debuginfo,
             print_generic_op_form=self._options.mlir_print_op_generic,
             use_local_scope=self._options.mlir_print_local_scope,
         )
+        if self._options.mlir_print_debuginfo:
+            text = source.name_locations(text)
         return text.rstrip("\n") + "\n"
 
-    def _dump(self, title: str, module: ir.Module) -> None:
-        print(f"// -----// IR Dump {title} //----- //\n{self._print(module)}", file=sys.stderr)
+    def _dump(self, title: str, module: ir.Module, source: Source) -> None:
+        heading = f"// -----// IR Dump {title} //----- //"
+        print(heading, self._print(module, source), sep="\n", file=sys.stderr)
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:

@@ -96,7 +96,7 @@ def _python_step(name: str, function: Pass, text: str) -> Step:
         if option not in defaults:
             known = ", ".join(defaults) or "none"
             raise InputError(f"{name} has no option {option!r}; its options are: {known}")
-        kind = type(defaults[option])
+        kind: type = type(defaults[option])
         try:
             converted = _BOOLEANS[value] if kind is bool else kind(value)
         except TypeError:

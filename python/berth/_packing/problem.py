@@ -1,9 +1,9 @@
 """Buffers with time cut into sections, in each of which the same ones are live."""
 
 from collections import Counter
-from itertools import accumulate
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
 from math import gcd
 
 import numpy as np

@@ -101,7 +101,9 @@ class Search:
             members = self._unplaced(section)
             if slack < 0:
                 self._count_dead_end(section)
-                return self._retreat(mark, reasons, dict.fromkeys(members.tolist(), level + slack + 1))
+                return self._retreat(
+                    mark, reasons, dict.fromkeys(members.tolist(), level + slack + 1)
+                )
             heights = np.minimum(floors[members], level + 1)
             basis = dict(zip(members.tolist(), heights.tolist(), strict=True))
             options = members[floors[members] == level]
@@ -121,7 +123,7 @@ class Search:
                 return self._retreat(mark, reasons, {})
 
     def _choose_section(self, left: int, right: int) -> tuple[int, int, int]:
-        """A dead end, or else the tightest of the lowest sections; its level, and its spare room."""
+        """A dead end, or else the tightest of the lowest sections; its level and spare room."""
         bounds = self._bounds[left : right + 1]
         floors, edges = self._floors[self._members[bounds[0] : bounds[-1]]], bounds[:-1] - bounds[0]
         self.work += _STEP_WORK + len(floors)

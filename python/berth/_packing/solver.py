@@ -2,7 +2,6 @@
 
 import itertools
 import random
-
 from collections.abc import Sequence
 
 import numpy as np

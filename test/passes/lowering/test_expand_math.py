@@ -1,16 +1,21 @@
 """The expansions, compiled and run, against NumPy's extended precision."""
 
 import ctypes
+import io
 import math
 import platform
 
 import ml_dtypes
 import numpy as np
 import pytest
+from elftools.elf.elffile import ELFFile
 from mlir import ir
 
 from berth._codegen.backend import backend_for
+from berth._codegen.cpu.machine import NEON, machine_for
+from berth._codegen.llvm import LlvmTarget, compile_objects, translate
 from berth._ir.ops import create_context
+from berth._targets import is_amd
 from berth.passes import run_passes
 
 TYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
@@ -80,6 +85,35 @@ def function(number, body, source, result, lanes):
     }}"""
 
 
+def lowered(target, lanes):
+    """A device module with a function for each body. It needs a context."""
+    text = "".join(function(number, *case, lanes) for number, case in enumerate(bodies()))
+    kind = "gpu.module" if is_amd(target) else "module"
+    text = f"{kind} @device attributes {{berth.kernel}} {{ {text} }}"
+    module = ir.Module.parse(f'module attributes {{berth.target = "{target}"}} {{ {text} }}')
+    run_passes(module, ["expand-math", "lower-to-llvm"])
+    return module
+
+
+@pytest.mark.parametrize(
+    ("target", "machine", "lanes"),
+    [
+        ("cpu:x86-64-v3", NEON.llvm, 4),
+        ("cpu:x86-64-v2", machine_for("cpu:x86-64-v2").llvm, 4),
+        ("gfx942", LlvmTarget("amdgcn-amd-amdhsa", "gfx942"), 1),
+    ],
+    ids=["aarch64", "sse", "amdgpu"],
+)
+def test_no_target_needs_a_library(target, machine, lanes):
+    with create_context():
+        module = lowered(target, lanes)
+        text = translate(module.body.operations[0])
+    (compiled,) = compile_objects([text], machine)
+    symbols = ELFFile(io.BytesIO(compiled.data)).get_section_by_name(".symtab").iter_symbols()
+    defined = {symbol.name: symbol["st_shndx"] != "SHN_UNDEF" for symbol in symbols if symbol.name}
+    assert defined["f0"] and all(defined.values())
+
+
 # The oldest target has neither FMA nor f16 conversions.
 @pytest.fixture(scope="module", params=[("cpu", LANES), ("cpu:x86-64-v2", 1)], ids=str)
 def run(request, tmp_path_factory):
@@ -87,14 +121,9 @@ def run(request, tmp_path_factory):
     if target != "cpu" and platform.machine() != "x86_64":
         pytest.skip("needs an x86-64 host")
     cases = list(bodies())
-    text = "".join(function(number, *case, lanes) for number, case in enumerate(cases))
     with create_context():
-        text = f"module @device attributes {{berth.kernel}} {{ {text} }}"
-        module = ir.Module.parse(f'module attributes {{berth.target = "{target}"}} {{ {text} }}')
-        run_passes(module, ["expand-math"])
-        backend, device = backend_for(target), module.body.operations[0]
-        backend.lower(device)
-        code, _ = backend.compile([device])
+        module = lowered(target, lanes)
+        code, _ = backend_for(target).compile(list(module.body))
     path = tmp_path_factory.mktemp("math") / "functions.so"
     path.write_bytes(code.binary)
     library = ctypes.CDLL(str(path))

@@ -20,7 +20,8 @@
 // REPORT: %)  cse
 // REPORT: (100.0%)  Total
 
-// LOCATED: loc("first")
+// LOCATED-DAG: loc("first")
+// LOCATED-DAG: passes.mlir":[[@LINE+1]]:1)
 func.func @twice(%x: f32) -> (f32, f32) {
   %a = arith.addf %x, %x : f32 loc("first")
   %b = arith.addf %x, %x : f32

@@ -12,7 +12,7 @@
 // CRASH: <stdin>:1:1: error: MLIR gave up on this input
 
 func.func @undefined() -> f32 {
-  // CHECK: bad-input.mlir:[[@LINE+2]]:10: error: use of undeclared
+  // CHECK: bad_input.mlir:[[@LINE+2]]:10: error: use of undeclared
   // expected-error @+1 {{use of undeclared SSA value}}
   return %x : f32
 }
@@ -20,7 +20,7 @@ func.func @undefined() -> f32 {
 // -----
 
 func.func @defined_twice() {
-  // CHECK: bad-input.mlir:[[@LINE+3]]:3: error: redefinition
+  // CHECK: bad_input.mlir:[[@LINE+3]]:3: error: redefinition
   // expected-note @below {{previously defined here}}
   %a = berth.alloc : memref<4xf32>
   %a = berth.alloc : memref<4xf32>
