@@ -10,7 +10,7 @@ from mlir import ir
 
 from ..._ir.generic import Access, Linear
 from ..._ir.scalar import Scalar
-from ..._ir.types import itemsize, shape_of
+from ..._ir.types import i, itemsize, shape_of
 from ..backend import Site
 from ..indexing import address
 from .base import AmdEmitter, ceil_div
@@ -65,9 +65,9 @@ class TransposeEmitter(AmdEmitter):
         evaluator, tensor = group.evaluator, self.turn.tensor
         corner = self.grid.locate(evaluator, group.id)
         element = tensor.type.element_type
-        # An odd number of banks in a line lets a column be read without conflicts.
-        pitch = _SIDE + max(4 // itemsize(element), 1)
-        tile = group.shared(_SIDE * pitch, element)
+        # A cell fills whole banks, and with an odd pitch a column is read without conflicts.
+        bits, pitch = i(8 * itemsize(element)), _SIDE + 1
+        tile = group.shared(_SIDE * pitch, i(max(bits.width, 32)))
         fast = group.thread % _SIDE
         slows = [group.thread / _SIDE + line for line in range(0, _SIDE, _LINES)]
 
@@ -76,12 +76,14 @@ class TransposeEmitter(AmdEmitter):
 
         for slow in slows:
             position, _ = self._locate(group, corner, fast, slow)
-            tile.store(cell(fast, slow), evaluator.element(tensor, position))
+            loaded = evaluator.element(tensor, position).bitcast(bits).unsigned()
+            tile.store(cell(fast, slow), loaded.cast(tile.element))
         group.barrier()
         for slow in slows:
             position, inside = self._locate(group, corner, slow, fast)
             with guarded(inside):
-                evaluator.bind(tensor, position, tile.load(cell(slow, fast)))
+                turned = tile.load(cell(slow, fast)).cast(bits).bitcast(element)
+                evaluator.bind(tensor, position, turned)
                 evaluator.store_results(position)
 
     def _locate(

@@ -21,8 +21,8 @@ from .targets import ACCESS_BYTES, Target
 Combine = Callable[[Scalar, Scalar], Scalar]
 
 _LDS_ADDRESS_SPACE = 3
-# Each gives a lane a partner in the other half of its 2, 4, 8 or 16 lanes, within an ALU
-# instruction: quad_perm [1, 0, 3, 2], quad_perm [2, 3, 0, 1], row_half_mirror and row_mirror.
+# Each gives a lane a partner in the other half of its 2, 4, 8 or 16 lanes, without a trip to
+# LDS: quad_perm [1, 0, 3, 2], quad_perm [2, 3, 0, 1], row_half_mirror and row_mirror.
 _DPP_PARTNERS = (0xB1, 0x4E, 0x141, 0x140)
 
 
@@ -121,9 +121,14 @@ def scheduled_apart() -> Iterator[None]:
 
 
 def _dpp(value: Scalar, pattern: int) -> Scalar:
-    everywhere, unused = 0xF, value.like(0).value
+    """Every lane has a partner, so none gets `unused`.
+
+    As that is no op's identity, LLVM leaves the move apart from the op that uses it. The fused
+    form would save an instruction, but the ISA emulator could not check it.
+    """
+    everywhere, unused = 0xF, value.like(2).value
     moved = rocdl.update_dpp(
-        unused.type, unused, value.value, pattern, everywhere, everywhere, True
+        unused.type, unused, value.value, pattern, everywhere, everywhere, False
     )
     return Scalar(moved, value.signed)
 
