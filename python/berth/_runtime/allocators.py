@@ -8,8 +8,9 @@ from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
 from .._errors import InputError, OutOfMemoryError
+from .._plan import aligned
 from .devices import find_device
-from .devices.base import Device, aligned
+from .devices.base import Device
 from .locks import new_lock
 
 

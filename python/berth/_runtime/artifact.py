@@ -11,13 +11,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._errors import ArtifactError
-from .._plan import ALIGNMENT, Code, DeclaredTensor, Variant
+from .._plan import ALIGNMENT, Code, DeclaredTensor, Variant, aligned
 from .._targets import is_amd
 from .._version import __version__
 from . import codec
 from .blob import Blob, aligned_copy, checksum, chunks
 from .bundle import Bundle
-from .devices.base import aligned
 from .files import map_file, open_regular, write_atomically
 
 FORMAT_VERSION = 1

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError
-from .._plan import ALIGNMENT, Code, Space, TensorSpec, Variant, launches
+from .._plan import ALIGNMENT, Code, Space, TensorSpec, Variant, aligned, launches
 from .allocators import Purpose
 from .blob import Blob
-from .devices.base import Bindings, Observer, aligned
+from .devices.base import Bindings, Observer
 from .dtypes import numpy_dtype
 from .environment import DeviceMemory
 from .memory_check import GUARD_BYTES, POISON, MemoryCheck

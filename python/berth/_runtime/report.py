@@ -7,7 +7,6 @@ from .._plan import Command, Launch, Variant, launches
 from . import codec
 from .artifact import FORMAT_VERSION
 from .bundle import Bundle
-from .devices.base import aligned
 
 
 def report(bundle: Bundle) -> dict[str, Any]:
@@ -29,7 +28,7 @@ def _describe(variant: Variant) -> dict[str, Any]:
         "memory": {
             "arena_bytes": variant.arena_bytes,
             "lower_bound_bytes": variant.lower_bound_bytes,
-            "unshared_bytes": sum(aligned(buffer.nbytes) for buffer in variant.buffers),
+            "unshared_bytes": variant.unshared_bytes,
             "weight_bytes": sum(weight.nbytes for weight in variant.weights),
         },
         "kernels": _kernels(variant),

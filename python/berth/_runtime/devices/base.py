@@ -4,13 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..._plan import ALIGNMENT, Code, Launch, Region, Space, Variant
+from ..._plan import Code, Launch, Region, Space, Variant
 from ..thread_pool import ThreadPool
-
-
-def aligned(nbytes: int) -> int:
-    """Rounds up to a multiple of ALIGNMENT."""
-    return (nbytes + ALIGNMENT - 1) & -ALIGNMENT
 
 
 @dataclass(slots=True)

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from ..._errors import ArtifactError
-from ..._plan import Code, Command, If, Launch, Region, Space, Variant, launches
+from ..._plan import Code, Command, If, Launch, Region, Space, Variant, aligned, launches
 from .. import thread_pool
 from ..machine import cpu_features
 from ..thread_pool import ThreadPool
-from .base import Bindings, Device, Executable, Observer, aligned
+from .base import Bindings, Device, Executable, Observer
 from .host import HostDevice
 from .shared_library import SharedLibrary
 
