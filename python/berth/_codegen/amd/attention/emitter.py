@@ -37,9 +37,17 @@ class AttentionEmitter(AmdEmitter):
     @cached_property
     def tiling(self) -> Tiling:
         *batch, queries, values = self.site.kernel.shape
-        keys, depth = shape_of(self.site.kernel.root.key)[-2:]
-        sizes = Sizes(prod(batch), queries, keys, depth, values)
+        op = self.site.kernel.root
+        keys, depth = shape_of(op.key)[-2:]
+        loads_vectors = self._lies_in_runs(op.key) and self._lies_in_runs(op.value)
+        sizes = Sizes(prod(batch), queries, keys, depth, values, loads_vectors)
         return choose_tiling(sizes, core_for(self.target, self.element), self.target)
+
+    def _lies_in_runs(self, tensor: ir.Value) -> bool:
+        if not isinstance(tensor, ir.BlockArgument):
+            return True
+        layout = self.site.arguments[tensor.arg_number].layout
+        return any(layout.strides[dim] == 1 and layout.shape[dim] % PART == 0 for dim in (-2, -1))
 
     def result_order(self) -> Shape | None:
         """That of the queries, so that heads which were split off a row merge without a copy."""

@@ -31,6 +31,7 @@ class Sizes:
     keys: int
     depth: int  # of a query and a key
     values: int  # elements of a value
+    loads_vectors: bool  # whether the keys and the values lie in runs of four elements
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,8 @@ class Tiling:
         tiles = self.query_tiles * (self.value_tiles + 2 * self.key_tiles)
         totals = tiles * TILE * TILE // self.core.wave_size
         staged = self._staged_bytes // 4 // self.threads * 5 // 2
+        if not self.sizes.loads_vectors:
+            staged = staged * self.core.run * 3 // 10  # a register or more for each element
         fragments = max(self.key_tiles, self.value_tiles) * len(self.core.a_chunks(0)) * 4
         queries = self.holds_queries * self._query_registers
         return totals + staged + min(fragments, 64) + queries
