@@ -30,7 +30,7 @@ def test_the_listed_differences_are_few_and_exist():
 
 
 def damage(case, rng):
-    """The case's model and feeds with one thing changed: a shape, a value, an attribute or a byte."""
+    """The model and its feeds with one change: to a shape, a value, an attribute or a byte."""
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     pairs = zip(model.graph.input, case.data_sets[0][0], strict=False)
     feeds = {i.name: np.array(v) for i, v in pairs if isinstance(v, np.ndarray | np.generic)}

@@ -37,11 +37,11 @@ def with_functions(nodes, functions):
     [
         (b"", "is empty"),
         (b"<!DOCTYPE html><html>Not found</html>", "is not an ONNX model"),
-        (b"PK\x03\x04" + bytes(64), "is not an ONNX model"),
+        (b"\x80\x04\x95" + bytes(64), "is not an ONNX model"),
         (LFS_POINTER, "Git LFS pointer"),
         (graph("y = Add(x, W)", W=normal(600, 3)).SerializeToString()[:3000], "cut short"),
     ],
-    ids=["empty", "html", "zip", "lfs", "cut"],
+    ids=["empty", "html", "pickle", "lfs", "cut"],
 )
 def test_file_that_is_not_a_model(tmp_path, contents, message):
     (path := tmp_path / "odd.onnx").write_bytes(contents)
@@ -154,9 +154,13 @@ ENDLESS_LOOP = """y = Loop(N, , x) <body = b (int64 i, bool go, float v) => (boo
         (call_chain(limits.MAX_NESTING, calls=1), str(limits.MAX_NESTING)),
         (graph("y = Reshape(x, N)", N=[6] + [1] * limits.MAX_RANK), str(limits.MAX_RANK)),
         (graph("y = ConstantOfShape(N)", N=[2**40, 2**40]), f"{limits.MAX_ELEMENTS:,}"),
+        (
+            graph("c = ConstantOfShape(N) y = MatMul(c, c)", N=[2**17, 2**17]),
+            f"{limits.MAX_STEPS:,}",
+        ),
         (graph(ENDLESS_LOOP, N=2**62), f"{limits.MAX_UNROLLED_NODES:,}"),
     ],
-    ids=["nodes", "nesting", "rank", "elements", "unrolling"],
+    ids=["nodes", "nesting", "rank", "elements", "steps", "unrolling"],
 )
 def test_limits(model, limit):
     assert f"limit of {limit}" in error_of(model, berth.UnsupportedError)

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from support.graphs import assert_matches_onnxruntime, open_session, run_onnxruntime
-from support.importing import fold, model_of
+from support.importing import fold, imported_ops, model_of
 
 TARGETS = ["cpu", "gfx942"]
 NARROW_FLOATS = [
@@ -120,3 +120,18 @@ def test_empty_operands():
                y4 = Pad(e, Pads) y5 = Concat <axis = 1> (e, y0)"""
     model = model_of(nodes, feeds, One=[1], Pads=[0, 1, 0, 1])
     assert_both_give(run_onnxruntime(model, feeds), model, feeds, "cpu")
+
+
+def test_extrapolation_value_takes_the_type_of_the_image():
+    feeds = {"x": np.uint8([10, 20])}
+    nodes = """y = Resize <coordinate_transformation_mode = "tf_crop_and_resize",
+                           extrapolation_value = inf> (x, Roi, , Size)"""
+    model = model_of(nodes, feeds, Roi=np.float32([0, 2]), Size=[3])
+    assert_both_give([np.uint8([10, 20, 0])], model, feeds, "cpu")
+
+
+def test_a_mean_of_many_operands_is_split_and_summed_in_f32():
+    feeds = {f"x{n}": np.float16([60000, n]) for n in range(40)}
+    model = model_of(f"y = Mean({', '.join(feeds)})", feeds)
+    assert imported_ops(model.SerializeToString(), feeds).count("linalg.generic") == 4
+    assert_both_give([np.float16([60000, 19.5])], model, feeds, "cpu")

@@ -51,7 +51,8 @@ def test_old_opsets(opset):
 def test_untidy_graph():
     """Unsorted and unnamed nodes, odd names, stale shapes, and an initializer among the inputs."""
     model = parse_model(
-        "g (float[-1,3] x, float[3] W) => (float[7,7] y) <float[9] t> { y = Tanh(t) t = Mul(x, W) }",
+        """g (float[-1,3] x, float[3] W) => (float[7,7] y) <float[9] t> {
+               y = Tanh(t) t = Mul(x, W) }""",
         W=normal(3),
     )
     odd = 'a b/"c"\\\n%0:größe\0'
@@ -93,8 +94,8 @@ def test_local_functions():
 
 
 def test_constants_in_every_encoding():
-    model = model_of(
-        "i = Constant <value_ints = [1, 2]> () y0 = Cast <to = 1> (i) y1 = Identity(F)", {}
+    model = parse_model(
+        "g () => (int64 i, float16 F, float S) { i = Constant <value_ints = [1, 2]> () }"
     )
     model.graph.initializer.append(
         onnx.helper.make_tensor("F", onnx.TensorProto.FLOAT16, [2], [0.5, 3])
@@ -102,13 +103,13 @@ def test_constants_in_every_encoding():
     values = onnx.numpy_helper.from_array(np.float32([7, 8]), "S")
     indices = onnx.numpy_helper.from_array(np.array([[0, 1], [1, 0]]))
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [2, 2]))
-    model.graph.output.append(onnx.helper.make_tensor_value_info("S", onnx.TensorProto.FLOAT, None))
     assert [array.tolist() for array in fold(model, {})] == [[1, 2], [0.5, 3], [[0, 7], [8, 0]]]
 
 
 def test_shape_arithmetic_and_weight_preparation_leave_no_ops():
-    nodes = """s = Shape(x) n = Gather(s, Zero) rows = Unsqueeze(n, Axes) to = Concat <axis = 0> (rows, Rest)
-               flat = Reshape(x, to) w = DequantizeLinear(Q, Scale) t = Transpose(w) y = MatMul(flat, t)"""
+    nodes = """s = Shape(x) n = Gather(s, Zero) rows = Unsqueeze(n, Axes)
+               to = Concat <axis = 0> (rows, Rest) flat = Reshape(x, to)
+               w = DequantizeLinear(Q, Scale) t = Transpose(w) y = MatMul(flat, t)"""
     feeds = {"x": normal(2, 3, 4)}
     quantized = np.arange(60, dtype=np.int8).reshape(5, 12)
     model = model_of(nodes, feeds, Zero=0, Axes=[0], Rest=[-1], Q=quantized, Scale=np.float32(0.1))

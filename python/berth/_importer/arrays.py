@@ -21,12 +21,10 @@ class ArrayReader:
         self._model = model
         self._maps: dict[str, memoryview] = {}
         self.files: list[Path] = []
-        self.nbytes = 0
 
     def dense(self, tensor: onnx.TensorProto, raw: memoryview | None = None) -> np.ndarray:
         dtype, shape = dtypes.from_onnx(tensor.data_type), _checked_shape(tensor)
         nbytes = prod(shape) * dtype.itemsize
-        self.nbytes += nbytes
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raw = self._external(tensor, nbytes if dtype in dtypes.NATIVE_TYPES else None)
         elif tensor.HasField("raw_data"):

@@ -21,8 +21,8 @@ _ACTIVE: ContextVar["ConstantPool"] = ContextVar("constant_pool")
 class ConstantPool:
     """Like MLIR's insertion point, the active pool is implicit."""
 
-    def __init__(self, store: WeightStore, folding_bytes: int) -> None:
-        self._store, self._folding_bytes = store, folding_bytes
+    def __init__(self, store: WeightStore) -> None:
+        self._store, self._folding_bytes = store, limits.MAX_FOLDED_BYTES
         # The arrays are kept so that their addresses can't be reused.
         self._keys: dict[tuple[int, int, np.dtype], tuple[str, np.ndarray]] = {}
 

@@ -44,12 +44,11 @@ def import_model(
     """
     inputs = _input_specs(model, shapes)
     fixable = frozenset(spec.name for spec in inputs if _is_fixable(spec))
-    budget = limits.FOLDING_BYTES + limits.FOLDING_BYTES_PER_WEIGHT_BYTE * model.weight_bytes
     fixed: dict[str, np.ndarray] = {}
     while True:
         converter = Converter(model.functions, fixable)
         try:
-            with ConstantPool(store, budget).active():
+            with ConstantPool(store).active():
                 module, outputs = _build(model, inputs, fixed, converter)
         except Invalid as fault:
             raise _error(model, inputs, fixed, fault) from None

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from math import prod
 
-from .faults import Unsupported, require
+from .faults import Mismatch, Unsupported
 
 MAX_NODES = 200_000  # with every call of a local function expanded
 MAX_NESTING = 24  # subgraphs and function calls inside one another
 MAX_RANK = 24
 MAX_ELEMENTS = 2**35  # of one tensor
+MAX_STEPS = 2**48  # of one op: its result's elements times the terms of each
 MAX_UNROLLED_NODES = 20_000  # of one loop or recurrent layer
 MAX_FIXED_ELEMENTS = 64  # of an input whose value becomes part of the signature
 MAX_TABLE_ELEMENTS = 2**26  # of a constant that an op derives from shapes and attributes
@@ -16,16 +17,19 @@ MAX_TABLE_ELEMENTS = 2**26  # of a constant that an op derives from shapes and a
 # An op on constants is folded if it takes at most this many steps, or no more steps than its
 # operands have elements. Any other runs as a kernel.
 MAX_FOLDED_STEPS = 2**22
-# Folding stops once it has made this many bytes, plus so many for each byte of the initializers.
-FOLDING_BYTES = 2**30
-FOLDING_BYTES_PER_WEIGHT_BYTE = 32
+MAX_FOLDED_BYTES = 2**32  # in all; past it, only shape arithmetic is folded
 
 
 def check_shape(shape: Sequence[int]) -> None:
     if min(shape, default=0) < 0:
-        require(False, f"the shape {list(shape)} has a negative dimension")
+        raise Mismatch(f"the shape {list(shape)} has a negative dimension")
     if prod(filter(None, shape)) > MAX_ELEMENTS:
         raise Unsupported(f"shape {list(shape)} exceeds the limit of {MAX_ELEMENTS:,} elements")
+
+
+def check_steps(extents: Sequence[int]) -> None:
+    if prod(filter(None, extents)) > MAX_STEPS:
+        raise Unsupported(f"loops of {list(extents)} exceed the limit of {MAX_STEPS:,} steps")
 
 
 def check_rank(rank: int) -> None:

@@ -28,7 +28,6 @@ class Model:
     external_files: tuple[Path, ...]
     graph: Graph
     functions: Functions
-    weight_bytes: int
 
 
 def load_model(source: Path | bytes, name: str = "") -> Model:
@@ -89,8 +88,7 @@ def _check(name: str, proto: onnx.ModelProto, graph: Graph, reader: GraphReader)
     inputs = [_declare("input", value, graph, reader.refusals) for value in proto.graph.input]
     typed = proto.graph.output if reader.refusals else _typed_outputs(proto)
     outputs = [_declare("output", value, graph, reader.refusals) for value in typed]
-    files, nbytes = tuple(reader.arrays.files), reader.arrays.nbytes
-    return Model(name, tuple(inputs), tuple(outputs), files, graph, functions, nbytes)
+    return Model(name, tuple(inputs), tuple(outputs), tuple(reader.arrays.files), graph, functions)
 
 
 def _typed_outputs(proto: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

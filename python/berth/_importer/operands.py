@@ -18,7 +18,7 @@ from .._ir.types import index
 from .constants import as_bits
 from .dtypes import INT64
 from .element import Element, symbolic
-from .faults import require
+from .faults import Mismatch, require
 from .storage import load
 from .tensor import Tensor, broadcast_shapes
 
@@ -47,7 +47,7 @@ class Read:
             last = at.constant + sum(step * (extents[number] - 1) for number, step in at.terms)
             is_plain = not at.constant and [step for _, step in at.terms] == [1]
             if last >= size or (is_plain and last != size - 1):
-                require(False, f"an operand of shape {list(shape)} has {size} for {last + 1}")
+                raise Mismatch(f"an axis of {list(shape)} has {size} elements, not {last + 1}")
 
     def strided(self, extents: Sequence[int]) -> np.ndarray:
         array = self.tensor.array

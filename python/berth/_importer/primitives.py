@@ -152,7 +152,7 @@ def _bind(
     shape: tuple[int, ...], extents: tuple[int, ...], operands: Sequence[Operand]
 ) -> list[_Bound]:
     limits.check_shape(shape)
-    limits.check_shape(extents)
+    limits.check_steps(shape + extents)
     bound = [Read.broadcast(o, shape) if isinstance(o, Tensor) else o for o in operands]
     if 0 not in shape + extents:
         for operand in operands:

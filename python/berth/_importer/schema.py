@@ -1,7 +1,7 @@
 """Checks nodes against ONNX's schemas, and expands the schemas' function bodies."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import onnx
@@ -101,7 +101,7 @@ def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
     return Schema(defs.get_schema(op_type, opset, domain))
 
 
-@cache
+@lru_cache(maxsize=256)
 def _read_body(data: bytes, opset: int, outputs: int) -> Graph:
     function = onnx.FunctionProto.FromString(data)
     if not function.node:

@@ -16,7 +16,7 @@ from .._ir.types import shape_of
 from . import limits
 from .constants import materialize, may_fold
 from .dtypes import type_string
-from .faults import NotConstant, Unsupported, require
+from .faults import Mismatch, NotConstant, Unsupported, require
 
 
 @dataclass(eq=False)
@@ -185,7 +185,7 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
                 result[dim] = size
             elif size not in (1, result[dim]):
                 listed = " and ".join(str(list(shape)) for shape in shapes)
-                require(False, f"the shapes {listed} can't be broadcast together")
+                raise Mismatch(f"the shapes {listed} can't be broadcast together")
     limits.check_shape(result)
     return tuple(result)
 

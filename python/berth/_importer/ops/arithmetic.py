@@ -8,12 +8,14 @@ import numpy as np
 from ..constants import uniform_value
 from ..dtypes import BOOL, FLOAT32, FLOAT64, INT64, compute_dtype, is_float
 from ..element import Element, where
-from ..primitives import Payload, elementwise
+from ..primitives import MAXIMUM, MINIMUM, SUM, Payload, elementwise
 from ..registry import Call, imports
 from ..tensor import Tensor, broadcast_shapes, constant
 
 # Up to this exponent, multiplying is about as exact as `pow`, and much faster.
 _MAX_MULTIPLIED_POWER = 8
+# Of one loop nest. A GPU has little room for a kernel's arguments, and fusion can't split an op.
+_MAX_OPERANDS = 16
 
 _MATH = {
     name: name.lower()
@@ -36,11 +38,9 @@ _OPERATORS: dict[str, Payload] = {
     **dict.fromkeys(("And", "BitwiseAnd"), operator.and_),
     **dict.fromkeys(("Or", "BitwiseOr"), operator.or_),
     **dict.fromkeys(("Xor", "BitwiseXor"), operator.xor),
-    "Max": lambda *xs: reduce(Element.maximum, xs),
-    "Min": lambda *xs: reduce(Element.minimum, xs),
-    "Sum": lambda *xs: reduce(operator.add, xs),
-    "Mean": lambda *xs: reduce(operator.add, xs) / len(xs),
 }
+
+_VARIADIC = {"Max": MAXIMUM, "Min": MINIMUM, "Sum": SUM, "Mean": SUM}
 
 _PREDICATES: dict[str, Payload] = {
     "Equal": Element.eq,
@@ -60,6 +60,22 @@ def math_function(call: Call, x: Tensor) -> Tensor:
 @imports(*_OPERATORS)
 def plain_operator(call: Call, *operands: Tensor) -> Tensor:
     return elementwise(_OPERATORS[call.op_type], *operands)
+
+
+@imports(*_VARIADIC)
+def variadic(call: Call, *operands: Tensor) -> Tensor:
+    def combine(*elements: Element) -> Element:
+        return reduce(_VARIADIC[call.op_type].combine, elements)
+
+    dtype, count = operands[0].dtype, len(operands)
+    while len(operands) > _MAX_OPERANDS:
+        groups = (
+            operands[at : at + _MAX_OPERANDS] for at in range(0, len(operands), _MAX_OPERANDS)
+        )
+        operands = tuple(elementwise(combine, *g, dtype=compute_dtype(dtype)) for g in groups)
+    if call.op_type == "Mean":
+        return elementwise(lambda *elements: combine(*elements) / count, *operands, dtype=dtype)
+    return elementwise(combine, *operands, dtype=dtype)
 
 
 @imports(*_PREDICATES)

@@ -34,7 +34,10 @@ def attention(
         query = _split_heads(query, call["q_num_heads"])
         key, value = (_split_heads(x, call["kv_num_heads"]) for x in (key, value))
     (batch, heads, rows, _), shared, fresh = query.dims(4), key.dims(4)[1], key.shape[2]
-    require(shared and heads % shared == 0, f"{heads} heads can't share {shared} heads of keys")
+    require(
+        heads and shared and heads % shared == 0,
+        f"{heads} heads can't share {shared} heads of keys",
+    )
     require(value.dims(4)[:3] == key.shape[:3], "its keys and values differ in shape")
     require(
         bool(past_key) == bool(past_value), "it needs both past keys and past values, or neither"

@@ -13,7 +13,7 @@ from ..dtypes import FLOAT32, FLOAT64, INT64, bounds, compute_dtype, is_float
 from ..element import Element, where
 from ..faults import require
 from ..operands import Lookup, Position, Read, Table
-from ..primitives import SUM, accumulate, elementwise, stored_as
+from ..primitives import SUM, accumulate, cast, elementwise, stored_as
 from ..registry import Call, imports
 from ..tensor import Tensor, constant, full, normalize_axes, replaced
 from .gather import remap
@@ -78,10 +78,8 @@ def resize(call: Call, x: Tensor, *operands: Tensor | None) -> Tensor:
         result = _interpolate(call, x, stretches, coordinates)
     for axis, at in coordinates.items() if crops else ():
         outside = ((at < 0) | (at > x.shape[axis] - 1)).reshape(-1, *[1] * (x.rank - axis - 1))
-        fill = call["extrapolation_value"]
-        result = elementwise(
-            lambda y, out, fill=fill: where(out, fill, y), result, constant(outside)
-        )
+        fill = cast(constant(call["extrapolation_value"], FLOAT32), x.dtype)
+        result = elementwise(where, constant(outside), fill, result, dtype=x.dtype)
     return result
 
 
