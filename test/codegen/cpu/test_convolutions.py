@@ -51,7 +51,7 @@ DIRECT = {
     "more_padding_than_filter": conv("product", "pads=[3, 3, 3, 3]", (1, 4, 2, 2), (8, 4, 2, 2)),
     "patches": conv("product", "strides=[4, 4]", (1, 3, 16, 16), (24, 3, 4, 4)),
     "grouped": conv("product", f"{SAME}, group=3", (2, 12, 6, 6), (18, 4, 3, 3)),
-    "filters_as_input": case("product", f"y = Conv<{SAME}>(x, w)", x=(1, 8, 8, 8), w=(10, 8, 3, 3)),
+    "filters_as_input": case("product", f"y = Conv<{SAME}>(x, w)", x=(1, 3, 8, 8), w=(10, 3, 3, 3)),
     "padded_with_a_constant": case(
         "product",
         "t = Pad(x, PADS, VALUE)  y = Conv(t, W)",
@@ -71,6 +71,7 @@ WINOGRAD = {
     "uneven_padding": conv(
         "winograd", "pads=[0, 2, 3, 1]", (1, 10, 10, 16), (16, 16, 3, 3), CHANNELS_LAST
     ),
+    "filters_as_input": case("winograd", "y = Conv(x, w)", x=(1, 16, 14, 14), w=(20, 16, 3, 3)),
     "too_small_to_pay": conv("product", SAME, (1, 16, 3, 3), (16, 16, 3, 3)),
 }
 

@@ -47,7 +47,7 @@ def assembly(machine, monkeypatch):
 
 
 def tile_loops(text):
-    """The loops of one block that multiply much and, unlike transforms and `exp`, never subtract."""
+    """The one-block loops that multiply much and, unlike transforms and `exp`, never subtract."""
     loops = re.findall(r"^(\.LBB\w+):(?s:((?:(?!^\.LBB).)*?))\t\1$", text, re.MULTILINE)
     products = r"\t(?:vfmadd231ps|mulps|fmla)\t"
     return [

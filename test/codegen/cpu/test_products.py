@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
+import berth
 from support.cases import assert_cases_match, case
+from support.graphs import assert_close, normal, parse_model
 
 MATMUL = "y = MatMul(x, W)"
 DYNAMIC = "y = MatMul(x, z)"
@@ -26,6 +29,7 @@ OTHERS = {
     "transposed_activations": case(
         "product", "y = Gemm<transA=1, transB=1>(x, z)", x=(19, 13), z=(27, 19)
     ),
+    "staged_for_its_strides": case("product", "y = Gemm<transA=1>(x, W)", x=(9, 230), W=(9, 64)),
     "scaled_with_bias": case(
         "product",
         "y = Gemm<transB=1, alpha=0.5, beta=2.0>(x, W, B)",
@@ -66,3 +70,22 @@ def test_ragged_products(target, dtype):
 
 def test_doubles_are_left_to_the_generic_emitter():
     assert_cases_match({"f64": case("generic", MATMUL, x=(7, 9), W=(9, 10))}, dtype=np.float64)
+
+
+def test_bfloat16_weights_stay_narrow():
+    """ONNX Runtime has no such product, so NumPy is the oracle."""
+    x, weights = normal(9, 40, dtype=bfloat16), normal(40, 63, dtype=bfloat16)
+    model, feeds = case(None, MATMUL, x=x, W=weights).build(bfloat16)
+    program = berth.compile(model)
+    assert program.report()["memory"]["weight_bytes"] == 2 * 40 * 64
+    with berth.Session(program) as session:
+        (y,) = session.run(None, feeds)
+    assert_close(y, (x.astype(np.float32) @ weights.astype(np.float32)).astype(bfloat16))
+
+
+def test_variants_share_their_packed_weights():
+    model = parse_model(
+        "g (float[rows, 16] x) => (float[rows, 64] y) { y = MatMul(x, w) }", w=normal(16, 64)
+    )
+    program = berth.compile(model, dims={"rows": [1, 7, 300]})
+    assert len(program._bundle.weights) == 1

@@ -1,4 +1,4 @@
-"""Seeded random products and convolutions, with sizes on both sides of every tile's edge."""
+"""Seeded random products, convolutions and attention, with sizes around the edges of tiles."""
 
 import random
 
@@ -44,6 +44,14 @@ def random_product(rng):
     return case(None, f"{' '.join(steps)}  p = MatMul(l, r)  y = Add(p, c)", c=(m, n), **operands)
 
 
-@pytest.mark.parametrize("make", [random_convolution, random_product])
+def random_attention(rng):
+    queries, keys, size, value_size = (rng.choice([1, 2, 3, 8, 17, 40, 150]) for _ in range(4))
+    mask = rng.choice([(queries, keys), (keys,), (2, queries, 1), (2, 1, keys)])
+    body = "s = MatMul(q, k)  b = Add(s, mask)  p = Softmax(b)  y = MatMul(p, v)"
+    shapes = {"q": (2, queries, size), "k": (2, size, keys), "v": (2, keys, value_size)}
+    return case(None, body, mask=mask, **shapes)
+
+
+@pytest.mark.parametrize("make", [random_convolution, random_product, random_attention])
 def test_random_contractions(make):
     assert_cases_match({f"seed{seed}": make(random.Random(seed)) for seed in range(12)})

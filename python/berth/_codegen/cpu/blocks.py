@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
-from typing import Self
+from typing import NamedTuple, Self
 
-from ..._ir.control import Bound, as_index, counted
+from ..._ir.control import as_index, counted, when
 from ..._ir.generic import Linear
-from ..._ir.scalar import select
+from ..._ir.scalar import Scalar, select
 from ..indexing import Variables
-from .loops import Box, Steps, row_major
-from .tile import Tile, each_tile
+from .loops import Box, Steps
+from .tile import Tile
 
 _NO_LOOP = -1
 
@@ -49,8 +49,27 @@ class Blocks:
         return prod(self.box.values())
 
     @property
+    def last_rows(self) -> int:
+        return (self.extent - (self.grid[-1] - 1) * self.step) * prod(self.inner.values())
+
+    @property
     def grid(self) -> tuple[int, ...]:
         return (*self.outer.values(), -(-self.extent // self.step))
+
+
+class TileRows(NamedTuple):
+    """The rows of a block that one tile covers."""
+
+    number: Linear
+    first: Linear
+    height: Scalar
+    possible_heights: set[int]
+
+    def each_height(self) -> Iterator[int]:
+        """Yields inside a branch for each height, since a tile's code is unrolled by rows."""
+        for height in sorted(self.possible_heights):
+            with when(self.height.eq(height)):
+                yield height
 
 
 class Block:
@@ -58,33 +77,34 @@ class Block:
 
     def __init__(self, blocks: Blocks, variables: Variables, position: list[Linear]) -> None:
         self.blocks, self.variables = blocks, variables
-        *outer, self._number = position
+        *outer, number = position
         self.origin = dict(zip(blocks.outer, outer, strict=True))
-        self.origin[blocks.split] = self._number * blocks.step
-        self._last_step = blocks.extent - (blocks.grid[-1] - 1) * blocks.step
-
-    def tiles(self, tile: Tile) -> Iterator[tuple[Linear, Linear, int]]:
-        """See `each_tile`."""
-        usual = tile.heights(self.blocks.rows)
-        last = tile.heights(self.blocks.rows // self.blocks.step * self._last_step)
-        counts = {height: self._unless_last(usual[height], last[height]) for height in usual | last}
-        return each_tile(counts, self.variables)
+        self.origin[blocks.split] = number * blocks.step
+        is_last = variables.value(number).eq(blocks.grid[-1] - 1)
+        self._rows = select(is_last, as_index(blocks.last_rows), blocks.rows).unsigned()
 
     @contextmanager
-    def each_row(self) -> Iterator[tuple[Linear, Steps]]:
-        """Builds loops over the rows; gives a row's number in the block and its place in all."""
-        blocks = self.blocks
-        with (
-            counted(0, self._unless_last(blocks.step, self._last_step)) as index,
-            self.variables.loops(*blocks.inner.values()) as inner,
-        ):
-            step = self.variables.variable(index, blocks.step)
-            steps = self.origin | dict(zip(blocks.inner, inner, strict=True))
-            steps[blocks.split] += step
-            yield row_major([step, *inner], list(blocks.box.values())), steps
+    def each_tile(self, tile: Tile) -> Iterator[TileRows]:
+        """Builds a loop over the tiles, the taller ones first."""
+        count = (self._rows + (tile.height - 1)) / tile.height
+        low, taller = self._rows / count, self._rows % count
+        heights = tile.heights(self.blocks.rows) | tile.heights(self.blocks.last_rows)
+        with counted(0, count) as number:
+            first, height = (
+                number * low + number.minimum(taller),
+                select(number < taller, low + 1, low),
+            )
+            variable = self.variables.variable
+            yield TileRows(variable(number), variable(first), height, heights)
 
-    def _unless_last(self, usual: int, last: int) -> Bound:
-        if usual == last:
-            return usual
-        is_last = self.variables.value(self._number).eq(self.blocks.grid[-1] - 1)
-        return select(is_last, as_index(last), usual)
+    @contextmanager
+    def each_row(self, tile: TileRows | None = None) -> Iterator[tuple[Linear, Steps]]:
+        """Builds a loop over the rows of the block or a tile; gives their number and position."""
+        box, variables = self.blocks.box, self.variables
+        with counted(0, tile.height if tile else self._rows) as index:
+            number = variables.variable(index)
+            in_block = variables.value(number + tile.first) if tile else index
+            steps = dict(self.origin)
+            for loop, step in zip(box, variables.unflatten(in_block, [*box.values()]), strict=True):
+                steps[loop] = steps.get(loop, Linear()) + step
+            yield number, steps

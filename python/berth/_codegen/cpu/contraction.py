@@ -1,22 +1,24 @@
-"""What the emitters of products and convolutions share."""
+"""What the emitters of products and convolutions share: panels, and the epilogue."""
 
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from math import prod
 
-from mlir import ir
-
-from ..._ir.generic import splat_value
+from ..._ir.generic import Linear, splat_value
 from ..._ir.layout import Layout, Packing, Shape
-from ..._ir.scalar import Scalar
+from ..._ir.scalar import Scalar, constant
+from ..._ir.types import f32
 from ..backend import Port, Site
 from ..contraction import Contraction, Factor
 from ..evaluator import Evaluator
 from ..indexing import address
-from .base import CpuEmitter
-from .loops import Steps, position
+from .base import CpuEmitter, Tasks
+from .loops import Steps, at_steps, each_vector, each_width, pieces, position, row_major, runs
 from .machine import Machine
+from .matrix import Matrix, copy_matrix
+from .panels import panel_packing, step_order
 from .place import Place
+from .tile import Tile
 
 
 class ContractionEmitter(CpuEmitter):
@@ -29,9 +31,35 @@ class ContractionEmitter(CpuEmitter):
         self.columns = contraction.extents[self.column]
 
     @cached_property
-    @abstractmethod
+    def tile(self) -> Tile:
+        return Tile.for_columns(self.machine, self.columns)
+
+    @property
+    def panels(self) -> int:
+        return -(-self.columns // self.tile.width)
+
+    @cached_property
+    def steps(self) -> dict[int, int]:
+        """The summed loops, in the order of a panel's rows."""
+        return self.box(step_order(self.contraction))
+
+    @property
+    def depth(self) -> int:
+        return prod(self.steps.values())
+
+    @cached_property
+    def batch(self) -> dict[int, int]:
+        """The loops with a right-hand side of their own."""
+        return self.box(sorted({*self.contraction.batch, *self.contraction.n} - {self.column}))
+
+    @cached_property
     def packing(self) -> Packing | None:
-        """Of the right-hand side, if it is a weight that can be packed."""
+        rhs, width = self.contraction.rhs, self.tile.width
+        return panel_packing(self.site, rhs, width, [*self.batch], self.column, [*self.steps])
+
+    @property
+    def is_packed(self) -> bool:
+        return self.port(self.contraction.rhs).packing is not None
 
     def port(self, factor: Factor) -> Port:
         return self.site.arguments[factor.argument]
@@ -50,16 +78,57 @@ class ContractionEmitter(CpuEmitter):
         channels = sorted(contraction.batch + contraction.n)
         return (*(dim for dim in dimensions if dim not in channels), *channels)
 
-    def epilogue_places(self, evaluator: Evaluator) -> Iterator[Place]:
-        """What the epilogue loads and stores, with addresses over the contraction's loops."""
-        kernel = self.site.kernel
-        for buffer, port in zip(evaluator.results, self.site.results, strict=True):
-            yield Place(buffer, address(port.layout, kernel.point))
-        for read in kernel.reads:
-            if isinstance(read.tensor, ir.BlockArgument) and read.access and not read.reduction:
-                number = read.tensor.arg_number
-                layout = self.site.arguments[number].layout
-                yield Place(evaluator.arguments[number], address(layout, read.access))
+    @property
+    def panel_size(self) -> int:
+        return self.depth * self.tile.width
+
+    @property
+    def scratch_sizes(self) -> dict[str, int]:
+        return {} if self.is_packed else {"panel": self.panel_size}
+
+    def rhs_panel(self, tasks: Tasks, origin: Steps, panel: Linear) -> Place:
+        """Among the packed weights, or else staged now."""
+        evaluator = tasks.evaluator
+        if not self.is_packed:
+            corner = {**origin, self.column: panel * self.tile.width}
+            self._stage_panel(evaluator, corner, panel, tasks.scratch["panel"])
+            return tasks.scratch["panel"]
+        place = [*(origin[number] for number in self.batch), panel]
+        number = row_major(place, [*self.batch.values(), self.panels])
+        return Place(evaluator.arguments[self.contraction.rhs.argument], number * self.panel_size)
+
+    def _stage_panel(
+        self, evaluator: Evaluator, origin: Steps, panel: Linear, staged: Place
+    ) -> None:
+        rhs, width, lanes = self.contraction.rhs, self.tile.width, self.machine.lanes
+        if self.columns % width:
+            for spare in each_vector(evaluator, self.panel_size, lanes):
+                (staged + spare).store(constant(0, f32()))
+        walk = address(self.port(rhs).layout, rhs.access)
+        run, *more = runs(self.steps, walk)
+        if more or rhs.is_padded:
+            self._gather_panel(evaluator, origin, panel, staged)
+            return
+        corner = Place(evaluator.arguments[rhs.argument], at_steps(walk, origin))
+        source = Matrix(corner, run.stride, walk.coefficient(self.column))
+        for columns in each_width(evaluator, panel, self.columns, width):
+            copy_matrix(source, Matrix(staged, width, 1), self.depth, columns, lanes)
+
+    def _gather_panel(
+        self, evaluator: Evaluator, origin: Steps, panel: Linear, staged: Place
+    ) -> None:
+        rhs, extents = self.contraction.rhs, list(self.steps.values())
+        for lane in self.each_lanes(evaluator, panel):
+            with evaluator.loops(*extents) as steps:
+                at = {**origin, self.column: origin[self.column] + lane}
+                at.update(zip(self.steps, steps, strict=True))
+                element = evaluator.element(rhs.tensor, position(rhs.access, at)).widened()
+                (staged + row_major(steps, extents) * self.tile.width + lane).store(element)
+
+    def each_lanes(self, evaluator: Evaluator, panel: Linear) -> Iterator[Linear]:
+        """Yields the panel's columns as a few vectors, with a branch for a ragged last panel."""
+        for width in each_width(evaluator, panel, self.columns, self.tile.width):
+            yield from pieces(evaluator, width)
 
     def store_total(self, evaluator: Evaluator, steps: Steps, total: Scalar) -> None:
         """Runs the epilogue on the sum of the products at one position."""

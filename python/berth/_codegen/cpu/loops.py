@@ -128,16 +128,16 @@ def each_in_range(
         yield variables.variable(single)
 
 
-def each_width(variables: Variables, part: Linear, extent: int, width: int) -> Iterator[Linear]:
-    """Yields the lanes of part number `part` of `extent`, in a branch per possible width."""
+def each_width(variables: Variables, part: Linear, extent: int, width: int) -> Iterator[int]:
+    """Yields the size of part number `part` of `extent`, inside a branch for each possible one."""
     whole, rest = divmod(extent, width)
     if not (whole and rest):
-        yield from pieces(variables, rest or width)
+        yield rest or width
         return
     with when(variables.value(part) < whole):
-        yield from pieces(variables, width)
+        yield width
     with when(variables.value(part) >= whole):
-        yield from pieces(variables, rest)
+        yield rest
 
 
 def fold_vectors(

@@ -18,12 +18,13 @@ from ..._plan import Entry
 from ..evaluator import Evaluator
 from ..indexing import reduce_lanes
 from .attention import AttentionEmitter, Head, larger, softmax_weight
+from .blocks import Block, Blocks
 from .loops import Run, fold_vectors, search
 from .matrix import Matrix, copy_matrix
 from .place import Place
 from .prefetch import prefetch, stream_prefetch
 from .scratch import Scratch
-from .tile import Tile, add_products, each_tile, multiply
+from .tile import Tile, add_products, multiply
 
 _UNDERFLOW = 104  # from here on, exp(-x) is 0 in f32
 
@@ -174,11 +175,14 @@ class PanelAttentionEmitter(AttentionEmitter):
         fitting = max(self.machine.l1_bytes // (5 * (self.value_size + self.tile.width)), 16)
         chunk = -(-self.keys // -(-self.keys // fitting))
 
+        elements = Block(Blocks.of({0: self.value_size}, self.value_size), evaluator, [Linear()])
+
         def add_chunk(start: Scalar, total: list[Scalar]) -> list[Scalar]:
             keys = start, (start + chunk).minimum(live[1])
             total = self._exponentiate(evaluator, keys, top, total, scratch)
-            for _, first, height in each_tile(self.tile.heights(self.value_size), evaluator):
-                self._add_values(evaluator, keys, first, height, scratch)
+            with elements.each_tile(self.tile) as tile:
+                for height in tile.each_height():
+                    self._add_values(evaluator, keys, tile.first, height, scratch)
             return total
 
         self._clear(evaluator, scratch["results"], self.value_size)

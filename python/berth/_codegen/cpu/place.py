@@ -1,5 +1,6 @@
 """Addresses of floats, which are f32 in registers whatever they are in memory."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..._ir.generic import Linear
@@ -18,6 +19,13 @@ class Place:
 
     def load(self) -> Scalar:
         return self.buffer.load(self.address).widened().cast(f32())
+
+    def load_every(self, stride: int, count: int) -> list[Scalar]:
+        return [(self + number * stride).load() for number in range(count)]
+
+    def store_every(self, stride: int, values: Iterable[Scalar]) -> None:
+        for number, value in enumerate(values):
+            (self + number * stride).store(value)
 
     def store(self, value: Scalar) -> None:
         element = self.buffer.element

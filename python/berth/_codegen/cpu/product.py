@@ -1,27 +1,24 @@
 """Products and direct convolutions. A task multiplies one block of rows with one panel."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
-from itertools import product
 from math import prod
 
 from ..._ir.control import counted
 from ..._ir.generic import Linear
-from ..._ir.layout import Packing
-from ..._ir.scalar import constant
 from ..._ir.types import f32
 from ..._plan import Entry
 from ..evaluator import Evaluator
 from ..indexing import address
+from .base import Tasks
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
-from .loops import Steps, at_steps, each_vector, each_width, offsets, row_major, runs
-from .panels import panel_packing, step_order
+from .loops import Steps, at_steps, offsets, position, runs
 from .patch import Patch
 from .place import Place
 from .prefetch import prefetch, spread_prefetch, stream_prefetch
 from .scratch import Scratch
-from .tile import Tile, multiply
+from .tile import multiply
 
 _MIN_ROWS = 24  # of a block that shrinks so that its patch fits the cache
 _TASK_STEPS = 1 << 11  # fewer vector multiplications than this aren't worth another thread
@@ -32,39 +29,9 @@ class ProductEmitter(ContractionEmitter):
     # Taller blocks read the weights less often; lower ones keep their rows in the cache.
     max_rows = 108
 
-    @cached_property
-    def tile(self) -> Tile:
-        return Tile.for_columns(self.machine, self.columns)
-
-    @cached_property
-    def steps(self) -> dict[int, int]:
-        return self.box(step_order(self.contraction))
-
-    @property
-    def depth(self) -> int:
-        return prod(self.steps.values())
-
-    @property
-    def panels(self) -> int:
-        return -(-self.columns // self.tile.width)
-
     @property
     def panels_per_patch(self) -> int:
         return self.panels
-
-    @cached_property
-    def batch(self) -> dict[int, int]:
-        """The loops with a right-hand side of their own."""
-        return self.box(sorted({*self.contraction.batch, *self.contraction.n} - {self.column}))
-
-    @cached_property
-    def packing(self) -> Packing | None:
-        rhs, width = self.contraction.rhs, self.tile.width
-        return panel_packing(self.site, rhs, width, [*self.batch], self.column, [*self.steps])
-
-    @property
-    def is_packed(self) -> bool:
-        return self.port(self.contraction.rhs).packing is not None
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -82,16 +49,19 @@ class ProductEmitter(ContractionEmitter):
 
     def patch_for(self, blocks: Blocks) -> Patch | None:
         """None where the tiles can read the left-hand side as it is."""
-        lhs = self.contraction.lhs
-        if not lhs.is_padded and self.port(lhs).element == f32():
+        lhs, port = self.contraction.lhs, self.port(self.contraction.lhs)
+        walk = address(port.layout, lhs.access)
+        # Then each step reads another cache line, and at some strides the same few cache sets.
+        is_scattered = all(abs(walk.coefficient(step)) > 1 for step in self.steps)
+        if not (lhs.is_padded or port.element != f32() or (is_scattered and self.panels > 2)):
             return None
-        return Patch(lhs, self.port(lhs).layout, blocks.box | self.steps, self.machine.lanes)
+        return Patch(lhs, port.layout, blocks.box | self.steps, self.machine.lanes)
 
     @property
     def scratch_sizes(self) -> dict[str, int]:
         return {
-            "sums": self.blocks.rows * self.tile.width,
-            "panel": 0 if self.is_packed else self.depth * self.tile.width,
+            "sums": self.tile.height * self.tile.width,
+            **super().scratch_sizes,
             "patch": self.patch.size if self.patch else 0,
         }
 
@@ -102,81 +72,53 @@ class ProductEmitter(ContractionEmitter):
         with self.entry(symbol) as tasks:
             evaluator, scratch = tasks.evaluator, tasks.scratch
             with counted(tasks.begin * grain, (tasks.end * grain).minimum(units)) as unit:
-                *position, panel = evaluator.unflatten(unit, grid)
-                block = Block(self.blocks, evaluator, position[len(self.batch) :])
-                block.origin.update(zip(self.batch, position, strict=False))
+                *place, panel = evaluator.unflatten(unit, grid)
+                block = Block(self.blocks, evaluator, place[len(self.batch) :])
+                block.origin.update(zip(self.batch, place, strict=False))
                 block.origin[self.column] = panel * self.tile.width
                 if self.patch:
                     with scratch.unless_staged(unit / self.panels_per_patch):
                         self.patch.stage(evaluator, block.origin, scratch["patch"])
-                if not self.is_packed:
-                    self._stage_panel(evaluator, block.origin, panel, scratch["panel"])
-                self._multiply(evaluator, block, panel, scratch)
-                self._finish(evaluator, block, panel, scratch["sums"])
+                self._multiply(tasks, block, panel)
         return [Entry(symbol, (-(-units // grain), 1, 1))]
 
-    def _stage_panel(
-        self, evaluator: Evaluator, origin: Steps, panel: Linear, staged: Place
-    ) -> None:
-        rhs, width, extents = self.contraction.rhs, self.tile.width, list(self.steps.values())
-        if self.columns % width:
-            for spare in each_vector(evaluator, self.depth * width, self.machine.lanes):
-                (staged + spare).store(constant(0, f32()))
-        for lane in each_width(evaluator, panel, self.columns, width):
-            with evaluator.loops(*extents) as steps:
-                at = {**origin, self.column: origin[self.column] + lane}
-                at.update(zip(self.steps, steps, strict=True))
-                element = evaluator.element(rhs.tensor, [at_steps(e, at) for e in rhs.access])
-                (staged + row_major(steps, extents) * width + lane).store(element.widened())
-
-    def _multiply(
-        self, evaluator: Evaluator, block: Block, panel: Linear, scratch: Scratch
-    ) -> None:
-        lhs, width = self.contraction.lhs, self.tile.width
-        if self.patch:
-            walk, first_row = self.patch.address, scratch["patch"] + self.patch.address.constant
-        else:
-            walk = address(self.port(lhs).layout, lhs.access)
-            first_row = Place(evaluator.arguments[lhs.argument], at_steps(walk, block.origin))
-        first_row += evaluator.lane(width) * walk.coefficient(self.column)
+    def _multiply(self, tasks: Tasks, block: Block, panel: Linear) -> None:
+        """The epilogue follows each tile, so that its cache misses overlap the next one's work."""
+        evaluator, scratch = tasks.evaluator, tasks.scratch
+        first_row, walk = self._lhs(evaluator, block.origin, scratch)
         row_offset, depth = offsets(evaluator, runs(self.blocks.box, walk)), runs(self.steps, walk)
-        wanted_later = list(self._epilogue_rows(evaluator, block.origin))
-        rhs = self._packed(evaluator, block.origin, panel) if self.is_packed else scratch["panel"]
-        for number, first, height in block.tiles(self.tile):
-            numbers = [first + row for row in range(height)]
-            for (place, offset), row in product(wanted_later, numbers):
-                prefetch(place + offset(row), width)
-            rows = [first_row + row_offset(row) for row in numbers]
-            ahead = self._weight_prefetch(rhs, number) if self.is_packed else None
-            totals = multiply(self.tile, rows, depth, rhs, ahead)
-            for at, total in totals.items():
-                (scratch["sums"] + first * width + at).store(total)
+        rhs = self.rhs_panel(tasks, block.origin, panel)
+        sums, width = scratch["sums"], self.tile.width
+        with block.each_tile(self.tile) as tile:
+            ahead = self._weight_prefetch(rhs, tile.number) if self.is_packed else None
+            for height in tile.each_height():
+                rows = [first_row + row_offset(tile.first + row) for row in range(height)]
+                for at, total in multiply(self.tile, rows, depth, rhs, ahead).items():
+                    (sums + at).store(total)
+            for lane in self.each_lanes(evaluator, panel):
+                with block.each_row(tile) as (row, steps):
+                    self._prefetch_results(evaluator, steps)
+                    steps = {**steps, self.column: steps[self.column] + lane}
+                    self.store_total(evaluator, steps, (sums + row * width + lane).load())
 
-    def _packed(self, evaluator: Evaluator, origin: Steps, panel: Linear) -> Place:
-        position = [*(origin[number] for number in self.batch), panel]
-        number = row_major(position, [*self.batch.values(), self.panels])
-        weights = evaluator.arguments[self.contraction.rhs.argument]
-        return Place(weights, number * (self.depth * self.tile.width))
+    def _prefetch_results(self, evaluator: Evaluator, row: Steps) -> None:
+        """Where the next task will store this row. Rows lie too far apart for hardware to guess."""
+        width, point = self.tile.width, self.site.kernel.point
+        for buffer, port in zip(evaluator.results, self.site.results, strict=True):
+            prefetch(Place(buffer, address(port.layout, position(point, row))) + width, width)
+
+    def _lhs(self, evaluator: Evaluator, origin: Steps, scratch: Scratch) -> tuple[Place, Linear]:
+        """Where the block's first row starts, and how addresses move with the loops."""
+        lhs = self.contraction.lhs
+        if not self.patch:
+            walk = address(self.port(lhs).layout, lhs.access)
+            return Place(evaluator.arguments[lhs.argument], at_steps(walk, origin)), walk
+        walk, lanes = self.patch.address, {self.column: evaluator.lane(self.tile.width)}
+        return scratch["patch"] + at_steps(walk, lanes), walk
 
     def _weight_prefetch(self, panel: Place, tile: Linear) -> Callable[[Linear, int], None]:
         """Weights come from DRAM, so each task fetches the panel of the next."""
-        tiles, size = self.tile.heights(self.blocks.rows).total(), self.depth * self.tile.width
+        tiles, size = self.tile.count(self.blocks.rows), self.panel_size
         if tiles == 1:
             return stream_prefetch(panel, self.tile.width)
         return spread_prefetch(panel + size, size, tile, tiles, self.depth)
-
-    def _epilogue_rows(
-        self, evaluator: Evaluator, origin: Steps
-    ) -> Iterator[tuple[Place, Callable[[Linear], Linear]]]:
-        """A panel touches a line or two of each of these rows, which hardware doesn't foresee."""
-        for place in self.epilogue_places(evaluator):
-            walk = runs(self.blocks.box, place.address)
-            if place.address.coefficient(self.column) == 1 and walk[-1].stride:
-                yield Place(place.buffer, at_steps(place.address, origin)), offsets(evaluator, walk)
-
-    def _finish(self, evaluator: Evaluator, block: Block, panel: Linear, sums: Place) -> None:
-        width = self.tile.width
-        for lane in each_width(evaluator, panel, self.columns, width):
-            with block.each_row() as (row, steps):
-                total = (sums + row * width + lane).load()
-                self.store_total(evaluator, {**steps, self.column: panel * width + lane}, total)

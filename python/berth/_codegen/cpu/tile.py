@@ -4,23 +4,21 @@ Each step loads one row of a *panel* of the right-hand side, and multiplies it w
 element per row of the left-hand side. So the left-hand side may have any strides.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from ..._ir.control import Bound, counted, fold
+from ..._ir.control import fold
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, constant, fma
 from ..._ir.types import f32
-from ..indexing import Variables
 from .loops import Run, pieces, unrolled_fold
 from .machine import Machine
 from .place import Place
 
 _IN_FLIGHT = 8  # independent sums that keep two FMA units with a latency of four busy
 _MAX_HEIGHT = 8  # each row may need an address register
-_UNROLLS = (4, 3, 2, 1)
+_MAX_UNROLL = 4
 
 
 @dataclass(frozen=True)
@@ -28,12 +26,15 @@ class Tile:
     height: int
     vectors: int
     lanes: int
+    max_unroll: int
 
     @classmethod
     def of(cls, machine: Machine, vectors: int) -> Self:
-        """The tallest that leaves registers for a row of the panel, a broadcast and products."""
-        spare = machine.registers - vectors - (1 if machine.has_fma else 3)
-        return cls(min(spare // vectors, _MAX_HEIGHT), vectors, machine.lanes)
+        """The tallest that leaves registers for a row of the panel, a broadcast and a product."""
+        spare = machine.registers - vectors - (1 if machine.has_fma else 2)
+        # SSE's instructions overwrite an operand, and unrolled, the copies for that would spill.
+        max_unroll = _MAX_UNROLL if machine.has_fma else 1
+        return cls(min(spare // vectors, _MAX_HEIGHT), vectors, machine.lanes, max_unroll)
 
     @classmethod
     def for_columns(
@@ -53,25 +54,19 @@ class Tile:
     def width(self) -> int:
         return self.vectors * self.lanes
 
-    def heights(self, rows: int) -> Counter[int]:
-        """How many tiles of each height cover the rows. A very low one would stall, so all are
-        nearly equal."""
-        count = -(-rows // self.height)
-        low, taller = divmod(rows, count)
-        return +Counter({low + 1: taller, low: count - taller})
+    def unroll(self, steps: int) -> int:
+        """A divisor of `steps`, so that no loop is needed for a rest."""
+        if steps < 2 * self.max_unroll:
+            return steps
+        return max(n for n in range(1, self.max_unroll + 1) if steps % n == 0)
 
+    def count(self, rows: int) -> int:
+        return -(-rows // self.height)
 
-def each_tile(
-    counts: Mapping[int, Bound], variables: Variables
-) -> Iterator[tuple[Linear, Linear, int]]:
-    """Builds a loop per height, and in it yields the tile's number, first row and height."""
-    number = first = Linear()
-    for height, count in sorted(counts.items(), reverse=True):
-        with counted(0, count) as step:
-            within = variables.variable(step)
-            yield number + within, first + within * height, height
-        done = Linear((), count) if isinstance(count, int) else variables.variable(count)
-        number, first = number + done, first + done * height
+    def heights(self, rows: int) -> set[int]:
+        """Of the tiles that cover the rows. A very low one would stall, so all are nearly equal."""
+        count = self.count(rows)
+        return {rows // count, -(-rows // count)}
 
 
 def add_products(
@@ -97,9 +92,7 @@ def multiply(
     """
     variables, height = panel.buffer.variables, len(rows)
     innermost = depth[-1]
-    unroll = next(n for n in _UNROLLS if innermost.extent % n == 0)
-    if unroll == 1 and innermost.extent <= 2 * _UNROLLS[0]:
-        unroll = innermost.extent
+    unroll = tile.unroll(innermost.extent)
     loops = [*depth[:-1], Run(innermost.extent // unroll, innermost.stride * unroll)]
     # A low tile has too few sums to hide their latency, so several sets of them take turns.
     sets = min(-(-_IN_FLIGHT // (height * tile.vectors)), tile.height // height)

@@ -5,79 +5,41 @@ rows are the 4x4 *squares* of the result. Transformed filters would be four time
 stream from DRAM, so a task transforms them as it goes, a few channels at a time.
 """
 
-from collections.abc import Sequence
 from functools import cached_property
 from math import prod
 
 from ..._ir.control import counted, update_if
 from ..._ir.generic import Linear, loop
-from ..._ir.layout import Packing
-from ..._ir.scalar import Scalar, constant, fma
-from ..._ir.types import f32
+from ..._ir.scalar import Scalar
 from ..._plan import Entry
 from ..evaluator import Evaluator
-from ..indexing import assemble, extract
+from .base import Tasks
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
-from .loops import Run, Steps, at_steps, each_width
-from .panels import panel_packing, step_order
+from .loops import Run, Steps, at_steps
+from .panels import step_order
 from .patch import padded_element
 from .place import Place
 from .prefetch import spread_prefetch
 from .scratch import Scratch
-from .tile import Tile, multiply
+from .tile import multiply
+from .winograd_transforms import filter_row, transform_filter, transform_input, transform_output
 
 _TAPS, _SIDE, _POINTS = 3, 4, 6  # along each axis: of a filter, of a square, of their transforms
 _SQUARES = 0  # the number of the one loop that `Blocks` splits
 _MAX_SQUARES, _MIN_SQUARES = 30, 12
 _MAX_CHANNELS = 32  # transformed at a time
-
-# The interpolation points are 0, 1, -1, 2, -2 and infinity. The output transform has the scales.
-_FILTER_ROWS = ((1, 0, 0), (1, 1, 1), (1, -1, 1), (1, 2, 4), (1, -2, 4), (0, 0, 1))
-
-
-def _transform_filter(g: Sequence[Scalar]) -> list[Scalar]:
-    even, even_doubled = g[0] + g[2], fma(g[2], 4, g[0])
-    doubled = [fma(g[1], 2, even_doubled), fma(g[1], -2, even_doubled)]
-    return [g[0], even + g[1], even - g[1], *doubled, g[2]]
-
-
-def _transform_input(d: Sequence[Scalar]) -> list[Scalar]:
-    even, odd = fma(d[2], -4, d[4]), fma(d[1], -4, d[3])
-    even_doubled, odd_doubled = d[4] - d[2], d[3] - d[1]
-    return [
-        fma(d[0] - d[2], 4, even_doubled),
-        even + odd,
-        even - odd,
-        fma(odd_doubled, 2, even_doubled),
-        fma(odd_doubled, -2, even_doubled),
-        fma(odd_doubled, -4, d[5] - d[3]),
-    ]
-
-
-def _transform_output(m: Sequence[Scalar]) -> list[Scalar]:
-    even, odd = (m[1] + m[2]) * (-1 / 6), (m[1] - m[2]) * (-1 / 6)
-    even_doubled, odd_doubled = m[3] + m[4], m[3] - m[4]
-    return [
-        fma(m[0], 1 / 4, fma(even_doubled, 1 / 24, even)),
-        fma(odd_doubled, 1 / 12, odd),
-        fma(even_doubled, 1 / 6, even),
-        fma(odd_doubled, 1 / 3, odd + m[5]),
-    ]
+_FILTER_COST, _SQUARE_COST = 4, 8  # of transforming one point, as measured in FMAs
 
 
 class WinogradEmitter(ContractionEmitter):
     name = "winograd"
 
     @cached_property
-    def tile(self) -> Tile:
-        return Tile.for_columns(self.machine, self.columns)
-
-    @cached_property
-    def packing(self) -> Packing | None:
+    def steps(self) -> dict[int, int]:
+        """A filter's nine taps lie together."""
         *taps, channel = step_order(self.contraction)
-        steps, rhs = [channel, *taps], self.contraction.rhs
-        return panel_packing(self.site, rhs, self.tile.width, [], self.column, steps)
+        return self.box([channel, *taps])
 
     @cached_property
     def axes(self) -> dict[int, int]:
@@ -100,21 +62,25 @@ class WinogradEmitter(ContractionEmitter):
         return self.contraction.extents[self.channel]
 
     def applies(self) -> bool:
-        """To a dense 3x3 convolution with stride 1 and a constant filter, where it saves time."""
+        """To a dense 3x3 convolution with stride 1, where it saves time."""
         contraction = self.contraction
         if contraction.batch or len(contraction.n) != 1 or len(contraction.k) != 3:
             return False
         if len(self.axes) != 2 or loop(self.channel) not in contraction.lhs.access:
             return False
-        return bool(self.packing) and self.channels % self.machine.lanes == 0 and self._pays()
+        return self.channels % self.machine.lanes == 0 and self._pays()
 
     def _pays(self) -> bool:
-        """Compares the vector operations per channel and panel, for one image."""
+        """Compares the costs per channel and vector of columns, in FMAs, for one image.
+
+        The batch stays out of it, so that all batch sizes share their packed weights.
+        """
         sides = [self.contraction.extents[row] for row in self.axes.values()]
         squares = prod(-(-side // _SIDE) for side in sides)
-        filters = 3 * -(-squares // _MAX_SQUARES)
-        inputs, outputs = 6 * squares / self.columns, 6 * squares / self.channels
-        return _POINTS**2 * (max(squares, 4) + filters + inputs + outputs) < 8 * prod(sides)
+        filters = _FILTER_COST * -(-squares // _MAX_SQUARES)
+        inputs_and_outputs = _SQUARE_COST * squares * (1 / self.columns + 1 / self.channels)
+        products = max(squares, 4)  # a lower tile waits for its own sums
+        return _POINTS**2 * (products + filters + inputs_and_outputs) < _TAPS**2 * prod(sides)
 
     @cached_property
     def squares(self) -> dict[int, int]:
@@ -142,6 +108,7 @@ class WinogradEmitter(ContractionEmitter):
     def scratch_sizes(self) -> dict[str, int]:
         squares, width = self.blocks.rows, self.tile.width
         return {
+            **super().scratch_sizes,
             "filters": _POINTS * self.filter_size,  # [point column, channel, lane]
             "square": _POINTS**2 * max(self.chunk, width),  # between the halves of a transform
             "sums": _POINTS**2 * squares * width,  # [point, square, lane]
@@ -149,18 +116,20 @@ class WinogradEmitter(ContractionEmitter):
         }
 
     def emit(self, symbol: str) -> list[Entry]:
-        panels = -(-self.columns // self.tile.width)
-        grid = [*self.blocks.grid, panels]
+        grid = [*self.blocks.grid, self.panels]
         with self.entry(symbol) as tasks:
             evaluator, scratch = tasks.evaluator, tasks.scratch
             with counted(tasks.begin, tasks.end) as task:
                 *position, panel = evaluator.unflatten(task, grid)
                 block = Block(self.blocks, evaluator, position)
-                with scratch.unless_staged(task / panels), block.each_row() as (row, steps):
+                with scratch.unless_staged(task / self.panels), block.each_row() as (row, steps):
                     self._stage_square(evaluator, self._corner(evaluator, steps), row, scratch)
-                self._multiply(evaluator, block, panel, scratch)
+                self._multiply(tasks, block, panel)
                 with block.each_row() as (row, steps):
-                    self._finish(evaluator, self._corner(evaluator, steps), row, panel, scratch)
+                    self._transform_sums(evaluator, row, scratch)
+                    self._store_square(
+                        evaluator, self._corner(evaluator, steps), panel, scratch["square"]
+                    )
         return [Entry(symbol, (prod(grid), 1, 1))]
 
     def _corner(self, evaluator: Evaluator, steps: Steps) -> dict[int, Linear]:
@@ -179,16 +148,16 @@ class WinogradEmitter(ContractionEmitter):
             with evaluator.loops(_POINTS, chunk // lanes) as (x, vector):
                 channel = vector * lanes + evaluator.lane(lanes)
                 at = {**corner, across: corner[across] + x, self.channel: number * chunk + channel}
-                column = [self._input(evaluator, at | {down: at[down] + y}) for y in range(_POINTS)]
-                for y, value in enumerate(_transform_input(column)):
-                    (scratch["square"] + (x + y * _POINTS) * chunk + channel).store(value)
+                column = [self._input(evaluator, at | {down: at[down] + n}) for n in range(_POINTS)]
+                square = scratch["square"] + x * chunk + channel
+                square.store_every(_POINTS * chunk, transform_input(column))
             with evaluator.loops(_POINTS, chunk // lanes) as (y, vector):
                 channel = vector * lanes + evaluator.lane(lanes)
-                source = scratch["square"] + y * (_POINTS * chunk) + channel
-                target = scratch["inputs"] + (number * _POINTS + y) * (_POINTS * point_size)
-                values = [(source + x * chunk).load() for x in range(_POINTS)]
-                for x, value in enumerate(_transform_input(values)):
-                    (target + x * point_size + row * chunk + channel).store(value)
+                values = (scratch["square"] + y * (_POINTS * chunk) + channel).load_every(
+                    chunk, _POINTS
+                )
+                points = scratch["inputs"] + (number * _POINTS + y) * (_POINTS * point_size)
+                (points + row * chunk + channel).store_every(point_size, transform_input(values))
 
     def _input(self, evaluator: Evaluator, steps: Steps) -> Scalar:
         """Unlike the evaluator, this allows for squares that reach beyond the padding."""
@@ -196,31 +165,26 @@ class WinogradEmitter(ContractionEmitter):
         position = [at_steps(at, steps) + -low for at, low in zip(lhs.access, lhs.low, strict=True)]
         return padded_element(evaluator, lhs, position)
 
-    def _multiply(
-        self, evaluator: Evaluator, block: Block, panel: Linear, scratch: Scratch
-    ) -> None:
+    def _multiply(self, tasks: Tasks, block: Block, panel: Linear) -> None:
+        evaluator, scratch = tasks.evaluator, tasks.scratch
         chunk, width, squares = self.chunk, self.tile.width, self.blocks.rows
-        chunks, tiles = self.channels // chunk, self.tile.heights(squares).total()
-        size = _TAPS**2 * self.channels * width
-        weights = Place(evaluator.arguments[self.contraction.rhs.argument], panel * size)
+        chunks, tiles = self.channels // chunk, self.tile.count(squares)
+        weights, size = self.rhs_panel(tasks, {}, panel), self.panel_size
         with evaluator.loops(chunks, _POINTS) as (number, y):
             self._stage_filters(
                 evaluator, weights + number * (size // chunks), y, scratch["filters"]
             )
-            with evaluator.loops(_POINTS) as (x,):
+            with evaluator.loops(_POINTS) as (x,), block.each_tile(self.tile) as tile:
                 point = y * _POINTS + x
                 product = number * _POINTS**2 + point
-                for tile, first, height in block.tiles(self.tile):
-                    inputs = scratch["inputs"] + (product * squares + first) * chunk
-                    turn, turns = product * tiles + tile, chunks * _POINTS**2 * tiles
-                    totals = multiply(
-                        self.tile,
-                        [inputs + row * chunk for row in range(height)],
-                        [Run(chunk, 1)],
-                        scratch["filters"] + x * self.filter_size,
-                        spread_prefetch(weights + size, size, turn, turns, chunk),
-                    )
-                    sums = scratch["sums"] + (point * squares + first) * width
+                inputs = scratch["inputs"] + (product * squares + tile.first) * chunk
+                filters = scratch["filters"] + x * self.filter_size
+                sums = scratch["sums"] + (point * squares + tile.first) * width
+                turn, turns = product * tiles + tile.number, chunks * _POINTS**2 * tiles
+                ahead = spread_prefetch(weights + size, size, turn, turns, chunk)
+                for height in tile.each_height():
+                    rows = [inputs + row * chunk for row in range(height)]
+                    totals = multiply(self.tile, rows, [Run(chunk, 1)], filters, ahead)
                     self._add_to(sums, totals, evaluator.value(number) > 0)
 
     def _add_to(self, sums: Place, totals: dict[Linear, Scalar], has_sums: Scalar) -> None:
@@ -235,50 +199,38 @@ class WinogradEmitter(ContractionEmitter):
     ) -> None:
         """Row `y` of the transformed filters of one chunk of channels."""
         width, lanes = self.tile.width, self.machine.lanes
-        factors = [
-            extract(assemble([constant(f, f32()) for f in column]), evaluator.value(y))
-            for column in zip(*_FILTER_ROWS, strict=True)
-        ]
+        down_the_column = filter_row(evaluator.value(y))
         with evaluator.loops(self.chunk) as (channel,):
-            for vector in range(self.tile.vectors):
-                lane = evaluator.lane(lanes) + vector * lanes
-                first = weights + channel * (_TAPS**2 * width) + lane
-                taps = [(first + tap * width).load() for tap in range(_TAPS**2)]
-                mixed = [
-                    fma(bottom, factors[2], fma(middle, factors[1], top * factors[0]))
-                    for top, middle, bottom in (taps[x::_TAPS] for x in range(_TAPS))
-                ]
-                for x, value in enumerate(_transform_filter(mixed)):
-                    (filters + x * self.filter_size + channel * width + lane).store(value)
+            for first in range(0, width, lanes):
+                lane = evaluator.lane(lanes) + first
+                taps = (weights + channel * (_TAPS**2 * width) + lane).load_every(width, _TAPS**2)
+                row = transform_filter([down_the_column(taps[x::_TAPS]) for x in range(_TAPS)])
+                (filters + channel * width + lane).store_every(self.filter_size, row)
 
-    def _finish(
-        self,
-        evaluator: Evaluator,
-        corner: Steps,
-        row: Linear,
-        panel: Linear,
-        scratch: Scratch,
-    ) -> None:
-        """Transforms the 6x6 sums of a square into its 4x4 results."""
-        width, square = self.tile.width, scratch["square"]
-        point_size, lanes = self.blocks.rows * width, self.machine.lanes
+    def _transform_sums(self, evaluator: Evaluator, row: Linear, scratch: Scratch) -> None:
+        """Leaves the 4x4 results of a square in a corner of the scratch square."""
+        width, lanes, square = self.tile.width, self.machine.lanes, scratch["square"]
+        point_size = self.blocks.rows * width
         with evaluator.loops(_POINTS, self.tile.vectors) as (x, vector):
             lane = vector * lanes + evaluator.lane(lanes)
             sums = scratch["sums"] + x * point_size + row * width + lane
-            column = [(sums + y * _POINTS * point_size).load() for y in range(_POINTS)]
-            for y, value in enumerate(_transform_output(column)):
-                (square + (x + y * _POINTS) * width + lane).store(value)
+            column = transform_output(sums.load_every(_POINTS * point_size, _POINTS))
+            (square + x * width + lane).store_every(_POINTS * width, column)
         with evaluator.loops(_SIDE, self.tile.vectors) as (y, vector):
             first = square + y * (_POINTS * width) + vector * lanes + evaluator.lane(lanes)
-            values = [(first + x * width).load() for x in range(_POINTS)]
-            for x, value in enumerate(_transform_output(values)):
-                (first + x * width).store(value)
+            first.store_every(width, transform_output(first.load_every(width, _POINTS)))
+
+    def _store_square(
+        self, evaluator: Evaluator, corner: Steps, panel: Linear, square: Place
+    ) -> None:
+        """Runs the epilogue on the part of a square that lies inside the result."""
+        width = self.tile.width
         down, across = self.axes.values()
         height, length = (
             (self.contraction.extents[number] - evaluator.value(corner[number])).minimum(_SIDE)
             for number in (down, across)
         )
-        for lane in each_width(evaluator, panel, self.columns, width):
+        for lane in self.each_lanes(evaluator, panel):
             with counted(0, height) as dy, counted(0, length) as dx:
                 y, x = evaluator.variable(dy, _SIDE), evaluator.variable(dx, _SIDE)
                 steps = {**corner, down: corner[down] + y, across: corner[across] + x}
