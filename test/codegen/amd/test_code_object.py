@@ -82,6 +82,21 @@ def test_nothing_spills(target):
     assert not any(facts["spills"] or facts["scratch_bytes"] for facts in statistics)
 
 
+def test_long_math_in_a_fused_kernel_needs_no_scratch_memory():
+    """A few of its many 64-bit constants do move from scalar registers to a vector one."""
+    model = parse_model(
+        """
+        g (float16[512, 4096] x) => (float16[512, 4096] y) {
+            sine = Sin (x)
+            power = Pow (sine, x)
+            y = LayerNormalization (power, scale)
+        }""",
+        scale=normal(4096, dtype=np.float16),
+    )
+    kernels = compile_here(model, "gfx1100").variant.kernels
+    assert not any(kernel.statistics["scratch_bytes"] for kernel in kernels)
+
+
 @each_target
 def test_it_uses_matrix_instructions_and_native_atomics(target, tmp_path):
     path = tmp_path / "code.hsaco"

@@ -26,7 +26,7 @@ _NATIVE = {("arith.addf", "f32"): _Kind.addf} | {
 }
 
 
-def _kind(op: linalg.GenericOp) -> _Kind | None:
+def _kind(op: linalg.GenericOp) -> arith.AtomicRMWKind | None:
     combine = combiner(op)
     return _NATIVE.get((combine.name, str(op.result.type.element_type))) if combine else None
 

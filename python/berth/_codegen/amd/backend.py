@@ -12,6 +12,7 @@ from ..backend import Backend, Site
 from ..contraction import find_contraction
 from ..linker import link
 from ..llvm import LlvmTarget, compile_objects, translate
+from ..serial import serial_kernel
 from . import atomics
 from .attention import AttentionEmitter
 from .base import INDEX_BITS, AmdEmitter
@@ -37,8 +38,8 @@ class AmdBackend(Backend):
         kernel = site.kernel
         if isinstance(kernel.root, ops.AttentionOp):
             return AttentionEmitter(site, self.machine)
-        if kernel.root:
-            return SerialEmitter(site, self.machine)
+        if serial := serial_kernel(kernel):
+            return SerialEmitter(site, self.machine, serial)
         if (contraction := find_contraction(kernel)) and is_worth_tiling(contraction):
             return ProductEmitter(site, self.machine, contraction)
         if kernel.rows.reductions:

@@ -12,6 +12,7 @@ from ..._ir.types import i, itemsize
 from ..._plan import Entry
 from ..backend import Emitter, Site
 from ..evaluator import Evaluator
+from ..kernel import KernelFunction, payload
 from ..traffic import Traffic
 from .box import below, guarded
 from .targets import ACCESS_BYTES, Target
@@ -23,6 +24,8 @@ INDEX_BITS = "berth.index_bits"  # a device module's attribute
 _NARROW_INDEX_LIMIT = 1 << 30
 # A dispatch counts the threads of each dimension in 32 bits.
 _MOST_THREADS_ACROSS = 1 << 31
+# These expand to many steps in 64 bits.
+_LONG_MATH = {"math.powf", "math.sin", "math.cos", "math.tan", "arith.remf"}
 
 
 class AmdEmitter(Emitter):
@@ -80,9 +83,14 @@ class AmdEmitter(Emitter):
         return 32 if max(sizes) < _NARROW_INDEX_LIMIT else 64
 
 
-def vector_width(extent: int, element: ir.Type) -> int:
+def has_long_math(kernel: KernelFunction) -> bool:
+    """Such a kernel waits for the ALUs, not for memory, and would spill if it took vectors."""
+    return any(op.operation.name in _LONG_MATH for each in kernel.loops for op in payload(each))
+
+
+def vector_width(kernel: KernelFunction, extent: int, element: ir.Type) -> int:
     """How many neighbouring elements, of a run of `extent`, a thread should take at once."""
-    return gcd(extent, min(ACCESS_BYTES // itemsize(element), 8))
+    return 1 if has_long_math(kernel) else gcd(extent, min(ACCESS_BYTES // itemsize(element), 8))
 
 
 def ceil_div(count: int, size: int) -> int:

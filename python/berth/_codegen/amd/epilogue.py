@@ -14,7 +14,7 @@ from ..._ir.generic import Access, splat_value
 from ..._ir.scalar import Scalar
 from ..indexing import Buffer
 from . import atomics
-from .base import ceil_div
+from .base import ceil_div, has_long_math
 from .box import Box, below, both, guarded, point
 from .cores import split
 from .early_loads import final_reads, load_early
@@ -51,8 +51,10 @@ class Epilogue:
         self.evaluator, self.core = group.evaluator, tiling.problem.core
         self.op = matrices[0].contraction.op
         across, self.down = (matrix.rows for matrix in matrices)
+        kernel = self.evaluator.kernel
         # Atomics take one element each.
-        run = self.core.total_run if tiling.splits == 1 and across.loops else 1
+        is_scalar = tiling.splits > 1 or has_long_math(kernel)
+        run = 1 if is_scalar or not across.loops else self.core.total_run
         # Columns that fill no vector, at the end of the only loop.
         self.leftover = across.pieces % run if len(across.loops) == 1 and across.pieces > run else 0
         extents = (across.pieces - self.leftover,) if self.leftover else across.extents
@@ -60,9 +62,8 @@ class Epilogue:
         self.lines = tiling.exchange.rows // tiling.slices  # in a round
         self.pieces_across = tiling.block(0).rows // self.across.width
         self.turns = ceil_div(self.lines * self.pieces_across, group.size)  # of a thread in a round
-        self.together = (
-            min(self.turns, _LOADS_IN_FLIGHT) if final_reads(self.evaluator.kernel) else 1
-        )
+        waits = final_reads(kernel) and not is_scalar
+        self.together = min(self.turns, _LOADS_IN_FLIGHT) if waits else 1
         self._pieces: list[_Piece] = []
 
     def start_loads(self) -> None:

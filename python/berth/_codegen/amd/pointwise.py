@@ -1,18 +1,23 @@
 """Kernels whose threads never meet: elementwise ones, and scatter, scan and top-k."""
 
+from abc import abstractmethod
 from functools import cached_property
 from math import prod
 
 from ..._ir.scalar import Scalar
 from ..._ir.types import itemsize
-from ..serial import serial_kernel
+from ..backend import Site
+from ..serial import SerialKernel
 from .base import AmdEmitter, ceil_div, vector_width
 from .box import Box, below, guarded, point
+from .targets import Target
 from .workgroup import Workgroup
 
 
 class _ThreadPerPiece(AmdEmitter):
-    box: Box
+    @property
+    @abstractmethod
+    def box(self) -> Box: ...
 
     def launch_size(self) -> tuple[int, int]:
         size = self.target.workgroup_size(self.box.pieces)
@@ -37,7 +42,7 @@ class ElementwiseEmitter(_ThreadPerPiece):
             return Box((), ())
         full = (p for p in self.site.inputs + self.site.results if p.layout.count >= prod(shape))
         widest = max((port.element for port in full), key=itemsize)
-        return Box.of(order, shape, vector_width(shape[order[-1]], widest))
+        return Box.of(order, shape, vector_width(self.site.kernel, shape[order[-1]], widest))
 
     def emit_body(self, group: Workgroup) -> None:
         piece, has_work = self._piece(group)
@@ -51,13 +56,17 @@ class SerialEmitter(_ThreadPerPiece):
 
     name = "serial"
 
+    def __init__(self, site: Site, target: Target, serial: SerialKernel) -> None:
+        super().__init__(site, target)
+        self.serial = serial
+
     @cached_property
     def box(self) -> Box:
-        domain = serial_kernel(self.site.kernel).domain
+        domain = self.serial.domain
         return Box.of(range(len(domain)), domain)
 
     def emit_body(self, group: Workgroup) -> None:
         piece, has_work = self._piece(group)
         with guarded(has_work):
             position = point(len(self.box.loops), self.box.locate(group.evaluator, piece))
-            serial_kernel(self.site.kernel).emit(group.evaluator, position)
+            self.serial.emit(group.evaluator, position)

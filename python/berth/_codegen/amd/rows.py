@@ -17,7 +17,7 @@ from ..._ir.scalar import Scalar
 from ..._ir.types import itemsize
 from ..backend import Port
 from ..indexing import address
-from ..kernel import combiner
+from ..kernel import KernelFunction, combiner
 from . import atomics
 from .base import AmdEmitter, ceil_div, next_power_of_two, vector_width
 from .box import Box, both, guarded, point
@@ -55,10 +55,10 @@ class RowsEmitter(AmdEmitter):
         kernel, wave = self.site.kernel, self.target.wave_size
         ops = [op for op, _ in kernel.rows.reductions]
         port, strides = self._main_read(ops[0])
-        rows = _ordered_box(kernel.rows.dimensions, kernel.shape, port, strides)
+        rows = _ordered_box(kernel, kernel.rows.dimensions, kernel.shape, port, strides)
         result = self.site.results[0]
         inner_strides = dict(enumerate(result.layout.strides))
-        inner = _ordered_box(kernel.rows.inner, kernel.shape, result, inner_strides)
+        inner = _ordered_box(kernel, kernel.rows.inner, kernel.shape, result, inner_strides)
         reductions = {op: self._reduction_box(op) for op in ops}
         row_stride = strides.get(rows.loops[-1], inf) if rows.loops else inf
         reduced_stride = min((s for n, s in strides.items() if n >= len(kernel.shape)), default=inf)
@@ -130,7 +130,7 @@ class RowsEmitter(AmdEmitter):
             for number, at in enumerate(kernel.reduction_loops(op))
             if at.loops and at.loops[0] in strides
         }
-        return _ordered_box(range(len(extents)), extents, port, own)
+        return _ordered_box(kernel, range(len(extents)), extents, port, own)
 
     def emit_body(self, group: Workgroup) -> None:
         kernel, plan, evaluator = self.site.kernel, self._plan, group.evaluator
@@ -161,10 +161,14 @@ class RowsEmitter(AmdEmitter):
 
 
 def _ordered_box(
-    loops: Sequence[int], extents: Sequence[int], port: Port, strides: dict[int, int]
+    kernel: KernelFunction,
+    loops: Sequence[int],
+    extents: Sequence[int],
+    port: Port,
+    strides: dict[int, int],
 ) -> Box:
     """The loops in the order of a buffer's strides, with vectors if the last is contiguous."""
     order = sorted((n for n in loops if extents[n] > 1), key=lambda n: -(strides.get(n) or inf))
     if not order or strides.get(order[-1]) != 1:
         return Box.of(order, extents)
-    return Box.of(order, extents, vector_width(extents[order[-1]], port.element))
+    return Box.of(order, extents, vector_width(kernel, extents[order[-1]], port.element))

@@ -32,6 +32,9 @@ class Target:
     workgroup_lds_bytes: int = 64 << 10
     registers: int = 512  # that the waves of a SIMD share, per lane
     register_granule: int = 8
+    # What a tiling may plan for, of the 256 that an instruction can name. LLVM needs some room,
+    # and more where operands are vectors of eight registers.
+    register_budget: int = 232
     max_waves: int = 8  # per SIMD
 
     def instruction(self, element: ir.Type) -> MatrixInstruction | None:
@@ -108,6 +111,7 @@ _ROWS = (
         unit_lds_bytes=128 << 10,
         registers=1536,
         register_granule=24,
+        register_budget=200,
         max_waves=16,
     ),
     Target(
@@ -122,6 +126,7 @@ _ROWS = (
         unit_lds_bytes=128 << 10,
         registers=1536,
         register_granule=24,
+        register_budget=200,
         max_waves=16,
     ),
 )

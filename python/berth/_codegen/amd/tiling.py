@@ -25,8 +25,6 @@ _ADDRESSES_PER_CYCLE = 4
 _UNHIDDEN = 0.25  # the share of the work that fails to overlap with other work
 
 _MOST_WAVES = 8
-# Of the 256 that an instruction can name. The rest is room for LLVM's scheduler.
-_MOST_REGISTERS = 232
 _MOST_LOADS = 32  # in flight: each may have a mask, in scalar registers
 _MOST_UNROLLED = 128  # matrix instructions in one step: more only lengthens the compile
 _CHUNK_REGISTERS = ACCESS_BYTES // 4
@@ -227,6 +225,6 @@ def _fits(tiling: Tiling, target: Target) -> bool:
         (unrolled <= _MOST_UNROLLED or not core.reads_once)
         and all(tiling.loaded_chunks(side) for side in (0, 1))
         and tiling.loads(0) + tiling.loads(1) <= _MOST_LOADS
-        and tiling.registers <= _MOST_REGISTERS
+        and tiling.registers <= target.register_budget
         and tiling.lds_bytes <= target.workgroup_lds_bytes
     )
