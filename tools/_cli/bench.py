@@ -58,7 +58,7 @@ def main(options: Namespace) -> None:
         times = _take_turns(runners, options.runs, options.seconds)
         latency = {name: _summary(seconds) for name, seconds in times.items()}
         profiled_runs = min(_MOST_PROFILED_RUNS, 1 + len(times["berth"]) // 4)
-        report = {
+        report: dict[str, Any] = {
             "target": session.target,
             "device": session.device,
             "threads": threads,

@@ -92,17 +92,20 @@ def _print_variants(variants: list[dict[str, Any]]) -> None:
 
 def _print_kernels(report: dict[str, Any]) -> None:
     kernels = report["kernels"]
-    statistics = [key for key in _STATISTICS if any(key in kernel for kernel in kernels)]
-    headings = ["Name", "Emitter", ">Launches", ">MFLOP", ">Traffic"]
-    headings += [f">{_STATISTICS[key]}" for key in statistics]
     rows = [
         (
-            *(kernel["name"], kernel["emitter"], kernel["launches"]),
-            *(f"{kernel['flops'] / 1e6:.2f}", size_text(kernel["bytes_moved"])),
-            *(f"{kernel.get(key, 0):g}" for key in statistics),
-            nodes_text(kernel["nodes"]),
+            k["name"],
+            k["emitter"],
+            k["launches"],
+            f"{k['flops'] / 1e6:.2f}",
+            size_text(k["bytes_moved"]),
         )
-        for kernel in kernels
+        for k in kernels
     ]
     title = f"Kernels for {report['target']}: {count_text(report['launches'], 'launch')} a run"
-    print_table(title, (*headings, "ONNX nodes"), rows)
+    print_table(title, ("Name", "Emitter", ">Launches", ">MFLOP each", ">Traffic each"), rows)
+    if keys := [key for key in _STATISTICS if any(key in kernel for kernel in kernels)]:
+        figures = [(k["name"], *(f"{k.get(key, 0):g}" for key in keys)) for k in kernels]
+        print_table("GPU resources", ("Name", *(f">{_STATISTICS[key]}" for key in keys)), figures)
+    nodes = [(kernel["name"], nodes_text(kernel["nodes"])) for kernel in kernels]
+    print_table("ONNX nodes (--json lists them all)", ("Name", "Nodes"), nodes)
