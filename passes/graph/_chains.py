@@ -10,9 +10,12 @@ from itertools import chain
 
 from mlir import ir
 
+from berth._ir import ops
 from berth._ir.layout import Layout, Shape
 from berth._ir.types import shape_of
-from berth._ir.views import View, view_chain
+from berth._ir.views import View
+
+MAX_VIEWS = 12
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ def merged_sizes(source: Shape, views: Sequence[View]) -> list[Shape] | None:
     """For each dimension of the last view, the sizes that reshapes have merged into it."""
     last = _runs(source, views)[-1]
     groups = last.groups() if isinstance(last, _Run) else None
-    return groups and [tuple(factor.size for factor in group) for group in groups]
+    return [tuple(factor.size for factor in group) for group in groups] if groups else None
 
 
 def count_copies(source: Shape, views: Sequence[View]) -> int:
@@ -109,9 +112,18 @@ def count_copies(source: Shape, views: Sequence[View]) -> int:
     return copies
 
 
+def last_views(value: ir.Value) -> tuple[ir.Value, list[View]]:
+    """Like `view_chain`, but bounded, so that a chain that can't be shortened takes linear time."""
+    views: list[View] = []
+    while isinstance(value.owner, ops.ViewOp) and len(views) < MAX_VIEWS:
+        views.insert(0, View.of(value.owner))
+        value = value.owner.source
+    return value, views
+
+
 def viewed(value: ir.Value, views: Sequence[View]) -> ir.Value:
     """Builds the shortest chain for these views of `value`, which may be a view itself."""
-    value, earlier = view_chain(value)
+    value, earlier = last_views(value)
     for view in shortest(shape_of(value), [*earlier, *views]):
         value = view.build(value)
     return value

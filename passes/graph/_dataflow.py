@@ -84,6 +84,11 @@ class Node:
         """Roughly the instructions for one element."""
         return sum(map(_cost, payload(self.op))) if self.generic else 1
 
+    @cached_property
+    def is_discontinuous(self) -> bool:
+        """Whether the least change of an operand can change the result a lot."""
+        return any(op.operation.name.startswith(_STEPS) for op in payload(self.op))
+
 
 def starves(rows: int, length: int) -> bool:
     """Whether one worker to a row would leave a machine idle for long."""
@@ -104,7 +109,8 @@ def kind_of(op: ir.OpView) -> Kind:
 
 def read_dataflow(block: ir.Block) -> list[Node]:
     """The nodes that the terminator needs, in order. Views and constants are not among them."""
-    nodes, producers = [], {}
+    nodes = []
+    producers: dict[ir.Value, Node] = {}
     for op in block:
         if isinstance(op, ops.ViewOp | ops.WeightOp | arith.ConstantOp | tensor.EmptyOp):
             continue
@@ -149,6 +155,7 @@ def _edges(node: Node) -> list[Edge]:
     return edges + [Edge(node, *through_views(value, None)) for value in in_memory]
 
 
+_STEPS = ("arith.cmpf", "arith.fpto", "arith.remf", "math.floor", "math.ceil", "math.round")
 _FREE = ("arith.constant", "arith.ext", "arith.trunc", "arith.index_cast", "linalg.")
 _SLOW = ("math.", "arith.div", "arith.rem", "tensor.extract", "berth.check_index")
 

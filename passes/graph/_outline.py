@@ -98,7 +98,8 @@ class _Body:
     def _input(self, edge: Edge) -> Input:
         assert edge.input
         if self._is_fused(edge) and edge.access is not None:
-            source = self._wide.get(edge.source) or self._copies[edge.source]
+            may_be_wide = edge.source in self._wide and not edge.consumer.is_discontinuous
+            source = self._wide[edge.source] if may_be_wide else self._exact(edge.source)
             return Input(edge.input.argument, source, edge.access)
         is_factor = edge.consumer.kind is Kind.CONTRACTION
         tensor = (self._argument if is_factor else self._outer)(edge.input.tensor)
@@ -127,11 +128,11 @@ class _Body:
         return edge.access is not None and edge.producer in members and edge.consumer in members
 
     def _exact(self, value: ir.Value) -> ir.Value:
-        """The copy of a member's result, in its own type."""
+        """The copy of a member's result in its own type, with a rounding that is never skipped."""
         if value not in self._copies:
             shape, element = shape_of(value), value.type.element_type
             inputs = [(self._wide[value], identity(len(shape)))]
-            (copy,) = build_parallel(shape, inputs, [element], lambda x: x.narrowed(element))
+            (copy,) = build_parallel(shape, inputs, [element], lambda x: x.cast(element))
             self._copies[value] = copy
         return self._copies[value]
 

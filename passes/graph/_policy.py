@@ -143,7 +143,8 @@ class _Policy:
         if node.kind is Kind.REDUCTION:
             self._cones[node] = _Cone(0, frozenset(node.op.results), True, not node.is_long)
         elif node.kind in (Kind.ELEMENTWISE, Kind.PAD) and node not in self._in_epilogue:
-            cost, leaves, is_statistic, has_reduction = node.cost, set(), False, False
+            cost, is_statistic, has_reduction = node.cost, False, False
+            leaves: set[ir.Value] = set()
             for edge in node.edges:
                 if edge.producer in self._cones and edge.access is not None:
                     cone = self._cones[edge.producer]

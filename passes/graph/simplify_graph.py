@@ -24,13 +24,12 @@ from berth._ir import ops, views
 from berth._ir.generic import Linear, loop, splat, splat_value
 from berth._ir.locations import fused_location
 from berth._ir.types import shape_of
-from berth._ir.views import view_chain
 
 from .._registry import register_pass
 from .._support import run_upstream
 from ._accesses import as_views, loops_of, through_views, without_unit_dimensions
 from ._blocks import erase_unused, is_used, program_blocks, replace_results
-from ._chains import shortest, viewed
+from ._chains import last_views, shortest, viewed
 from ._concats import simplify_concat
 from ._generics import Generic, Input
 
@@ -67,7 +66,7 @@ def _simplify(block: ir.Block) -> None:
 
 
 def _simplify_view(op: ops.ViewOp) -> _Replacement:
-    source, chain = view_chain(op.result)
+    source, chain = last_views(op.result)
     if (element := splat_value(source)) is not None:
         return [splat(shape_of(op.result), element)]
     return None if shortest(shape_of(source), chain) == chain else [viewed(op.result, [])]

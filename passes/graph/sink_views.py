@@ -200,7 +200,7 @@ def _merged_loops(generic: Generic) -> list[Shape] | None:
         is_given = isinstance(source, ir.BlockArgument) or isinstance(source.owner, ops.WeightOp)
         if is_given and not _copies(each):
             continue
-        splits = [(extent,) for extent in generic.extents]
+        splits: list[Shape] = [(extent,) for extent in generic.extents]
         merged = merged_sizes(shape_of(source), views) or ()
         for at, sizes in zip(each.access, merged, strict=False):
             if (number := plain_loop(at)) is not None and sizes:

@@ -264,6 +264,28 @@ def test_f16_range(target):
             assert_close(actual, wanted.astype(np.float16))
 
 
+def test_f16_comparisons_see_rounded_values(target):
+    model = parse_model(
+        """
+        g (float16[4, 64] x) => (float16[4, 1] peak, bool[4, 64] at_peak, bool[4, 64] overflows) {
+            scaled = Mul (x, factor)
+            peak = ReduceMax (scaled, last)
+            at_peak = Equal (scaled, peak)
+            squares = Mul (scaled, scaled)
+            overflows = IsInf (squares)
+        }""",
+        factor=np.float16(333),
+        last=[1],
+    )
+    x = np.sign(normal(4, 64, dtype=np.float16)) * np.linspace(0.1, 1.3, 64, dtype=np.float16)
+    scaled = x * np.float16(333)
+    peak = scaled.max(axis=1, keepdims=True)
+    with open_session(model, target) as session:
+        outputs = session.run(None, {"x": x})
+    for actual, wanted in zip(outputs, [peak, scaled == peak, abs(scaled) > 256], strict=True):
+        np.testing.assert_array_equal(actual, wanted)
+
+
 def test_weight_past_four_gigabytes(target, tmp_path):
     weight, offset = normal(8, 8), 2**32 + 4096
     model = parse_model("g (float[4, 8] x) => (float[4, 8] y) { y = MatMul (x, W) }", W=weight)
