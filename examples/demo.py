@@ -3,6 +3,7 @@
 Nothing is downloaded, and no GPU is needed: the gfx942 program runs on Berth's simulator.
 """
 
+import argparse
 import sys
 
 import numpy as np
@@ -51,11 +52,16 @@ TOLERANCE = 5e-4  # of the largest output
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--save", metavar="FILE", help="also write the network as an ONNX file")
+    arguments = parser.parse_args()
     random = np.random.default_rng(0)
     model = onnx.parser.parse_model(NETWORK)
     for name, shape in WEIGHTS.items():
         weight = random.normal(scale=0.1, size=shape).astype(np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    if arguments.save:
+        onnx.save(model, arguments.save)
     feeds = {"image": random.normal(size=(1, 3, 32, 32)).astype(np.float32)}
     (expected,) = ReferenceEvaluator(model).run(None, feeds)
 
