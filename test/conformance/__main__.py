@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import table
-from .suite import PEER, Outcome, Status, load_cases, run_case
+from .suite import DEVICES, PEER, Outcome, Status, load_cases, run_case
 
 ROOT = Path(__file__).parents[2]
-RUNNERS = ("cpu", "sim", PEER)
+RUNNERS = (*DEVICES, PEER)
 
 
 def parse_arguments():

@@ -16,7 +16,7 @@ import berth
 import berth.backend
 from support.graphs import run_onnxruntime
 
-PEER = "onnxruntime"
+DEVICES, PEER = ("cpu", "sim"), "onnxruntime"
 
 
 class Status(StrEnum):
@@ -39,10 +39,11 @@ def load_cases():
 
 
 @functools.cache
-def known_differences():
-    """The reason for each test whose expected values Berth doesn't reproduce."""
-    groups = tomllib.loads(Path(__file__).with_name("differences.toml").read_text())
-    return {name: group["reason"] for group in groups["difference"] for name in group["tests"]}
+def known_differences(runner):
+    """The reason for each test whose expected values a device of Berth's doesn't reproduce."""
+    listed = tomllib.loads(Path(__file__).with_name("differences.toml").read_text())["difference"]
+    groups = [group for group in listed if runner in group.get("only_on", DEVICES)]
+    return {name: group["reason"] for group in groups for name in group["tests"]}
 
 
 def run_case(case, runner):
@@ -54,7 +55,7 @@ def run_case(case, runner):
             try:
                 Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
             except AssertionError as error:
-                if runner != PEER and case.name in known_differences():
+                if case.name in known_differences(runner):
                     return Outcome(Status.DIFFERS, _summary(error))
                 raise
     except berth.UnsupportedError as error:

@@ -73,10 +73,11 @@ def _reasons(detail):
 
 
 def _differences(outcomes):
-    names = defaultdict(list)
-    for name, reason in known_differences().items():
-        if any(results[name].status == Status.DIFFERS for results in outcomes.values()):
-            names[reason].append(f"`{name.removeprefix('test_')}`")
+    names = defaultdict(dict)
+    for runner, results in outcomes.items():
+        for name, reason in known_differences(runner).items():
+            if results[name].status == Status.DIFFERS:
+                names[reason][f"`{name.removeprefix('test_')}`"] = None
     return _table(["Tests", "Why"], [[", ".join(tests), why] for why, tests in names.items()])
 
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import berth
-from conformance.suite import Status, known_differences, load_cases, run_case
+from conformance.suite import DEVICES, Status, known_differences, load_cases, run_case
 from support.importing import imported_ops
 
 ODD_NUMBERS = [0, 1, -1, 2, 3, -5, 7, 2**31, 2**62, -(2**63)]
@@ -24,9 +24,10 @@ def test_sample(device, count):
     assert sum(o.status == Status.PASSED for o in outcomes.values()) > 0.8 * count
 
 
-def test_the_listed_differences_are_few_and_exist():
-    assert known_differences().keys() <= load_cases().keys()
-    assert len(known_differences()) <= len(load_cases()) / 100
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_listed_differences_are_few_and_exist(device):
+    assert known_differences(device).keys() <= load_cases().keys()
+    assert len(known_differences(device)) <= len(load_cases()) / 100
 
 
 def damage(case, rng):

@@ -24,10 +24,9 @@ def elu(x: Element, alpha: float) -> Element:
 
 def _gelu(call: Call, x: Element) -> Element:
     if call.one_of("approximate", "none", "tanh") == "tanh":
-        curve = ((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply("tanh")
-    else:
-        curve = (x * math.sqrt(0.5)).apply("erf")
-    return x * 0.5 * (curve + 1)
+        # (1 + tanh(u)) / 2 is sigmoid(2u), which doesn't cancel for negative u.
+        return x * sigmoid((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
+    return x * 0.5 * ((x * math.sqrt(0.5)).apply("erf") + 1)
 
 
 _ACTIVATIONS: dict[str, Callable[[Call, Element], Element]] = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .. import limits, structure
 from ..dtypes import compute_dtype
@@ -12,6 +13,7 @@ from ..registry import Call, imports
 from ..tensor import Tensor, full
 from .activations import elu, sigmoid, softplus
 from .products import matmul
+from .shapes import split_into
 
 Activation = Callable[[Element], Element]
 
@@ -44,7 +46,7 @@ class _Cell:
 
     def _gates(self, x: Tensor) -> list[Tensor]:
         size, axis = self.weights.shape[0], x.rank - 1
-        return [x.slice({axis: range(at, at + size)}) for at in range(0, x.shape[axis], size)]
+        return split_into(x, axis, [size] * (x.shape[axis] // size))
 
     def _clip(self, x: Element) -> Element:
         limit = self.call["clip"]
@@ -95,57 +97,78 @@ class _Cell:
         return [elementwise(lambda e, c: e * h(c), gate(emit, peep_emit, cell), cell), cell]
 
 
-# The step, the number of gates and of states, and the default activations.
-_KINDS: dict[str, tuple[Callable[..., list[Tensor]], int, int, list[str]]] = {
-    "RNN": (_Cell.rnn, 1, 1, ["Tanh"]),
-    "GRU": (_Cell.gru, 3, 1, ["Sigmoid", "Tanh"]),
-    "LSTM": (_Cell.lstm, 4, 2, ["Sigmoid", "Tanh", "Tanh"]),
+class _Kind(NamedTuple):
+    step: Callable[..., list[Tensor]]
+    gates: int
+    states: int
+    activations: list[str]
+
+
+_KINDS = {
+    "RNN": _Kind(_Cell.rnn, 1, 1, ["Tanh"]),
+    "GRU": _Kind(_Cell.gru, 3, 1, ["Sigmoid", "Tanh"]),
+    "LSTM": _Kind(_Cell.lstm, 4, 2, ["Sigmoid", "Tanh", "Tanh"]),
 }
 
 
 @imports(*_KINDS)
 def recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *rest: Tensor | None) -> list[Tensor]:
     bias, lengths, *initial, peepholes = (*rest, *[None] * 5)[:5]
-    _, gates, states, defaults = _KINDS[call.op_type]
     ways = call.choose("direction", {"forward": [1], "reverse": [-1], "bidirectional": [1, -1]})
     order = (1, 0, 2) if call["layout"] else (0, 1, 2)
     x = x.transpose(*order)
-    (steps, batch, width), size, count = x.shape, r.dims(3)[2], len(ways)
+    (steps, batch, _), size = x.shape, r.dims(3)[2]
     require(steps and size, "its sequence or its state is empty")
-    limits.check_unrolling(steps * count * _NODES_PER_STEP)
-    dtype, wide = x.dtype, compute_dtype(x.dtype)
-
-    def widened(operand: Tensor | None, *shape: int) -> Tensor:
-        operand = operand or full(shape, 0, wide)
-        require(operand.shape == shape, f"it needs {list(shape)}, not {list(operand.shape)}")
-        return stored_as(operand, wide)
-
-    w, r = widened(w, count, gates * size, width), widened(r, count, gates * size, size)
-    biases = widened(bias, count, 2 * gates * size).reshape((count, 2, gates * size))
-    starts = [widened(s and s.transpose(*order), count, batch, size) for s in initial[:states]]
-    peeps, activations = widened(peepholes, count, 3 * size), _activations(call, defaults * count)
-    lengths, x, passes = lengths and lengths.reshape((batch, 1)), stored_as(x, wide), []
-    for side, way in enumerate(ways):
-        input_bias, own_bias = (biases.select(0, side).select(0, half) for half in (0, 1))
-        shares = elementwise(
-            Element.__add__, matmul(x, w.select(0, side).transpose(1, 0)), input_bias
-        )
-        functions = [next(activations) for _ in defaults]
-        cell = _Cell(
-            call, r.select(0, side).transpose(1, 0), own_bias, peeps.select(0, side), functions
-        )
-        passes.append(_unroll(cell, shares, [s.select(0, side) for s in starts], lengths, way))
+    limits.check_unrolling(steps * len(ways) * _NODES_PER_STEP)
+    starts = [
+        _sides(state and state.transpose(*order), x, len(ways), batch, size)
+        for state in initial[: _KINDS[call.op_type].states]
+    ]
+    cells = _cells(call, len(ways), x, w, r, bias, peepholes)
+    lengths = lengths and lengths.reshape((batch, 1))
+    passes = [
+        _unroll(cell, shares, state, lengths, way)
+        for (cell, shares), way, *state in zip(cells, ways, *starts, strict=True)
+    ]
     history, *finals = zip(*passes, strict=True)
     y = structure.stack(history, 1).move_axis(2, 0 if call["layout"] else 2)
     results = [y, *(structure.stack(final, 0).transpose(*order) for final in finals)]
-    return [stored_as(result, dtype) for result in results]
+    return [stored_as(result, x.dtype) for result in results]
+
+
+def _sides(operand: Tensor | None, x: Tensor, *shape: int) -> list[Tensor]:
+    """Each direction's part of an operand, or of zeros, in the type in which `x` is computed."""
+    operand = operand or full(shape, 0, x.dtype)
+    require(operand.shape == shape, f"it needs {list(shape)}, not {list(operand.shape)}")
+    wide = stored_as(operand, compute_dtype(x.dtype))
+    return [wide.select(0, side) for side in range(shape[0])]
+
+
+def _cells(
+    call: Call, sides: int, x: Tensor, w: Tensor, r: Tensor, b: Tensor | None, p: Tensor | None
+) -> Iterator[tuple[_Cell, Tensor]]:
+    """Each direction's cell, and the inputs' share of its gates at all steps."""
+    kind, size = _KINDS[call.op_type], r.shape[2]
+    activations, width = _activations(call, kind.activations * sides), kind.gates * size
+    for inward, onward, biases, peepholes in zip(
+        _sides(w, x, sides, width, x.shape[2]),
+        _sides(r, x, sides, width, size),
+        _sides(b, x, sides, 2 * width),
+        _sides(p, x, sides, 3 * size),
+        strict=True,
+    ):
+        input_bias, own_bias = split_into(biases, 0, [width, width])
+        product = matmul(stored_as(x, inward.dtype), inward.transpose(1, 0))
+        functions = [next(activations) for _ in kind.activations]
+        cell = _Cell(call, onward.transpose(1, 0), own_bias, peepholes, functions)
+        yield cell, elementwise(Element.__add__, product, input_bias)
 
 
 def _unroll(
     cell: _Cell, shares: Tensor, state: list[Tensor], lengths: Tensor | None, way: int
 ) -> list[Tensor]:
     """The hidden state of every step, and then the last states."""
-    step, history = _KINDS[cell.call.op_type][0], []
+    step, history = _KINDS[cell.call.op_type].step, []
     for time in range(shares.shape[0])[::way]:
         new = step(cell, shares.select(0, time), *state)
         history.append(_within(lengths, time, new[0], full((), 0, new[0].dtype)))
