@@ -76,8 +76,10 @@ def test_no_emitter_is_left_out():
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
 def test_a_product_that_adds_atomically(check, target):
-    graph = "g (float[3, 9000] x) => (float[3, 5] y) { y = MatMul (x, w) }"
-    check(parse_model(graph, w=normal(9000, 5)), target)
+    """A whole tile: the emulator follows the stale LDS addresses of inactive lanes, and crashes."""
+    graph = "g (float[16, 9000] x) => (float[16, 16] y) { y = MatMul (x, w) }"
+    emitters = check(parse_model(graph, w=normal(9000, 16)), target)
+    assert emitters == {"product", "elementwise"}, "only a split product needs a fill"
 
 
 def weights(element, **shapes):

@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from pathlib import Path
 
 
@@ -14,12 +16,17 @@ class Child:
     def __init__(self, rocm_path=None):
         environment = {"ROCM_PATH": str(rocm_path)} if rocm_path else {}
         context = multiprocessing.get_context("spawn")
-        self._executor = ProcessPoolExecutor(1, context, _set_environment, (environment,))
+        self._start = partial(ProcessPoolExecutor, 1, context, _set_environment, (environment,))
+        self._executor = self._start()
 
     def call(self, function, *arguments):
         """The function stands at the top level of a file that doesn't import MLIR."""
         place = function.__code__.co_filename, function.__name__
-        return self._executor.submit(_call, *place, arguments).result()
+        try:
+            return self._executor.submit(_call, *place, arguments).result()
+        except BrokenProcessPool:
+            self._executor = self._start()  # a crash fails only the test that caused it
+            raise
 
     def __enter__(self):
         return self

@@ -45,7 +45,7 @@ def pytest_configure(config):
     def load(device, target, variant, code, **options):
         if target != own_target:
             pytest.skip(f"the GPU is a {own_target}")
-        return RemoteExecutable(partial(child.call, run_on_gpu, target, variant, code), variant)
+        return RemoteExecutable(partial(child.call, run_on_gpu, emulated, variant, code), variant)
 
     def open_session(model, target="cpu", *, original=graphs.open_session, **options):
         is_free = target.startswith("gfx") and not isinstance(model, berth.Program)
@@ -77,14 +77,14 @@ class RemoteExecutable(Executable):
 
 
 def open_gpu(emulated):
-    if emulated:
+    if emulated and not _stand_ins:
         _stand_ins.append(StandIn([emulated], emulate))
     return find_device("hip").default_target()
 
 
-def run_on_gpu(target, variant, code, contents):
+def run_on_gpu(emulated, variant, code, contents):
     """`contents` are the status words, outputs, inputs and weights. Returns the first two kinds."""
-    device = find_device("hip")
+    target, device = open_gpu(emulated), find_device("hip")
     with ExitStack() as resources:
 
         def place(data):
