@@ -1,11 +1,15 @@
-// Runs a program's commands in one call. python/berth/_runtime/devices/cpu.py lays them out.
+// Runs a program's commands in native code. python/berth/_runtime/devices/cpu.py lays them out.
 
 #include "ThreadPool.h"
 
+#include <chrono>
 #include <cstring>
 
 namespace berth {
 namespace {
+
+// Python handles Ctrl-C only between native calls, so a long run returns to it this often.
+constexpr std::chrono::milliseconds timeSlice{200};
 
 struct Operand {
   int64_t base; // its number among the run's addresses
@@ -39,11 +43,14 @@ char *address(const char *addresses, int64_t number) {
   return result;
 }
 
-void execute(const Run &run, const char *addresses) {
+/// Returns the step to go on from, which is `run.end` unless the time slice is over.
+int64_t execute(const Run &run, const char *addresses) {
   char *arena = address(addresses, 0), *extraScratch = address(addresses, 1);
   std::vector<void *> pointers;
-  bool hasPool = false;
-  for (int64_t next = run.begin; next < run.end;) {
+  ThreadPool::Loan loan;
+  const auto deadline = std::chrono::steady_clock::now() + timeSlice;
+  int64_t next = run.begin;
+  while (next < run.end) {
     const Step &step = run.steps[next++];
     pointers.resize(step.operandCount);
     for (int64_t number = 0; number < step.operandCount; ++number) {
@@ -58,17 +65,20 @@ void execute(const Run &run, const char *addresses) {
     char *scratch = step.scratchOffset < 0 ? nullptr : arena + step.scratchOffset;
     const Job job{step.entry, pointers.data(), step.tasks, scratch, extraScratch, run.scratchStride};
     const bool parallel = job.tasks > 1 && run.threads > 1;
-    if (parallel && !hasPool)
-      hasPool = run.pool->tryAcquire();
-    if (parallel && hasPool) {
-      run.pool->run(job, run.threads);
+    if (parallel && !loan.team)
+      loan = run.pool->borrow(run.threads - 1);
+    if (parallel && loan.team) {
+      loan.team->run(job, 1 + loan.workers);
     } else if (job.tasks > 0) {
       job.resetScratch(1);
       job.entry(job.operands, 0, job.tasks, job.scratch);
     }
+    if (std::chrono::steady_clock::now() > deadline)
+      break;
   }
-  if (hasPool)
-    run.pool->release();
+  if (loan.team)
+    run.pool->giveBack(std::move(loan));
+  return next;
 }
 
 } // namespace
@@ -81,9 +91,9 @@ berth::ThreadPool *berth_create_pool(int64_t threads) { return new berth::Thread
 void berth_destroy_pool(berth::ThreadPool *pool) { delete pool; }
 
 /// Takes one block of bytes, because each further argument costs ctypes as much as a small kernel.
-void berth_run(const char *request) {
+int64_t berth_run(const char *request) {
   berth::Run run;
   std::memcpy(&run, request, sizeof run);
-  berth::execute(run, request + sizeof run);
+  return berth::execute(run, request + sizeof run);
 }
 }

@@ -59,7 +59,7 @@ uint32_t Signal::await(uint32_t seen) {
   return count();
 }
 
-ThreadPool::~ThreadPool() {
+Team::~Team() {
   stopping.store(true);
   for (Share &share : shares)
     share.posted.raise();
@@ -67,12 +67,7 @@ ThreadPool::~ThreadPool() {
     worker.join();
 }
 
-bool ThreadPool::tryAcquire() {
-  return !acquired.load(std::memory_order_relaxed) &&
-         !acquired.exchange(true, std::memory_order_acquire);
-}
-
-void ThreadPool::run(const Job &job, int threads) {
+void Team::run(const Job &job, int threads) {
   threads = startWorkers(std::min<int64_t>(threads, job.tasks));
   current = job;
   job.resetScratch(threads);
@@ -92,7 +87,7 @@ void ThreadPool::run(const Job &job, int threads) {
 }
 
 /// Returns how many of the threads there are: the system may refuse to start more.
-int ThreadPool::startWorkers(int threads) {
+int Team::startWorkers(int threads) {
   if (int(workers.size()) + 1 >= threads)
     return threads;
   // Workers inherit the mask, so that a signal such as Ctrl-C goes to one of the program's threads.
@@ -103,14 +98,14 @@ int ThreadPool::startWorkers(int threads) {
   pthread_sigmask(SIG_BLOCK, &blocked, &previous);
   try {
     for (int thread = workers.size() + 1; thread < threads; ++thread)
-      workers.emplace_back(&ThreadPool::serve, this, thread, shares[thread].posted.count());
+      workers.emplace_back(&Team::serve, this, thread, shares[thread].posted.count());
   } catch (const std::system_error &) {
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   return workers.size() + 1;
 }
 
-void ThreadPool::serve(int thread, uint32_t seen) {
+void Team::serve(int thread, uint32_t seen) {
   pthread_setname_np(pthread_self(), "berth-worker");
   while (true) {
     seen = shares[thread].posted.await(seen);
@@ -120,7 +115,7 @@ void ThreadPool::serve(int thread, uint32_t seen) {
   }
 }
 
-void ThreadPool::work(int thread) {
+void Team::work(int thread) {
   const int threads = shares[thread].range.load(std::memory_order_acquire).threads;
   int64_t done = 0;
   for (int turn = 0; turn < threads; ++turn) {
@@ -135,7 +130,7 @@ void ThreadPool::work(int thread) {
 }
 
 /// Takes half of what is left of a share: few calls at first, and a fine balance at the end.
-bool ThreadPool::claim(int thread, int owner, Range &claimed) {
+bool Team::claim(int thread, int owner, Range &claimed) {
   std::atomic<Range> &share = shares[owner].range;
   Range before = share.load(std::memory_order_relaxed), after;
   do {
@@ -150,6 +145,24 @@ bool ThreadPool::claim(int thread, int owner, Range &claimed) {
   } while (!share.compare_exchange_weak(before, after, std::memory_order_acquire,
                                         std::memory_order_relaxed));
   return true;
+}
+
+ThreadPool::Loan ThreadPool::borrow(int workers) {
+  const std::lock_guard lock(mutex);
+  if (!spareWorkers)
+    return {};
+  if (idleTeams.empty())
+    idleTeams.push_back(std::make_unique<Team>(threads));
+  Loan loan{std::move(idleTeams.back()), std::min(workers, spareWorkers)};
+  idleTeams.pop_back();
+  spareWorkers -= loan.workers;
+  return loan;
+}
+
+void ThreadPool::giveBack(Loan loan) {
+  const std::lock_guard lock(mutex);
+  spareWorkers += loan.workers;
+  idleTeams.push_back(std::move(loan.team));
 }
 
 } // namespace berth

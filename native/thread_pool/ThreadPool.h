@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -47,16 +49,12 @@ private:
 /// Thread n starts with the nth equal share of every job, so that it finds in its cache what it
 /// wrote in the job before. Whoever runs out takes from the far end of another's share. A job ends
 /// when its tasks are done, so nobody waits for a worker that the system has yet to schedule.
-class ThreadPool {
+class Team {
 public:
-  explicit ThreadPool(int threads) : shares(threads) {}
-  ~ThreadPool();
+  explicit Team(int mostThreads) : shares(mostThreads) {}
+  ~Team();
 
-  /// The workers serve one caller at a time; meanwhile the others run their jobs alone.
-  bool tryAcquire();
-  void release() { acquired.store(false, std::memory_order_release); }
-
-  /// Runs a job on at most `threads` threads, this one included. Needs the pool acquired.
+  /// Runs a job on at most `threads` threads, this one included. One caller at a time.
   void run(const Job &job, int threads);
 
 private:
@@ -80,12 +78,32 @@ private:
   std::vector<Share> shares;
   std::vector<std::thread> workers;
   std::atomic<bool> stopping{false};
-  alignas(128) std::atomic<bool> acquired{false};
   // Read only by a thread that has claimed tasks, and so keeps the job from ending.
   alignas(128) Job current{};
   int64_t firstTask = 0;
   alignas(128) std::atomic<int64_t> unfinished{0};
   Signal finished;
+};
+
+/// Lends teams to runs, with no more workers out at once than the pool has threads to spare.
+class ThreadPool {
+public:
+  struct Loan {
+    std::unique_ptr<Team> team; // null if no worker was spare
+    int workers = 0;
+  };
+
+  explicit ThreadPool(int threads) : threads(threads), spareWorkers(threads - 1) {}
+
+  /// Never waits: the loan may have fewer workers than asked for.
+  Loan borrow(int workers);
+  void giveBack(Loan loan);
+
+private:
+  const int threads;
+  std::mutex mutex;
+  int spareWorkers;
+  std::vector<std::unique_ptr<Team>> idleTeams;
 };
 
 } // namespace berth

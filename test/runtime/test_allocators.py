@@ -199,3 +199,23 @@ def test_a_child_forked_while_another_thread_holds_the_allocator(program):
             in_forked_child(lambda: assert_runs_two_layers(session))
         finally:
             other.submit(arena._lock.release).result()
+
+
+def test_an_allocator_may_subclass_the_protocol_or_forward_to_another(program):
+    arena = berth.ArenaAllocator()
+
+    class Subclass(berth.Allocator):
+        allocate, free = arena.allocate, arena.free
+
+        def __init__(self):
+            self.device = "cpu"
+
+    class Forwarding:
+        def __getattr__(self, name):
+            return getattr(arena, name)
+
+    for allocator in (Subclass(), Forwarding()):
+        env = berth.Environment()
+        env.register_allocator(allocator)
+        with berth.Session(program, env=env):
+            assert arena.stats().weight_bytes >= LAYERS_WEIGHT_BYTES

@@ -160,3 +160,10 @@ def test_ctrl_c_while_saving_leaves_the_old_file(program, artifact, monkeypatch)
 def test_a_place_that_takes_no_file(program, tmp_path, name):
     with pytest.raises(berth.ArtifactError, match="can't write"):
         program.save(tmp_path / name)
+
+
+def test_an_artifact_is_told_from_a_model_in_any_form(artifact):
+    for form in (artifact, bytearray(artifact.read_bytes())):
+        assert_runs_two_layers(berth.Session(form))
+        with pytest.raises(berth.ModelError, match="is an artifact"):
+            berth.compile(form)

@@ -6,6 +6,7 @@ import pytest
 
 import berth
 from berth._plan import DeclaredTensor
+from berth._runtime.dlpack import type_code
 from berth._runtime.feeds import Feeds
 from support.graphs import parse_model
 from support.small_models import adding
@@ -92,6 +93,7 @@ def test_a_conversion_that_keeps_the_values(value, dtype, expected):
     [
         (np.float64([0.1]), "float32"),
         (np.float32([1.001]), "bfloat16"),
+        ([np.float64([0.1])], "float32"),
         ([1e300], "float32"),
         ([1.5], "int64"),
         (np.float32([np.nan]), "int32"),
@@ -189,3 +191,28 @@ def test_large_outputs_start_on_a_cache_line():
     outputs = [session.run(None, {"x": x})[0] for _ in range(8)]
     assert {y.ctypes.data % 64 for y in outputs} == {0}
     assert all(y.flags.writeable and (y == [1, 2, 3, 4]).all() for y in outputs)
+
+
+@pytest.mark.parametrize("is_versioned", [False, True])
+def test_a_bfloat16_dlpack_tensor_is_read_in_place(is_versioned):
+    x = X.astype(ml_dtypes.bfloat16)
+
+    class Tensor:
+        def __dlpack__(self, **options):
+            capsule = x.view(np.uint16).__dlpack__(**options if is_versioned else {})
+            assert type_code(capsule).value == 1  # kDLUInt
+            type_code(capsule).value = 4  # kDLBfloat
+            return capsule
+
+    assert np.shares_memory(read(Tensor(), "bfloat16"), x)
+    np.testing.assert_array_equal(read(Tensor(), "float32"), X)
+
+
+def test_a_feed_too_large_to_make_dense(session):
+    with pytest.raises(berth.OutOfMemoryError):
+        session.run(None, FEED | {"x": np.broadcast_to(np.float32(1), (2**58, 3))})
+
+
+def test_the_open_output_of_a_fixed_model_is_described_by_its_size():
+    session = berth.Session(parse_model("g (float[2, 3] x) => (float[?, n] y) { y = Neg(x) }"))
+    assert session.get_outputs()[0].shape == [2, 3]

@@ -165,3 +165,13 @@ def test_bad_dimensions(shapes, dims, message):
 def test_an_unnamed_dimension_asks_for_a_shape():
     with pytest.raises(berth.InputError, match="--shape x=1x3"):
         resolve_shapes([DeclaredTensor("x", "float32", (None, 3))], None, None)
+
+
+def test_a_program_takes_an_initializer_only_if_shapes_named_it():
+    graph = "g (float[2] x, float[2] w) => (float[2] y) { y = Add(x, w) }"
+    model, feed = parse_model(graph, w=np.float32([1, 2])), {"x": [1, 1], "w": [5, 6]}
+    with pytest.raises(berth.InputError, match=r"initializer 'w' .* name it in .* shapes"):
+        berth.Session(berth.compile(model)).run(None, feed)
+    session = berth.Session(berth.compile(model, shapes={"w": [2]}))
+    assert [tensor.name for tensor in session.get_inputs()] == ["x", "w"]
+    assert session.run(None, feed)[0].tolist() == [6, 7]

@@ -1,4 +1,7 @@
 import os
+import re
+import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +20,14 @@ SOURCE = """
 KERNEL(copy) { EACH_TASK p[1][i] = p[0][i]; }
 KERNEL(increment) { EACH_TASK p[0][i] += 1; }
 KERNEL(thread_ids) { EACH_TASK { usleep(200); p[0][i] = gettid(); } }
+KERNEL(nap) { EACH_TASK { usleep(20000); p[0][i] += 1; } }
+// Says in p[1] that the task has begun, and waits for p[0][0] to be set.
+KERNEL(await_flag) {
+  EACH_TASK {
+    p[1][i] = 1;
+    while (!__atomic_load_n(p[0], __ATOMIC_ACQUIRE)) usleep(200);
+  }
+}
 // The first word counts the thread's tasks in this launch, and the second says whose it is.
 KERNEL(count_in_scratch) {
   EACH_TASK {
@@ -29,7 +40,7 @@ KERNEL(count_in_scratch) {
 
 
 def program_of(commands, count, **options):
-    tasks = dict.fromkeys(["copy", "increment", "thread_ids", "count_in_scratch"], count)
+    tasks = dict.fromkeys(re.findall(r"KERNEL\((\w+)\)", SOURCE), count)
     return handmade.program(SOURCE, tasks, commands, count=count, **options)
 
 
@@ -77,9 +88,41 @@ def test_a_session_uses_no_more_threads_than_it_asked_for():
     assert len(all_threads | set(run(narrow))) <= 4
 
 
+def test_narrow_runs_at_once_get_workers_until_the_pool_has_none_to_spare():
+    program = program_of([launch(0, 4, ints(Space.INPUT, 2), output(2))], 2)
+    session = berth.Session(program, env=berth.Environment(threads=3), threads=2)
+    flag, begun = np.zeros(2, np.int32), np.zeros((3, 2), np.int32)
+    deadline = time.monotonic() + 20
+    with ThreadPoolExecutor(3) as callers:
+        for y, tasks in zip(begun, (2, 2, 1), strict=True):
+            callers.submit(session.run, None, {"x": flag}, out={"y": y})
+            while y.sum() < tasks and time.monotonic() < deadline:
+                time.sleep(0.001)
+        at_once = begun.sum(axis=1).tolist()
+        flag[0] = 1
+    assert at_once == [2, 2, 1]
+
+
+def test_ctrl_c_stops_a_long_run_which_otherwise_goes_on_where_it_paused():
+    session = berth.Session(program_of([launch(step, 3, output(1)) for step in range(60)], 1))
+    y = np.zeros(1, np.int32)
+
+    def interrupt():
+        while not y[0]:
+            time.sleep(0.001)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        session.run(None, {"x": [0]}, out={"y": y})
+    assert y[0] < 60
+    y[0] = 0
+    assert session.run(None, {"x": [0]}, out={"y": y})[0] == 60
+
+
 def test_each_thread_has_its_own_scratch_whose_first_word_starts_at_zero():
     scratch = Region(Space.ARENA, 0, 0, 16)
-    commands = [launch(step, 3, output(60), scratch=scratch) for step in range(3)]
+    commands = [launch(step, 5, output(60), scratch=scratch) for step in range(3)]
     with berth.Session(program_of(commands, 60, arena_bytes=64), threads=3) as session:
         counts = run(session)
     assert counts.min() == 1

@@ -3,11 +3,13 @@
 from typing import Any
 
 from .._compiler.model_compiler import CompileOptions, ModelCompiler
+from .._errors import ModelError
 from .._runtime.blob import Blob
 from .._runtime.bundle import Bundle
 from .._runtime.program import Program
 from .._targets import check_target
 from .dimensions import Dims, Shapes, resolve_shapes
+from .opening import is_artifact
 
 
 def compile_program(
@@ -17,6 +19,8 @@ def compile_program(
     dims: Dims | None,
     options: CompileOptions | None = None,
 ) -> Program:
+    if is_artifact(model):
+        raise ModelError("this is an artifact, not an ONNX model; `berth.load` opens it")
     compiler = ModelCompiler(model, check_target(target), options)
     variants = []
     weights: dict[str, Blob] = {}

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+
 from .._errors import InputError
 from .._plan import DeclaredTensor
 from .._runtime.feeds import Shape, check_shape
@@ -86,7 +88,7 @@ def named_sizes(
 
 
 def _sizes(role: str, values: Any) -> Shape:
-    is_list = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    is_list = np.iterable(values) and not isinstance(values, str | bytes)
     try:
         sizes = tuple(map(operator.index, values if is_list else [values]))
     except TypeError:

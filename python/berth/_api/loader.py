@@ -30,10 +30,10 @@ class Loader(ABC):
         self.target, self.device = placement.target, placement.memory.device
         self.variants = VariantTable()
         self._placement: Placement | None = placement
-        self._prepared: list[str] = []
+        self._prepared: list[Variant] = []
 
     @abstractmethod
-    def prepare(self, dims: "Dims | None", *, may_compile_later: bool) -> None:
+    def prepare(self, dims: "Dims", *, may_compile_later: bool) -> None:
         """Loads the variants that are known before any run."""
 
     @abstractmethod
@@ -53,14 +53,14 @@ class Loader(ABC):
     def _add(
         self, variant: Variant, code: Code, weights: Mapping[str, Blob], *, evictable: bool
     ) -> Lease:
-        shapes = {spec.name: spec.shape for spec in variant.inputs}
+        shapes = _input_shapes(variant)
         signature = tuple(shapes.get(tensor.name) for tensor in self.inputs)
         loaded = LoadedVariant(variant, code, weights, self._open_placement())
         return self.variants.add(signature, loaded, evictable=evictable)
 
     def _add_prepared(self, variant: Variant, code: Code, weights: Mapping[str, Blob]) -> None:
         self.variants.release(self._add(variant, code, weights, evictable=False))
-        self._prepared.append(shapes_text({spec.name: spec.shape for spec in variant.inputs}))
+        self._prepared.append(variant)
 
     def _checked_shapes(self, signature: Signature) -> dict[str, Shape]:
         shapes = {}
@@ -71,12 +71,20 @@ class Loader(ABC):
         return shapes
 
     def _no_variant(self, signature: Signature, advice: str) -> InputError:
-        listed = "".join(f"\n  {text}" for text in self._prepared[:_MOST_LISTED])
-        more = "\n  ..." if len(self._prepared) > _MOST_LISTED else ""
-        return InputError(
-            f"no variant was compiled for the inputs {shapes_text(self._checked_shapes(signature))}"
-            f"; {advice}" + (f". There are variants for:{listed}{more}" if listed else "")
-        )
+        shapes, known = self._checked_shapes(signature), list(map(_input_shapes, self._prepared))
+        for name in shapes:
+            if known and not any(name in each for each in known):
+                return InputError(
+                    f"the initializer {name!r} was compiled in as a constant; to feed it, name it "
+                    "in berth.compile's shapes (--shape), or use a session that may compile"
+                )
+        lines = [f"no variant was compiled for the inputs {shapes_text(shapes)}; {advice}"]
+        if known:
+            lines[0] += ". There are variants for:"
+            lines += map(shapes_text, known[:_MOST_LISTED])
+        if len(known) > _MOST_LISTED:
+            lines.append("...")
+        return InputError("\n  ".join(lines))
 
 
 class ProgramLoader(Loader):
@@ -86,10 +94,10 @@ class ProgramLoader(Loader):
         super().__init__(placement)
         self._bundle: Bundle | None = bundle
         variants = [variant for variant, _ in bundle.variants]
-        self.inputs = _narrow(bundle.inputs, [variant.inputs for variant in variants])
-        self.outputs = _narrow(bundle.outputs, [variant.outputs for variant in variants])
+        self.inputs = narrow(bundle.inputs, [variant.inputs for variant in variants])
+        self.outputs = narrow(bundle.outputs, [variant.outputs for variant in variants])
 
-    def prepare(self, dims: "Dims | None", *, may_compile_later: bool) -> None:
+    def prepare(self, dims: "Dims", *, may_compile_later: bool) -> None:
         bundle, self._bundle = self._bundle, None
         assert bundle
         if dims:
@@ -101,10 +109,17 @@ class ProgramLoader(Loader):
         raise self._no_variant(signature, "compile for these shapes too, or open the ONNX model")
 
 
-def _narrow(
+def _input_shapes(variant: Variant) -> dict[str, Shape]:
+    return {spec.name: spec.shape for spec in variant.inputs}
+
+
+def narrow(
     tensors: Sequence[DeclaredTensor], variants: Sequence[Sequence[TensorSpec]]
 ) -> tuple[DeclaredTensor, ...]:
-    """Replaces each open dimension on which all variants agree by its size."""
+    """Replaces each open dimension on which all variants agree by its size.
+
+    An initializer that they take as an input no longer has its default.
+    """
     shapes: dict[str, list[Shape]] = {}
     for specs in variants:
         for spec in specs:
@@ -119,4 +134,4 @@ def _narrowed(tensor: DeclaredTensor, shapes: list[Shape]) -> DeclaredTensor:
     declared = tensor.shape if tensor.shape and len(tensor.shape) == rank else (None,) * rank
     sizes = zip(declared, *shapes, strict=True)
     shape = tuple(found[0] if len(set(found)) == 1 else name for name, *found in sizes)
-    return dataclasses.replace(tensor, shape=shape)
+    return dataclasses.replace(tensor, shape=shape, has_default=False)

@@ -13,7 +13,7 @@ from .._runtime.loaded import Placement
 from .._runtime.locks import new_lock
 from .._runtime.variants import Lease
 from .dimensions import Dims, find_conflict, is_static, resolve_shapes
-from .loader import Loader
+from .loader import Loader, narrow
 
 
 class ModelLoader(Loader):
@@ -26,7 +26,7 @@ class ModelLoader(Loader):
         self._compiling: weakref.WeakValueDictionary[Signature, threading.RLock]
         self._compiling = weakref.WeakValueDictionary()
 
-    def prepare(self, dims: Dims | None, *, may_compile_later: bool) -> None:
+    def prepare(self, dims: Dims, *, may_compile_later: bool) -> None:
         assert self._compiler
         required = [tensor for tensor in self.inputs if not tensor.has_default]
         if dims or all(map(is_static, required)):
@@ -41,6 +41,8 @@ class ModelLoader(Loader):
         is_only_variant = bool(self._prepared) and all(
             is_static(tensor) and not tensor.has_default for tensor in self.inputs
         )
+        if is_only_variant:
+            self.outputs = narrow(self.outputs, [self._prepared[0].outputs])
         if is_only_variant or not may_compile_later:
             self._compiler = None  # and with it the model's bytes or open files
 

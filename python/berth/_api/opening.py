@@ -18,8 +18,8 @@ from .loader import Loader, ProgramLoader
 
 def is_artifact(model: Any) -> bool:
     """Whether this is an artifact's path or bytes, rather than a model."""
-    if isinstance(model, bytes):
-        return has_artifact_header(model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return has_artifact_header(bytes(model[:HEADER_BYTES]))
     if not isinstance(model, str | os.PathLike):
         return False
     path = Path(os.fsdecode(model))

@@ -28,12 +28,11 @@ class TensorInfo:
 
     name: str
     type: str
-    shape: list[int | str | None] | None
+    shape: list[int | str | None]  # as in ONNX Runtime, empty too if the rank is unknown
 
     @classmethod
     def _of(cls, tensor: DeclaredTensor) -> Self:
-        shape = None if tensor.shape is None else list(tensor.shape)
-        return cls(tensor.name, onnx_type(tensor.dtype), shape)
+        return cls(tensor.name, onnx_type(tensor.dtype), list(tensor.shape or ()))
 
 
 class Session:
@@ -55,6 +54,8 @@ class Session:
             raise InputError(f'on_new_shape must be "compile" or "error", not {on_new_shape!r}')
         if not isinstance(env, Environment | None):
             raise InputError(f"env must be a berth.Environment, not a {type(env).__name__}")
+        if not isinstance(dims, Mapping | None):
+            raise InputError(f"dims must map dimension names to sizes, but is {dims!r}")
         environment = env or Environment(threads=threads)
         loader = open_loader(model, target, device, environment, threads, check_memory)
         self._loader = loader
@@ -64,7 +65,7 @@ class Session:
         self._close = weakref.finalize(self, loader.close)
         self._close.atexit = False  # a daemon thread may still be in a run
         try:
-            loader.prepare(dims, may_compile_later=on_new_shape == "compile")
+            loader.prepare(dims or {}, may_compile_later=on_new_shape == "compile")
         except BaseException:
             self.close()
             raise
@@ -101,7 +102,10 @@ class Session:
         `run_options` is accepted for code written for ONNX Runtime, and ignored.
         """
         wanted = None if output_names is None else self._find_outputs(output_names)
-        outputs = self._run(input_feed, out, None)
+        try:
+            outputs = self._run(input_feed, out, None)
+        except MemoryError as error:
+            raise OutOfMemoryError(f"there is no room for this run's arrays: {error}") from None
         return [outputs[number] for number in wanted] if wanted else outputs
 
     def close(self) -> None:
@@ -125,9 +129,7 @@ class Session:
             raise unknown_name("output", error.args[0], self._output_numbers) from None
         except TypeError:
             pass
-        raise InputError(
-            f"output_names must be a list of names or None, not a {type(names).__name__}"
-        )
+        raise InputError(f"output_names must be a list of names or None, not {names!r:.60}")
 
     def _run(
         self, feed: Mapping[str, Any], out: Mapping[str, Any] | None, observer: Observer | None
@@ -142,8 +144,6 @@ class Session:
             outputs = [make() for make in loaded.output_makers]
             loaded.run(arrays, outputs, observer)
             return outputs
-        except MemoryError as error:
-            raise OutOfMemoryError(f"there is no room for the outputs: {error}") from None
         finally:
             self._variants.release(lease)
 

@@ -26,9 +26,7 @@ class Purpose(StrEnum):
 class Allocator(Protocol):
     """Serves the sessions of an environment on one device. Any thread may call it at any time."""
 
-    @property
-    def device(self) -> str:
-        """The name of the device whose memory it hands out."""
+    device: str  # the name of the device whose memory it hands out
 
     def allocate(self, nbytes: int, purpose: Purpose) -> int:
         """A device address that is a multiple of 64. Raises `OutOfMemoryError`."""
@@ -57,16 +55,13 @@ class ArenaAllocator:
         ):
             raise InputError(f"limit_bytes must be a number of bytes, not {limit_bytes!r}")
         self._device = find_device(device)
+        self.device = self._device.name
         self._limit = limit_bytes
         self._lock = new_lock()
         self._lent: dict[int, tuple[int, int, bool]] = {}  # requested, capacity, is a weight
         self._idle: list[tuple[int, int]] = []  # capacity and address, in order
         self._in_use = self._peak = self._weights = self._reserved = 0
         weakref.finalize(self, _free_blocks, self._device, self._idle).atexit = False
-
-    @property
-    def device(self) -> str:
-        return self._device.name
 
     def allocate(self, nbytes: int, purpose: Purpose) -> int:
         if nbytes < 0:
@@ -132,8 +127,7 @@ class ArenaAllocator:
     def _release(self, begin: int, end: int) -> None:
         blocks = self._idle[begin:end]
         del self._idle[begin:end]
-        released = sum(capacity for capacity, _ in blocks)
-        self._reserved -= released
+        self._reserved -= sum(capacity for capacity, _ in blocks)
         _free_blocks(self._device, blocks)
 
 

@@ -148,7 +148,7 @@ def has_artifact_header(head: bytes) -> bool:
 def load(source: Path | bytes) -> Bundle:
     """Checks every checksum. The weights of a file stay mapped from it."""
     if isinstance(source, bytes):
-        return _read(io.BytesIO(source), aligned_copy(source), "the artifact")
+        return _read(io.BytesIO(source), aligned_copy(source), "the data")
     try:
         with open_regular(source) as file:
             return _read(file, map_file(file), str(source))

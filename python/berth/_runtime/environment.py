@@ -1,7 +1,8 @@
 """What sessions share: allocators, weights and threads."""
 
-import numbers
 from collections import Counter
+
+import numpy as np
 
 from .._errors import InputError, OutOfMemoryError
 from .._plan import ALIGNMENT
@@ -29,16 +30,11 @@ class DeviceMemory:
     def allocate(self, nbytes: int, purpose: Purpose) -> int:
         try:
             address = self._allocator.allocate(nbytes, purpose)
-        except MemoryError as error:
-            raise OutOfMemoryError(f"the allocator has no room for {nbytes:,} bytes") from error
-        if type(address) is int and address > 0 and not address % ALIGNMENT:
-            return address
-        return self._check_address(address, nbytes)
-
-    def _check_address(self, address: object, nbytes: int) -> int:
+        except MemoryError:
+            address = 0
         if not address:
             raise OutOfMemoryError(f"the allocator has no room for {nbytes:,} bytes")
-        if isinstance(address, numbers.Integral):
+        if isinstance(address, int | np.integer):
             if not int(address) % ALIGNMENT:
                 return int(address)
             self.free(int(address))
@@ -98,7 +94,8 @@ class Environment:
 
     def register_allocator(self, allocator: Allocator) -> None:
         """Sessions opened from now on take all their memory on its device from `allocator`."""
-        if not isinstance(allocator, Allocator):
+        # From Python 3.12 on, `isinstance` doesn't see what a wrapper's `__getattr__` forwards.
+        if not all(hasattr(allocator, name) for name in ("device", "allocate", "free")):
             raise InputError(
                 f"{type(allocator).__name__} is not a berth.Allocator, which has `device`, "
                 "`allocate(nbytes, purpose)` and `free(address)`"

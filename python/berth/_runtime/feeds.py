@@ -7,6 +7,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._plan import DeclaredTensor
+from .dlpack import from_dlpack
 from .dtypes import numpy_dtype
 from .names import quoted, shape_text, unknown_name
 
@@ -82,7 +83,7 @@ def as_array(value: Any, role: str) -> np.ndarray:
     """A view of the value if it has memory of its own. `role` names it in an error."""
     try:
         if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-            return np.from_dlpack(value)
+            return from_dlpack(value)
         return np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{role} can't be read as an array in host memory: {error}") from None
@@ -94,9 +95,16 @@ def _convert(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
         array = array.view(np.uint8) != 0  # a view of other bytes can hold more than 0 and 1
     if array.dtype != dtype:
         # Python's floats have no type of their own to keep, so a list of them is rounded.
-        is_literal = type(value) in (float, list, tuple) and array.dtype.kind == "f"
-        array = _cast(name, np.asarray(array), dtype, is_literal and dtype.kind not in "biu")
+        may_round = array.dtype.kind == "f" and dtype.kind not in "biu" and _is_literal(value)
+        array = _cast(name, array, dtype, may_round)
     return np.require(array, dtype, ["C", "A", "E"])
+
+
+def _is_literal(value: Any) -> bool:
+    """Whether it is made of Python's own numbers, to judge by the first."""
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return type(value) in (bool, int, float)
 
 
 def _cast(name: str, array: np.ndarray, dtype: np.dtype, may_round: bool) -> np.ndarray:

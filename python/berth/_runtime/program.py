@@ -42,7 +42,9 @@ class Program:
 
 def load(path: StrPath | bytes) -> Program:
     """Reads an artifact, from its path or its bytes. It holds native code: load what you trust."""
-    return Program(artifact.load(path if isinstance(path, bytes) else _as_path(path)))
+    if isinstance(path, bytes | bytearray | memoryview):
+        return Program(artifact.load(bytes(path)))
+    return Program(artifact.load(_as_path(path)))
 
 
 def _as_path(path: StrPath) -> Path:

@@ -20,7 +20,7 @@ def library() -> ctypes.CDLL:
     pointer, integer = ctypes.c_void_p, ctypes.c_int64
     native.berth_create_pool.argtypes, native.berth_create_pool.restype = [integer], pointer
     native.berth_destroy_pool.argtypes, native.berth_destroy_pool.restype = [pointer], None
-    native.berth_run.argtypes, native.berth_run.restype = [ctypes.c_char_p], None
+    native.berth_run.argtypes, native.berth_run.restype = [ctypes.c_char_p], integer
     return native
 
 

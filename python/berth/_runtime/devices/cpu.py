@@ -1,4 +1,4 @@
-"""The `cpu` device: a whole program in one native call, with the GIL released."""
+"""The `cpu` device: a whole program in native code, with the GIL released."""
 
 import ctypes
 import os
@@ -101,8 +101,8 @@ class CpuExecutable(Executable):
     def _run_steps(self, bindings: Bindings, begin: int, end: int) -> None:
         pool = self._pool
         steps, operands = self._table_addresses
-        self._call(
-            self._pack_run(
+        while begin < end:  # a long run comes back now and then, so that Ctrl-C can stop it
+            request = self._pack_run(
                 steps,
                 operands,
                 begin,
@@ -117,7 +117,7 @@ class CpuExecutable(Executable):
                 *bindings.outputs,
                 *bindings.weights,
             )
-        )
+            begin = self._call(request)
 
     def _run_observed(
         self, commands: tuple[Command, ...], bindings: Bindings, observer: Observer

@@ -146,7 +146,9 @@ def _shuffle(call: Call, value: str, find_source: str, finish: str = "") -> str:
 
 def _look_up(module: Intrinsics, name: str, by_lane: list[int]) -> str:
     table = module.define(f"@@ = private constant {constant_array('i32', by_lane)}")
-    return f"{name}.at = getelementptr i32, ptr {table}, i32 %lane\n{name} = load i32, ptr {name}.at"
+    return (
+        f"{name}.at = getelementptr i32, ptr {table}, i32 %lane\n{name} = load i32, ptr {name}.at"
+    )
 
 
 @_rule(r"ds\.bpermute")

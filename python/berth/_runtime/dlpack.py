@@ -1,0 +1,58 @@
+"""Reads DLPack tensors, including those of the element types that NumPy's own reader refuses."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from .dtypes import numpy_dtype
+
+_UNSIGNED = 1
+# By `DLDataTypeCode`.
+_EXTRA_TYPES = {
+    4: "bfloat16",
+    10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
+    12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
+}
+# By a capsule's name: how many bytes into its struct the tensor's type code lies.
+_TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def from_dlpack(tensor: Any) -> np.ndarray:
+    """A view of the tensor's memory."""
+    relabelled = _Relabelled(tensor)
+    array = np.from_dlpack(relabelled)
+    return array.view(numpy_dtype(relabelled.dtype)) if relabelled.dtype else array
+
+
+def type_code(capsule: object) -> ctypes.c_uint8:
+    """The field itself, which is there for as long as the capsule is."""
+    name = _capsule_name(capsule)
+    if name not in _TYPE_CODE_OFFSETS:
+        raise BufferError("its __dlpack__ gave no fresh DLPack capsule")
+    return ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _TYPE_CODE_OFFSETS[name])
+
+
+class _Relabelled:
+    """Passes a tensor of one of the extra types off as unsigned integers of the same width."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+        self.dtype: str | None = None
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._tensor.__dlpack__(**options)
+        code = type_code(capsule)
+        self.dtype = _EXTRA_TYPES.get(code.value)
+        if self.dtype:
+            code.value = _UNSIGNED
+        return capsule
