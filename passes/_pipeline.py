@@ -35,20 +35,16 @@ LOWERING = (
     "lower-to-llvm",
 )
 PIPELINE = GRAPH + MEMORY + LOWERING
-# Without any other pass there is no code, or none that has been checked.
-OPTIONAL = (
-    "simplify-graph",
-    "sink-views",
-    "recognize-attention",
-    "split-reductions",
-    "choose-layouts",
-    "adjust-allocation",
-    "erase-dead-writes",
-    "elide-copies",
-    "reuse-in-place",
-    "borrow-outputs",
-    "pack-weights",
+# Without one of these there is no code, or none that has been checked.
+_ESSENTIAL = (
+    "fuse-kernels",
+    "bufferize",
+    "reserve-scratch",
+    "plan-memory",
+    "verify-memory",
+    *LOWERING,
 )
+OPTIONAL = tuple(name for name in PIPELINE if name not in _ESSENTIAL)
 
 
 def run_passes(
