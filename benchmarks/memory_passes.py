@@ -99,8 +99,16 @@ def wide_concat(x: ir.Value, _: ir.Value, launches: int) -> ir.Value:
     return concat(steps)
 
 
+def concat_of_branches(x: ir.Value, _: ir.Value, launches: int) -> ir.Value:
+    """Each part may overwrite its input, which has lived since before any part was written."""
+    firsts = [add(x, x) for _ in range(launches // 2)]
+    return concat([add(first, x) for first in firsts])
+
+
 Body = Callable[[ir.Value, ir.Value, int], ir.Value]
-PROGRAMS: dict[str, Body] = {f.__name__: f for f in (layers, one_buffer, branches, wide_concat)}
+PROGRAMS: dict[str, Body] = {
+    f.__name__: f for f in (layers, one_buffer, branches, wide_concat, concat_of_branches)
+}
 
 
 def declare_kernels() -> None:

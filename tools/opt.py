@@ -38,6 +38,8 @@ _SWITCHES = {
 }
 _SETTINGS = {
     "--pass-pipeline": ("TEXT", "the passes to run, as in 'builtin.module(cse,plan-memory)'"),
+    "--mlir-print-ir-before": ("PASS,...", "print the IR to standard error before these passes"),
+    "--mlir-print-ir-after": ("PASS,...", "print the IR to standard error after these passes"),
     "--target": ("T", "set the module's berth.target, such as cpu:x86-64-v3 or gfx942"),
     "--load-pass-plugin": ("FILE.py", "run a Python file that registers passes of its own"),
 }

@@ -16,6 +16,9 @@ from berth._ir.views import View
 from ._aliases import Aliases, Buffer, aliased, aliased_operands
 from ._overlap import layouts_overlap
 
+# Bounds the work for one part of a Concat, which would otherwise grow with the number of parts.
+_MOST_ACCESSES = 128
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -56,11 +59,14 @@ class Placement:
         return None if layouts is None else cls(aliases, guest, host, target, path, layouts)
 
     def is_target_used(self, times: range, *, writes_only: bool = False) -> bool:
-        """Whether the host's own aliases touch the target's elements at any of these times."""
-        target = Layout.of(self.target)
-        return any(
+        """Whether the host's own aliases touch the target's elements at any of these times.
+
+        With too many accesses to look at, they are taken to.
+        """
+        target, accesses = Layout.of(self.target), self.host.during(times)
+        return len(accesses) > _MOST_ACCESSES or any(
             layouts_overlap(Layout.of(access.value), target)
-            for access in self.host.during(times)
+            for access in accesses
             if access.is_write or not writes_only
         )
 

@@ -3,9 +3,9 @@
 This module loads MLIR, which can't share a process with the `hip` device.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
@@ -15,6 +15,10 @@ from ._ir.buffers import copy, fill, join, retype
 from ._ir.layout import Layout
 from ._ir.ops import AllocOp, CopyOp, FillOp, IfOp, JoinOp, LaunchOp, ViewOp, WeightOp, YieldOp
 from ._ir.views import transpose
+from ._runtime.program import Program
+
+if TYPE_CHECKING:
+    from ._api.dimensions import Dims, Shapes
 
 __all__ = [
     "AllocOp",
@@ -26,6 +30,7 @@ __all__ = [
     "ViewOp",
     "WeightOp",
     "YieldOp",
+    "compile",
     "context",
     "copy",
     "fill",
@@ -54,30 +59,28 @@ def parse(text: str) -> ir.Module:
 
 
 def from_onnx(
-    model: Any,
-    *,
-    target: str = "cpu",
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    dims: Mapping[str, int] | None = None,
+    model: Any, *, target: str = "cpu", shapes: "Shapes | None" = None, dims: "Dims | None" = None
 ) -> ir.Module:
     """A model's IR before the first pass. The arguments are `berth.compile`'s, for one variant."""
-    # ONNX takes long to import, and parsing needs none of this.
-    from ._api.dimensions import resolve_shapes
-    from ._codegen.backend import TARGET
-    from ._compiler.source import ModelSource
-    from ._importer import import_model, load_model
-    from ._targets import check_target
-    from ._weights import WeightStore
+    from ._api.scripting import ScriptedModel  # ONNX takes long to import, and parsing needs none
 
-    source = ModelSource(model)
-    loaded = load_model(source.contents(), source.name)
-    variants = resolve_shapes(loaded.inputs, shapes, dims)
-    if len(variants) != 1:
-        raise InputError(f"a module holds one variant, but dims gives {len(variants)}")
     with _current_context(), ir.Location.unknown():
-        module = import_model(loaded, variants[0], {}, WeightStore()).module
-        module.operation.attributes[TARGET] = ir.StringAttr.get(check_target(target))
-    return module
+        return ScriptedModel(model, target, shapes, dims).only_module()
+
+
+def compile(
+    model: Any,
+    pipeline: Iterable[str],
+    *,
+    target: str = "cpu",
+    shapes: "Shapes | None" = None,
+    dims: "Dims | None" = None,
+) -> Program:
+    """As `berth.compile`, but with these passes, in this process and without the cache."""
+    from ._api.scripting import ScriptedModel
+
+    with context():
+        return ScriptedModel(model, target, shapes, dims).compile(list(pipeline))
 
 
 def reshape(source: ir.Value, shape: Sequence[int]) -> ir.Value | None:

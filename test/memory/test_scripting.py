@@ -1,16 +1,18 @@
 """`berth.dialect` and `berth.passes`, as a user's script sees them."""
 
+import pickle
 import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 from mlir import ir
 from mlir.dialects import func
 
 import berth
 from berth import dialect, passes
-from support.graphs import parse_model
+from support.graphs import normal, parse_model
 
 ROOT = Path(__file__).parents[2]
 INTERLEAVED = """
@@ -75,6 +77,32 @@ def test_a_model_can_be_taken_to_any_stage():
     assert "memref<3x8xf32>" in str(module)
     with pytest.raises(berth.InputError, match="one variant"):
         dialect.from_onnx(model, dims={"n": [1, 2]})
+
+
+@pytest.mark.parametrize(("target", "device"), [("cpu", "cpu"), ("gfx942", "sim")])
+def test_a_program_runs_what_the_users_pass_made(target, device):
+    @passes.register_pass("swap-operands")
+    def swap_operands(module):
+        def swap(op):
+            if op.name == "arith.subf":
+                op.operands[0], op.operands[1] = op.operands[1], op.operands[0]
+            return ir.WalkResult.ADVANCE
+
+        module.walk(swap)
+
+    w = normal(8)
+    model = parse_model("g (float[n, 8] x) => (float[n, 8] y) { y = Sub(x, w) }", w=w)
+    pipeline = ["swap-operands", *passes.PIPELINE]
+    program = dialect.compile(model, pipeline, target=target, dims={"n": [1, 3]})
+    session = berth.Session(pickle.loads(pickle.dumps(program)), device=device)
+    for x in (normal(1, 8), normal(3, 8)):
+        np.testing.assert_array_equal(session.run(None, {"x": x})[0], w - x)
+
+
+def test_a_pipeline_cannot_skip_the_verifier():
+    model = parse_model("g (float[8] x) => (float[8] y) { y = Exp(x) }")
+    with pytest.raises(berth.InputError, match=r"needs these passes.*verify-memory"):
+        dialect.compile(model, (name for name in passes.PIPELINE if name != "verify-memory"))
 
 
 def test_bad_text_is_a_located_error():

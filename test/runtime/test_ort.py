@@ -1,5 +1,6 @@
 import warnings
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
@@ -8,7 +9,7 @@ import berth
 import berth.ort as ort
 from berth.ort import _allocators, _providers, _session
 from support.processes import run_python
-from support.small_models import LAYERS_WEIGHT_BYTES, assert_runs_two_layers, two_layers
+from support.small_models import LAYERS_WEIGHT_BYTES, adding, assert_runs_two_layers, two_layers
 
 CPU, GPU = "CPUExecutionProvider", "MIGraphXExecutionProvider"
 
@@ -48,6 +49,29 @@ def test_it_says_what_it_ignores(artifact, module):
     ]
     assert caught[0].filename == __file__
     assert_runs_two_layers(session)
+
+
+@pytest.mark.parametrize("module", [ort, onnxruntime])
+def test_values_and_bindings_behave_as_onnx_runtimes(module):
+    session = module.InferenceSession(adding(1).SerializeToString(), providers=[CPU])
+    x, y = np.zeros((2, 1, 4), np.float32)
+    value = module.OrtValue.ortvalue_from_numpy(x)
+    assert (value.shape(), value.data_type()) == ([1, 4], "tensor(float)")
+    assert session.run(None, {"x": value})[0].tolist() == [[1, 2, 3, 4]]
+    assert session.run_with_ort_values(["y"], {"x": value})[0].numpy().tolist() == [[1, 2, 3, 4]]
+
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", value)
+    binding.bind_output("y")
+    value.update_inplace(x + 10)
+    session.run_with_iobinding(binding)
+    assert binding.copy_outputs_to_cpu()[0].tolist() == [[11, 12, 13, 14]]
+
+    binding.bind_input("x", "cpu", 0, onnx.TensorProto.FLOAT, x.shape, x.ctypes.data)
+    binding.bind_output("y", "cpu", 0, np.float32, y.shape, y.ctypes.data)
+    x[...] = 20
+    session.run_with_iobinding(binding)
+    assert y.tolist() == binding.get_outputs()[0].numpy().tolist() == [[21, 22, 23, 24]]
 
 
 def test_a_missing_gpu_is_passed_over_only_for_a_listed_cpu():
@@ -91,6 +115,8 @@ def test_use_env_allocators_puts_the_weights_in_the_shared_allocator(artifact, m
 def test_what_would_change_the_results_is_refused():
     with pytest.raises(berth.UnsupportedError, match="initializers"):
         ort.SessionOptions().add_initializer("w", None)
+    with pytest.raises(berth.UnsupportedError, match="host memory"):
+        ort.IOBinding().bind_input("x", "cuda", 0, np.float32, [1], 64)
 
 
 def test_it_can_stand_in_for_the_package(artifact):

@@ -83,3 +83,16 @@ def test_kernels_that_cannot_be_checked_are_named_too(berth_command, plant_fault
 def test_what_counts_as_a_match(actual, expected, matches):
     difference = compare(np.array(actual), np.array(expected), Tolerance(1e-3, 0, False))
     assert (not difference.complaint) == matches
+
+
+@pytest.mark.parametrize("against", ORACLES)
+def test_a_model_whose_files_are_links_into_a_hubs_cache(
+    berth_command, model_path, tmp_path, against
+):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir()
+    snapshot.mkdir()
+    onnx.save(onnx.load(model_path), blobs / "m.onnx", save_as_external_data=True, location="data")
+    for name in ("m.onnx", "data"):
+        (snapshot / name).symlink_to(blobs / name)
+    assert berth_command("verify", snapshot / "m.onnx", "--against", against).status == 0

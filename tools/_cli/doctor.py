@@ -59,7 +59,7 @@ def main(options: Namespace) -> int:
             except berth.Error as error:
                 verdict = "BROKEN" if name in required else "missing"
                 rows.append((name, verdict, " ".join(str(error).split())))
-    print_table("Berth on this machine", ("Part", "State", "Details"), rows)
+    print_table("Berth on this machine", ("Part", "State", "Details"), rows, is_prose=True)
     return int(any(verdict == "BROKEN" for _, verdict, _ in rows))
 
 

@@ -24,11 +24,13 @@ def reference_values(against: str, model: Path, feed: Arrays, names: Collection[
 
     (other,) = NAMES.keys() - {against}
     with _failing_as(against, f"; try --against {other}"), np.errstate(all="ignore"):
-        proto = onnx.load(model, "protobuf", load_external_data=against == "reference")
+        proto = onnx.load(model, "protobuf", load_external_data=False)
         outputs = {value.name for value in proto.graph.output}
         known = outputs.union(*(node.output for node in proto.graph.node))
         wanted = [name for name in dict.fromkeys(names) if name in known]
         proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in wanted if n not in outputs)
+        if against == "reference" or model.is_symlink():
+            _load_external_data(proto, model.absolute().parent)
         if against == "reference":
             from onnx.reference import ReferenceEvaluator
 
@@ -36,6 +38,19 @@ def reference_values(against: str, model: Path, feed: Arrays, names: Collection[
         else:
             runner = _onnxruntime_session(proto.SerializeToString(), model, "ORT_DISABLE_ALL")
         return dict(zip(wanted, map(np.asarray, runner.run(wanted, dict(feed))), strict=True))
+
+
+def _load_external_data(proto: Any, folder: Path) -> None:
+    """Berth has checked the paths. Both references refuse the links in a model hub's cache."""
+    from onnx import external_data_helper as external
+
+    for tensor in filter(external.uses_external_data, proto.graph.initializer):
+        place = external.ExternalDataInfo(tensor)
+        with open(folder / place.location, "rb") as file:
+            file.seek(place.offset or 0)
+            tensor.raw_data = file.read(place.length)
+        tensor.ClearField("data_location")
+    external.load_external_data_for_model(proto, str(folder))  # of subgraphs and attributes
 
 
 def onnxruntime_runner(model: Path, feed: Arrays, threads: int) -> Callable[[], object]:

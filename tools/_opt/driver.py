@@ -77,12 +77,13 @@ class _Driver:
             module = ir.Module.parse(source.text)
         if self._options.target:
             module.operation.attributes["berth.target"] = ir.StringAttr.get(self._options.target)
+        options = self._options
         for step in self._steps:
-            if self._options.mlir_print_ir_before_all:
+            if options.mlir_print_ir_before_all or step.is_among(options.mlir_print_ir_before):
                 self._dump(f"Before {step.name}", module, source)
             with self._timed(step.name):
                 step.run(module.operation)
-            if self._options.mlir_print_ir_after_all:
+            if options.mlir_print_ir_after_all or step.is_among(options.mlir_print_ir_after):
                 self._dump(f"After {step.name}", module, source)
             with self._timed("Verifier"):
                 module.operation.verify()

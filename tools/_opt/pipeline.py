@@ -15,7 +15,7 @@ from berth._errors import InputError, did_you_mean
 from berth._ir.pipelines import run_upstream
 from berth.passes._registry import Pass, find_pass, registered_passes
 
-_ANCHOR = re.compile(r"\s*(?:builtin\.module|any)\((.*)\)\s*", re.DOTALL)
+_NESTING = re.compile(r"([\w.]+)\s*\((.*)\)", re.DOTALL)
 _ELEMENT = re.compile(r"([\w.-]+)\s*(?:\{(.*)\})?", re.DOTALL)
 _BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
 # The bindings can't list upstream's passes, so only the usual ones are suggested.
@@ -26,6 +26,10 @@ _USUAL_UPSTREAM = ("canonicalize", "cse", "inline", "symbol-dce")
 class Step:
     name: str
     run: Callable[[ir.Operation], None]
+
+    def is_among(self, names: str | None) -> bool:
+        """Whether one of these names, which stand between commas, is that of its pass."""
+        return not set(re.findall(r"[\w-]+", self.name)).isdisjoint((names or "").split(","))
 
 
 def parse_flag(flag: str, other_flags: Iterable[str]) -> Step:
@@ -38,16 +42,27 @@ def parse_flag(flag: str, other_flags: Iterable[str]) -> Step:
 
 
 def parse_pipeline(text: str) -> list[Step]:
-    if not (anchored := _ANCHOR.fullmatch(text)):
-        raise InputError(f"write the pipeline as 'builtin.module(PASS,...)', not as {text!r}")
-    steps = []
-    for element in _split_at_commas(anchored[1]):
-        named = _ELEMENT.fullmatch(element)
-        if named and (function := find_pass(named[1])):
-            steps.append(_python_step(named[1], function, named[2] or ""))
-        else:
-            steps.append(_upstream_step(element))
-    return steps
+    """Passes between commas, with or without `builtin.module(...)` around them."""
+    nesting = _NESTING.fullmatch(text.strip())
+    is_anchored = nesting and nesting[1] in ("builtin.module", "any")
+    elements = _split_at_commas(nesting[2] if nesting and is_anchored else text)
+    return [step for element in elements for step in _element_steps(element)]
+
+
+def _element_steps(element: str) -> list[Step]:
+    nesting = _NESTING.fullmatch(element)
+    if nesting and nesting[1] == "func.func":
+        # Berth's passes visit each function by themselves.
+        inner = _split_at_commas(nesting[2])
+        return [_own_step(each) or _upstream_step(f"func.func({each})") for each in inner]
+    return [_own_step(element) or _upstream_step(element)]
+
+
+def _own_step(element: str) -> Step | None:
+    named = _ELEMENT.fullmatch(element)
+    if named and (function := find_pass(named[1])):
+        return _python_step(named[1], function, named[2] or "")
+    return None
 
 
 def pass_options(function: Pass) -> dict[str, object]:
@@ -123,6 +138,6 @@ def _upstream_step(element: str, suggestions: Iterable[str] = ()) -> Step:
 
 def _unknown_pass(name: str, suggestions: Iterable[str]) -> str:
     if find_pass(name):
-        return f"{name} runs on the whole module, so it can't be nested in a pipeline"
+        return f"{name} runs on the whole module, so only func.func(...) may stand around it"
     known = [*registered_passes(), *_USUAL_UPSTREAM, *suggestions]
     return f"unknown pass or option {name!r}{did_you_mean(name, known)} --help lists them"

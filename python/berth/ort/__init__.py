@@ -11,6 +11,7 @@ from ._allocators import (
     OrtMemType,
     create_and_register_allocator,
 )
+from ._binding import IOBinding, OrtValue
 from ._options import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -20,23 +21,26 @@ from ._options import (
     disable_telemetry_events,
     set_default_logger_severity,
 )
-from ._providers import get_available_providers, get_device
+from ._providers import get_all_providers, get_available_providers, get_device
 from ._session import InferenceSession
 
 __all__ = [
     "ExecutionMode",
     "GraphOptimizationLevel",
+    "IOBinding",
     "IgnoredOptionWarning",
     "InferenceSession",
     "OrtAllocatorType",
     "OrtArenaCfg",
     "OrtMemType",
     "OrtMemoryInfo",
+    "OrtValue",
     "RunOptions",
     "SessionOptions",
     "__version__",
     "create_and_register_allocator",
     "disable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
     "get_device",
     "set_default_logger_severity",

@@ -13,8 +13,12 @@ Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 ProviderOptions = Sequence[Mapping[str, Any]]
 
 
+def get_all_providers() -> list[str]:
+    return [*AMD, CPU]
+
+
 def get_available_providers() -> list[str]:
-    return [CPU] if _why_missing("hip") else [*AMD, CPU]
+    return [CPU] if _why_missing("hip") else get_all_providers()
 
 
 def get_device() -> str:
@@ -37,17 +41,14 @@ def choose_device(
     A missing GPU is passed over only if the CPU's provider is listed after it.
     """
     pairs = _pair(providers or [], options)
+    has_cpu = any(name == CPU for name, _ in pairs)
     ignored = []
     for name, settings in pairs:
         if name != CPU and name not in AMD:
             ignored.append(name)
             continue
         device = "cpu" if name == CPU else f"hip:{settings.get('device_id', 0)}"
-        if (
-            name in AMD
-            and any(other == CPU for other, _ in pairs)
-            and (why := _why_missing(device))
-        ):
+        if has_cpu and (why := _why_missing(device)):
             ignored.append(f"{name} ({why})")
             continue
         return device, ignored + [f"{name}'s {key}" for key in settings if key != "device_id"]

@@ -4,15 +4,16 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from .._api.opening import is_artifact
 from .._api.session import Session, TensorInfo
-from .._errors import ModelError, UnsupportedError
+from .._errors import ModelError
 from .._runtime.program import Program
 from ._allocators import ENVIRONMENT
+from ._binding import IOBinding, OrtValue
 from ._options import IgnoredOptionWarning, SessionOptions, ignored_options, uses_env_allocators
 from ._providers import AMD, CPU, ProviderOptions, Providers, choose_device
 
@@ -54,6 +55,14 @@ class InferenceSession:
     ) -> list[np.ndarray]:
         return self._session.run(output_names, input_feed)
 
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: object = None,
+    ) -> list[OrtValue]:
+        return [OrtValue(array) for array in self.run(output_names, input_dict_ort_values)]
+
     def get_inputs(self) -> list[TensorInfo]:
         return self._session.get_inputs()
 
@@ -81,6 +90,8 @@ class InferenceSession:
     def disable_fallback(self) -> None:
         """Berth never moves a run to another device."""
 
+    enable_fallback = disable_fallback
+
     def get_modelmeta(self) -> SimpleNamespace:
         """Reads the model again. An artifact keeps no metadata, so its fields are empty."""
         proto = _read_proto(self._model)
@@ -94,10 +105,12 @@ class InferenceSession:
             custom_metadata_map={entry.key: entry.value for entry in proto.metadata_props},
         )
 
-    def io_binding(self) -> NoReturn:
-        raise UnsupportedError(
-            "berth.ort has no I/O binding; berth.Session.run(..., out=) writes to your own arrays"
-        )
+    def io_binding(self) -> IOBinding:
+        return IOBinding()
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: object = None) -> None:
+        out = {name: array for name, array in iobinding._out.items() if array is not None}
+        iobinding._results = self._session.run(list(iobinding._out), iobinding._feed, out=out)
 
 
 def _read_proto(model: Any) -> Any:

@@ -46,4 +46,6 @@ def simulator_for(program):
 
 @cache
 def _translated(modules):
-    return SharedLibrary(_translator.translate(Request(modules, False, False, core.library()._name)))
+    return SharedLibrary(
+        _translator.translate(Request(modules, False, False, core.library()._name))
+    )

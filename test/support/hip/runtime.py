@@ -202,7 +202,18 @@ class StandIn:
         return run
 
     def hipModuleLaunchKernel(
-        self, function, x: int, y: int, z: int, i: int, j: int, k: int, lds: int, stream, args, extra
+        self,
+        function,
+        x: int,
+        y: int,
+        z: int,
+        i: int,
+        j: int,
+        k: int,
+        lds: int,
+        stream,
+        args,
+        extra,
     ):
         assert not lds and not extra
         self._get("stream", stream).append(self._bind(function, (x, y, z), (i, j, k), args))

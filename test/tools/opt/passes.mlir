@@ -3,6 +3,10 @@
 // RUN: berth-opt %s --canonicalize="top-down=false" --cse | FileCheck %s
 // RUN: berth-opt %s --pass-pipeline='builtin.module(func.func(cse), symbol-dce)' | FileCheck %s
 
+// RUN: berth-opt %s --pass-pipeline='builtin.module(func.func(expand-math, cse))' | FileCheck %s
+// RUN: berth-opt %s --pass-pipeline=cse,symbol-dce --mlir-print-ir-after=cse -o %t 2>&1 \
+// RUN:   | FileCheck %s --implicit-check-not=symbol-dce
+
 // A pass on functions is nested by itself.
 // RUN: berth-opt %s --affine-loop-fusion --cse | FileCheck %s
 
