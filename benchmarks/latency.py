@@ -106,17 +106,18 @@ def measure(path: Path, feed: Feed, threads: int, rounds: int) -> Result:
 
 
 def measure_peak(threads: int, rounds: int) -> float:
-    rows, size = 768 * threads, 384
+    """The product is deep, so that making its result costs next to nothing."""
+    rows, depth, columns = 192 * threads, 2048, 512
     model = onnx.parser.parse_model(
         f"""<ir_version: 10, opset_import: ["" : 20]>
-        product (float[{rows}, {size}] x) => (float[{rows}, {size}] y) {{ y = MatMul(x, w) }}"""
+        product (float[{rows}, {depth}] x) => (float[{rows}, {columns}] y) {{ y = MatMul(x, w) }}"""
     )
     random = np.random.default_rng(0)
-    weights = random.standard_normal((size, size), np.float32)
+    weights = random.standard_normal((depth, columns), np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     with TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "product.onnx"))
-        feed = {"x": random.standard_normal((rows, size), np.float32)}
+        feed = {"x": random.standard_normal((rows, depth), np.float32)}
         result = measure(path, feed, threads, rounds)
     return result.flops / min(result.seconds.values())
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import berth
 from support.cases import assert_cases_match, case
 
 
@@ -48,6 +49,9 @@ DIRECT = {
     "strided_and_dilated": conv(
         "product", "dilations=[2], strides=[2], pads=[3, 3]", (1, 4, 40), (8, 4, 3)
     ),
+    "dilated_far": conv(
+        "product", "dilations=[9, 30], pads=[9, 30, 9, 30]", (1, 4, 5, 12), (8, 4, 3, 3)
+    ),
     "more_padding_than_filter": conv("product", "pads=[3, 3, 3, 3]", (1, 4, 2, 2), (8, 4, 2, 2)),
     "patches": conv("product", "strides=[4, 4]", (1, 3, 16, 16), (24, 3, 4, 4)),
     "grouped": conv("product", f"{SAME}, group=3", (2, 12, 6, 6), (18, 4, 3, 3)),
@@ -90,3 +94,9 @@ def test_unusual_convolutions(cases):
 )
 def test_common_convolutions(target, dtype):
     assert_cases_match(COMMON, target, dtype)
+
+
+def test_a_patch_leaves_out_what_dilation_skips():
+    far = conv(None, "dilations=[40, 40], pads=[40, 40, 40, 40]", (1, 64, 4, 4), (16, 64, 3, 3))
+    model, feeds = far.build(np.float32)
+    assert berth.compile(model).report()["memory"]["arena_bytes"] < 12 * feeds["x"].nbytes

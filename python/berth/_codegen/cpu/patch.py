@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from math import gcd
+from math import gcd, prod
 from operator import and_
+from typing import NamedTuple
 
 from mlir.dialects import tensor
 
@@ -15,7 +16,7 @@ from ..._ir.types import f32, i, shape_of
 from ..contraction import Factor
 from ..evaluator import Evaluator
 from ..indexing import address
-from .loops import Box, Steps, at_steps, each_in_range, each_vector
+from .loops import Box, Steps, each_in_range, each_vector, position, row_major
 from .place import Place
 from .prefetch import prefetch
 
@@ -27,9 +28,9 @@ def padding_value(evaluator: Evaluator, factor: Factor) -> Scalar:
     return evaluator.inline(pad.regions[0].blocks[0], {})[0].widened()
 
 
-def padded_element(evaluator: Evaluator, factor: Factor, position: Sequence[Linear]) -> Scalar:
+def padded_element(evaluator: Evaluator, factor: Factor, place: Sequence[Linear]) -> Scalar:
     """The source's element as f32, or the padding at any position outside it."""
-    inner, tests = list(position), []
+    inner, tests = list(place), []
     for dim, size in enumerate(shape_of(factor.source)):
         if _may_leave(evaluator, inner[dim], size):
             at = evaluator.value(inner[dim])
@@ -46,8 +47,34 @@ def _may_leave(evaluator: Evaluator, at: Linear, size: int) -> bool:
     return not bounds or bounds[0] < 0 or bounds[1] >= size
 
 
+class _Axis(NamedTuple):
+    """An axis of a patch: `size` elements, `stride` apart along a dimension of the source."""
+
+    dim: int
+    stride: int
+    size: int
+    access: Linear  # over the loops of the box
+
+    @classmethod
+    def of(cls, dim: int, terms: Sequence[tuple[int, int]], box: Box) -> "_Axis":
+        stride = gcd(*(c for _, c in terms)) or 1
+        reaches = [c // stride * (box[n] - 1) for n, c in terms]
+        before = -sum(reach for reach in reaches if reach < 0)
+        access = Linear(tuple((n, c // stride) for n, c in terms), before)
+        return cls(dim, stride, 1 + sum(map(abs, reaches)), access)
+
+
+def _axes(dim: int, at: Linear, box: Box) -> list[_Axis]:
+    """One axis, or one per loop if that is smaller, as when a window is dilated far."""
+    terms = [(n, c) for n, c in at.terms if box.get(n, 1) > 1]
+    joint = _Axis.of(dim, terms, box)
+    if joint.size <= prod(box[n] for n, _ in terms):
+        return [joint]
+    return [_Axis.of(dim, [term], box) for term in sorted(terms, key=lambda term: -abs(term[1]))]
+
+
 class Patch:
-    """The smallest box around what the loops of `box` read, without what all strides skip.
+    """The elements that the loops of `box` read, and few others.
 
     It keeps the source's order of dimensions, except that loop `innermost` becomes contiguous.
     """
@@ -56,57 +83,35 @@ class Patch:
         self, factor: Factor, source: Layout, box: Box, lanes: int, innermost: int | None = None
     ) -> None:
         self.factor, self.source, self.lanes = factor, source, lanes
-        self._starts: list[Linear] = []
-        self._strides: list[int] = []
-        sizes, access = [], []
-        for at, low in zip(factor.access, factor.low, strict=True):
-            terms = [(n, c) for n, c in at.terms if box.get(n, 1) > 1]
-            stride = gcd(*(c for _, c in terms)) or 1
-            reaches = [c // stride * (box[n] - 1) for n, c in terms]
-            before = -sum(reach for reach in reaches if reach < 0)
-            self._starts.append(at + (-low - before * stride))
-            self._strides.append(stride)
-            sizes.append(1 + sum(map(abs, reaches)))
-            access.append(Linear(tuple((n, c // stride) for n, c in terms), before))
-        self._order = sorted(
-            source.order, key=lambda dim: (innermost in access[dim].loops, sizes[dim] > 1)
-        )
-        self.layout = Layout.dense(sizes, self._order)
-        self.address = address(self.layout, tuple(access))  # over the loops of `box`
-
-    @property
-    def size(self) -> int:
-        return self.layout.count
-
-    @property
-    def is_sliver(self) -> bool:
-        """Whether its rows are a short piece of the source's, whose next piece comes next."""
-        along = self._order[-1]
-        is_short = self.layout.shape[along] <= min(self.lanes, self.source.shape[along] - 1)
-        return is_short and self.source.strides[along] == 1
+        axes = [axis for dim in source.order for axis in _axes(dim, factor.access[dim], box)]
+        self._axes = sorted(axes, key=lambda axis: (innermost in axis.access.loops, axis.size > 1))
+        self._sizes = [axis.size for axis in self._axes]
+        self.size = prod(self._sizes)
+        # Over the loops of `box`.
+        self.address = row_major([axis.access for axis in self._axes], self._sizes)
 
     def stage(self, evaluator: Evaluator, origin: Steps, patch: Place) -> None:
         """Copies the patch of the block whose loops start at `origin`."""
-        *outer, along = self._order
-        with evaluator.loops(*(self.layout.shape[dim] for dim in outer)) as steps:
-            placed = dict(zip(outer, steps, strict=True))
-            local = tuple(placed.get(dim, Linear()) for dim in range(len(self._order)))
-            first = tuple(
-                at_steps(start, origin) + at * stride
-                for start, at, stride in zip(self._starts, local, self._strides, strict=True)
-            )
-            self._stage_row(evaluator, first, along, patch + address(self.layout, local))
+        factor = self.factor
+        first = [
+            at + -low for at, low in zip(position(factor.access, origin), factor.low, strict=True)
+        ]
+        with evaluator.loops(*self._sizes[:-1]) as outer:
+            steps = [*outer, Linear()]
+            for axis, step in zip(self._axes, steps, strict=True):
+                first[axis.dim] += (step + -axis.access.constant) * axis.stride
+            self._stage_row(evaluator, tuple(first), patch + row_major(steps, self._sizes))
 
-    def _stage_row(self, evaluator: Evaluator, first: Access, along: int, row: Place) -> None:
-        size, stride = self.layout.shape[along], self._strides[along]
+    def _stage_row(self, evaluator: Evaluator, first: Access, row: Place) -> None:
+        (along, stride, size, _), shape = self._axes[-1], self.source.shape
         source = Place(evaluator.arguments[self.factor.argument], address(self.source, first))
         step = stride * self.source.strides[along]
         inside = constant(1, i(1))
-        for dim, (at, extent) in enumerate(zip(first, self.source.shape, strict=True)):
+        for dim, (at, extent) in enumerate(zip(first, shape, strict=True)):
             if dim != along and _may_leave(evaluator, at, extent):
                 inside &= evaluator.value(at).unsigned() < extent
-        if _may_leave(evaluator, first[along], self.source.shape[along] - (size - 1) * stride):
-            start, stop = self._inside_range(evaluator.value(first[along]), along)
+        if _may_leave(evaluator, first[along], shape[along] - (size - 1) * stride):
+            start, stop = self._inside_range(evaluator.value(first[along]))
             is_whole = inside & (stop - start).eq(size)
             positions = each_in_range(evaluator, start, stop, self.lanes)
         else:
@@ -116,14 +121,14 @@ class Patch:
             for at in each_vector(evaluator, size, self.lanes):
                 (row + at).store(padding)
         with when(inside):
-            if self.is_sliver:
-                prefetch(source + size, size)
+            if step == 1 and size <= self.lanes < shape[along]:
+                prefetch(source + size, size)  # a few channels; the next task takes the next few
             for at in positions:
                 (row + at).store((source + at * step).load())
 
-    def _inside_range(self, first: Scalar, along: int) -> tuple[Scalar, Scalar]:
+    def _inside_range(self, first: Scalar) -> tuple[Scalar, Scalar]:
         """Which elements of a row that starts at `first` lie in the source."""
-        size, stride = self.layout.shape[along], self._strides[along]
+        along, stride, size, _ = self._axes[-1]
 
         def reaching(edge: int) -> Scalar:
             return (((edge - first).maximum(0) + (stride - 1)) / stride).minimum(size)

@@ -14,7 +14,7 @@ from .panel_attention import PanelAttentionEmitter
 from .product import ProductEmitter
 from .winograd import WinogradEmitter
 
-_MIN_ROWS = 3  # that repay the staging of a right-hand side which is no weight
+_MIN_ROWS = 3  # fewer rows or queries don't repay the staging of the other operands
 
 
 def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
@@ -47,10 +47,9 @@ def _is_f32(contraction: Contraction) -> bool:
 def _is_depthwise(contraction: Contraction) -> bool:
     if contraction.n or len(contraction.batch) != 1 or not contraction.k:
         return False
-    slides = any(
-        len({*at.loops} & {*contraction.m, *contraction.k}) > 1 for at in contraction.lhs.access
-    )
-    return slides and loop(contraction.batch[0]) in contraction.lhs.access
+    moving, access = {*contraction.m, *contraction.k}, contraction.lhs.access
+    slides = any(len(moving.intersection(at.loops)) > 1 for at in access)
+    return slides and loop(contraction.batch[0]) in access
 
 
 def _weights_on_the_right(site: Site, contraction: Contraction) -> Contraction:
