@@ -1,6 +1,7 @@
 """Products and convolutions on the simulator, against ONNX Runtime."""
 
 import random
+import re
 
 import ml_dtypes
 import numpy as np
@@ -110,6 +111,20 @@ def convolutions(element):
 )
 def test_convolutions(target, element):
     check(convolutions(element), target, 4)
+
+
+def test_a_padded_convolution_loads_whole_aligned_chunks():
+    model = parse_model(
+        """
+        g (float16[1, 9, 9, 64] x) => (float16[1, 32, 9, 9] y) {
+            channels_last = Transpose <perm = [0, 3, 1, 2]> (x)
+            y = Conv <pads = [1, 1, 1, 1]> (channels_last, w)
+        }""",
+        w=normal(32, 64, 3, 3, dtype=np.float16),
+    )
+    (text,) = compile_here(model, "gfx942").code.llvm_ir
+    loads = re.findall(r"load ([^,]*), ptr addrspace\(1\) [^,]*, align (\d+)", text)
+    assert set(loads) == {("<8 x half>", "16")}
 
 
 def test_padding_that_is_not_zero():

@@ -24,6 +24,8 @@ from .targets import ACCESS_BYTES, TARGETS
 from .transpose import TransposeEmitter, find_turn
 
 _TRIPLE = "amdgcn-amd-amdhsa"
+# A vector that starts inside a word is split, so the code suits either mode of the driver.
+_FEATURES = "-unaligned-access-mode"
 _TYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
 
@@ -72,7 +74,7 @@ class AmdBackend(Backend):
         if not device_modules:
             return Code(b""), {}
         texts = [translate(module) for module in device_modules]
-        objects = compile_objects(texts, LlvmTarget(_TRIPLE, self.target, "", 3))
+        objects = compile_objects(texts, LlvmTarget(_TRIPLE, self.target, _FEATURES, 3))
         binary = merge_metadata(link([each.data for each in objects]))
         code = Code(binary, llvm_ir=tuple(each.optimized_ir for each in objects))
         return code, kernel_statistics(binary, self.machine)

@@ -7,6 +7,7 @@ has been multiplied. `chunks` then hands out what a core needs.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import gcd
 
 from mlir.dialects import arith
 
@@ -201,12 +202,18 @@ class StagedFeed(Feed):
             inside_padding = both(inside_padding, fits)
         at = address(matrix.port.layout, position)
         if inside_depth is not None or inside_padding is not None:
-            # Reading any other elements instead is cheaper than a branch.
-            start = evaluator.value(evaluator.in_lane(at, 0)).unsigned()
-            width = max(self.depth.width, self.rows.width)
-            start = start.minimum(matrix.port.layout.span - width)
-            at = evaluator.variable(start) + evaluator.lane(width)
+            at = self._clamped(at)
         return Load(self.source.load(at), inside_depth, inside_padding)
+
+    def _clamped(self, at: Linear) -> Linear:
+        """An address in the buffer, as aligned as `at`: a wasted load is cheaper than a branch."""
+        evaluator, width = self.evaluator, max(self.depth.width, self.rows.width)
+        start = evaluator.in_lane(at, 0)
+        unit = gcd(width, start.constant, *(step for _, step in start.terms))
+        units = Linear(tuple((n, step // unit) for n, step in start.terms), start.constant // unit)
+        last = (self.matrix.port.layout.span - width) // unit
+        inside = evaluator.value(units).unsigned().minimum(last)
+        return evaluator.variable(inside) * unit + evaluator.lane(width)
 
     def land(self, loads: Sequence[Load], stage: Scalar) -> list[Scalar]:
         parts = [self._element(load).cast(self.lds.element) for load in loads]
