@@ -12,7 +12,7 @@ import onnx
 from onnx.backend import base
 
 from ._api.session import Session
-from ._errors import Error, InputError
+from ._errors import DeviceError, InputError, ModelError, UnsupportedError
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -86,7 +86,7 @@ def is_compatible(model: Any, device: str = "CPU", **options: Any) -> bool:
     """Whether Berth can open the model on the device."""
     try:
         prepare(model, device, **options)
-    except Error:
+    except (DeviceError, ModelError, UnsupportedError):
         return False
     return True
 

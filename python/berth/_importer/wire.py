@@ -22,10 +22,9 @@ def parse_model(data: bytes) -> tuple[onnx.ModelProto, list[memoryview | None]]:
         rest, initializers = _cut(graph, onnx.GraphProto.INITIALIZER_FIELD_NUMBER)
         model.graph.MergeFromString(rest)
         for initializer in initializers:
-            if len(initializer) <= _SMALL_BYTES:
-                rest, raw = bytes(initializer), []
-            else:
-                rest, raw = _cut(initializer, onnx.TensorProto.RAW_DATA_FIELD_NUMBER)
+            is_small = len(initializer) <= _SMALL_BYTES
+            field = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
+            rest, raw = (bytes(initializer), []) if is_small else _cut(initializer, field)
             model.graph.initializer.add().MergeFromString(rest)
             contents.append(raw[-1] if raw else None)
     return model, contents

@@ -16,14 +16,20 @@ def saturated(call: Call, x: Element, dtype: np.dtype) -> Element:
     return x.clamp(*finite_bounds(dtype)) if call.get("saturate", 1) else x
 
 
+def _wraps_around(dtype: np.dtype) -> bool:
+    with np.errstate(invalid="ignore"):
+        return int(np.array([17], np.float32).astype(dtype)[0]) == 1
+
+
 def _cast(call: Call, x: Tensor, dtype: np.dtype) -> Tensor:
     if dtype in NATIVE_TYPES or dtype == x.dtype:
         return cast(x, dtype)
     if is_float(dtype):
         return elementwise(lambda x: saturated(call, x, dtype), x, dtype=dtype)
-    if is_float(x.dtype):
-        # ONNX leaves a float that is out of range undefined. NumPy's narrow integers give 0.
-        low, high = finite_bounds(dtype)
+    low, high = finite_bounds(dtype)
+    # ONNX leaves a float that is out of range undefined, so kernels do what NumPy does with it.
+    # That depends on the release of ml_dtypes: it wraps around, or it gives 0.
+    if is_float(x.dtype) and not _wraps_around(dtype):
         x = elementwise(lambda x: where((x > low - 1) & (x < high + 1), x, 0), x)
     return cast(x, dtype)
 
