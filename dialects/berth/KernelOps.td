@@ -29,7 +29,8 @@ def AttentionOp : Berth_Op<"attention", [Pure]> {
     The shapes are `[*B, M, D]`, `[*B, N, D]`, `[*B, N, E]`, `[*B, M, N]` for the bias and
     `[*B, M, E]` for the result; broadcasts are views. Scores and sums are f32 whatever the
     operands are. A row whose softmax is NaN, as when all its scores are minus infinity, gives
-    NaN, or zeros with `zero_masked_rows`.
+    NaN, or zeros with `zero_masked_rows`. A bias of at most `fill_level` takes the score's place
+    instead of being added to it, as the constant of a Where does.
 
     ```mlir
     %o = berth.attention %q, %k, %v bias %mask scale 0.125
@@ -39,7 +40,7 @@ def AttentionOp : Berth_Op<"attention", [Pure]> {
   }];
   let arguments = (ins Berth_FloatTensor:$query, Berth_FloatTensor:$key, Berth_FloatTensor:$value,
                        Optional<Berth_FloatTensor>:$bias, F32Attr:$scale,
-                       UnitAttr:$zero_masked_rows);
+                       UnitAttr:$zero_masked_rows, OptionalAttr<F32Attr>:$fill_level);
   let results = (outs Berth_FloatTensor:$result);
   let assemblyFormat = [{
     $query `,` $key `,` $value (`bias` $bias^)? `scale` $scale attr-dict

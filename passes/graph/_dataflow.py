@@ -53,6 +53,9 @@ class Node:
     generic: Generic | None = None
     edges: list[Edge] = field(default_factory=list)
     users: list[Edge] = field(default_factory=list)
+    # Whether a comparison depends on the exact result. Then all users must see the same rounding:
+    # an element that is rounded would never equal the largest of those that are not.
+    is_compared: bool = False
 
     @cached_property
     def shape(self) -> Shape:
@@ -82,12 +85,20 @@ class Node:
     @cached_property
     def cost(self) -> int:
         """Roughly the instructions for one element."""
-        return sum(map(_cost, payload(self.op))) if self.generic else 1
+        return sum(map(_cost, self._payload_names)) if self.generic else 1
+
+    @property
+    def compares_operands(self) -> bool:
+        """Whether it compares or rounds an operand, or hands one on to an op that does."""
+        if self.kind not in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.PAD):
+            return False
+        names = self._payload_names
+        hands_on = self.is_compared and all(name.startswith(_FREE + _PICKS) for name in names)
+        return hands_on or any(name.startswith(_STEPS) for name in names)
 
     @cached_property
-    def is_discontinuous(self) -> bool:
-        """Whether the least change of an operand can change the result a lot."""
-        return any(op.operation.name.startswith(_STEPS) for op in payload(self.op))
+    def _payload_names(self) -> list[str]:
+        return [op.operation.name for op in payload(self.op)] if self.generic else []
 
 
 def starves(rows: int, length: int) -> bool:
@@ -127,6 +138,7 @@ def read_dataflow(block: ir.Block) -> list[Node]:
             for edge in node.edges:
                 if edge.producer:
                     edge.producer.users.append(edge)
+                    edge.producer.is_compared |= node.compares_operands
     return needed[::-1]
 
 
@@ -156,10 +168,18 @@ def _edges(node: Node) -> list[Edge]:
 
 
 _STEPS = ("arith.cmpf", "arith.fpto", "arith.remf", "math.floor", "math.ceil", "math.round")
+_PICKS = (
+    "arith.max",
+    "arith.min",
+    "arith.cmpi",
+    "arith.select",
+    "arith.subf",
+    "arith.negf",
+    "math.absf",
+)
 _FREE = ("arith.constant", "arith.ext", "arith.trunc", "arith.index_cast", "linalg.")
 _SLOW = ("math.", "arith.div", "arith.rem", "tensor.extract", "berth.check_index")
 
 
-def _cost(op: ir.OpView) -> int:
-    name = op.operation.name
+def _cost(name: str) -> int:
     return 0 if name.startswith(_FREE) else 5 if name.startswith(_SLOW) else 1

@@ -97,8 +97,8 @@ class _Body:
 
     def _input(self, edge: Edge) -> Input:
         assert edge.input
-        if self._is_fused(edge) and edge.access is not None:
-            may_be_wide = edge.source in self._wide and not edge.consumer.is_discontinuous
+        if self._is_fused(edge) and edge.producer and edge.access is not None:
+            may_be_wide = edge.source in self._wide and not edge.producer.is_compared
             source = self._wide[edge.source] if may_be_wide else self._exact(edge.source)
             return Input(edge.input.argument, source, edge.access)
         is_factor = edge.consumer.kind is Kind.CONTRACTION

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
+from math import inf, prod
 
 from mlir import ir
 from mlir.dialects import linalg
@@ -16,20 +18,32 @@ from ._accesses import loops_of
 from ._terms import Element, Term, tested_byte
 
 MAX_STEPS = 6
-# Added to any score that a model has, it gives itself; so adding it is as good as selecting it.
+# Whatever a model adds to a number as low as this is lost in the rounding.
 ABSORBING = -1e30
-# No real score is this low, so beside one it weighs nothing, just as `ABSORBING` does.
-NEGLIGIBLE = -1e9
-LOWEST_F16 = -65504.0
+# A score is lost in the rounding when it is added to a mask as low as these.
+LOW_MASK, LOW_F16_MASK = -1e9, -65504.0
 
 
 @dataclass(frozen=True)
-class Step:
-    """Multiplies by `number`, adds `element`, or puts `number` where `element` is true or false."""
+class Scale:
+    factor: float
 
-    kind: str  # "scale", "add", "fill_true" or "fill_false"
-    number: float = 0.0
-    element: Element | None = None
+
+@dataclass(frozen=True)
+class Add:
+    element: Element
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Puts `number` in the score's place where the bool `element` equals `where`."""
+
+    element: Element
+    where: bool
+    number: float
+
+
+Step = Scale | Add | Fill
 
 
 @dataclass(frozen=True)
@@ -39,16 +53,39 @@ class Scores:
 
     @property
     def scale(self) -> float:
-        scale = 1.0
-        for step in self.steps:
-            scale *= step.number if step.kind == "scale" else 1
-        return scale
+        return _scale(self.steps)
 
     @property
     def bias(self) -> tuple[Step, ...]:
         """The steps that turn 0 into the bias."""
-        first = next((n for n, step in enumerate(self.steps) if step.element), len(self.steps))
-        return self.steps[first:]
+        return tuple(dropwhile(lambda step: isinstance(step, Scale), self.steps))
+
+    @property
+    def fill_level(self) -> float | None:
+        """A little above the bias of any filled score."""
+        return max((0.99 * number for number, _ in self._fills()), default=None)
+
+    def fits_one_bias(self, element: ir.Type) -> bool:
+        """Whether a bias alone shows if a score was filled, wherever that changes the result."""
+        highest = -1.0
+        if _adds(self.steps):
+            highest = LOW_F16_MASK if isinstance(element, ir.F16Type) else LOW_MASK
+        return all(n <= (ABSORBING if _adds(later) else highest) for n, later in self._fills())
+
+    def _fills(self) -> Iterator[tuple[float, Sequence[Step]]]:
+        """The number of each fill, scaled as the softmax gets it, and the steps that follow."""
+        for count, step in enumerate(self.steps, start=1):
+            if isinstance(step, Fill):
+                later = self.steps[count:]
+                yield step.number * _scale(later), later
+
+
+def _scale(steps: Sequence[Step]) -> float:
+    return prod((step.factor for step in steps if isinstance(step, Scale)), start=1.0)
+
+
+def _adds(steps: Sequence[Step]) -> bool:
+    return any(isinstance(step, Add) for step in steps)
 
 
 def read_scores(term: Term, steps: tuple[Step, ...] = ()) -> Iterator[Scores]:
@@ -57,67 +94,58 @@ def read_scores(term: Term, steps: tuple[Step, ...] = ()) -> Iterator[Scores]:
     if isinstance(op, linalg.GenericOp) and as_contraction(op):
         yield Scores(term, steps)
     elif len(steps) < MAX_STEPS:
-        for inner, step in _last_steps(term, is_last=not steps):
+        for inner, step in _last_steps(term):
             yield from read_scores(inner, (step, *steps))
 
 
 def split_scale(term: Term) -> tuple[Term, float] | None:
     """The other operand and the factor, if the term scales by a positive constant."""
     for a, b in _either_way(term.operands("arith.mulf")):
-        if b.number is not None and 0 < b.number < float("inf"):
+        if b.number is not None and 0 < b.number < inf:
             return a, b.number
     match term.operands("arith.divf"):
-        case [a, b] if b.number is not None and 0 < b.number < float("inf"):
+        case [a, b] if b.number is not None and 0 < b.number < inf:
             return a, 1 / b.number
     return None
 
 
-def _last_steps(term: Term, is_last: bool) -> Iterator[tuple[Term, Step]]:
+def _last_steps(term: Term) -> Iterator[tuple[Term, Step]]:
     if scaled := split_scale(term):
-        yield scaled[0], Step("scale", scaled[1])
+        yield scaled[0], Scale(scaled[1])
     for scores, added in _either_way(term.operands("arith.addf")):
         if added.number == 0:
-            yield scores, Step("scale", 1.0)
+            yield scores, Scale(1.0)
         elif added.stored and is_float(added.stored.tensor.type.element_type):
-            yield scores, Step("add", element=added.stored)
+            yield scores, Add(added.stored)
     if operands := term.operands("arith.select"):
         mask = tested_byte(operands[0])
-        choices = zip(("fill_true", "fill_false"), _either_way(operands[1:]), strict=True)
-        for kind, (filler, scores) in choices:
-            if mask and mask.stored and (number := _absorbing(filler, term, is_last)):
-                yield scores, Step(kind, number, mask.stored)
-
-
-def _absorbing(filler: Term, selected: Term, is_last: bool) -> float | None:
-    """A number to add in place of selecting `filler`, for which the softmax is the same."""
-    if (number := filler.number) is None or number <= ABSORBING:
-        return number
-    is_f16 = selected.stored and isinstance(selected.stored.tensor.type.element_type, ir.F16Type)
-    return ABSORBING if is_last and number <= (LOWEST_F16 if is_f16 else NEGLIGIBLE) else None
+        for where, (filler, scores) in zip((True, False), _either_way(operands[1:]), strict=True):
+            if mask and mask.stored and filler.number is not None:
+                yield scores, Fill(mask.stored, where, filler.number)
 
 
 def _either_way(operands: Sequence[Term]) -> list[Sequence[Term]]:
     return [operands, operands[::-1]] if operands else []
 
 
-def bias_shape(steps: Sequence[Step], scores: Shape) -> Shape:
-    """The shape of the scores, less the dimensions along which the bias repeats."""
-    varying = loops_of(tuple(at for step in steps if step.element for at in step.element.position))
-    return tuple(size if dim in varying else 1 for dim, size in enumerate(scores))
+def build_bias(steps: Sequence[Step], scores: Shape) -> ir.Value:
+    """In the shape of the scores, but of size 1 in the dimensions along which it repeats."""
+    masks = [step.element for step in steps if not isinstance(step, Scale)]
+    varying = loops_of(tuple(at for mask in masks for at in mask.position))
+    shape = tuple(size if dim in varying else 1 for dim, size in enumerate(scores))
 
-
-def build_bias(steps: Sequence[Step], shape: Shape) -> ir.Value:
     def apply_steps(*elements: Scalar) -> Scalar:
-        bias, pending = constant(0, f32()), list(elements)
+        bias, pending = constant(0, f32()), iter(elements)
         for step in steps:
-            if step.kind == "scale":
-                bias *= step.number
-            elif step.kind == "add":
-                bias += pending.pop(0).cast(f32())
-            else:
-                choices = (step.number, bias) if step.kind == "fill_true" else (bias, step.number)
-                bias = select(pending.pop(0).ne(0), *choices)
+            match step:
+                case Scale(factor):
+                    bias *= factor
+                case Add():
+                    bias += next(pending).cast(f32())
+                case Fill(_, where, number):
+                    choices = (number, bias) if where else (bias, number)
+                    bias = select(next(pending).ne(0), *choices)
         return bias
 
-    inputs = [(step.element.tensor, step.element.position) for step in steps if step.element]
+    inputs = [(mask.tensor, mask.position) for mask in masks]
     return build_parallel(shape, inputs, [f32()], apply_steps)[0]

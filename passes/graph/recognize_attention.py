@@ -2,13 +2,13 @@
 
 The match follows single elements through payloads and views, so it doesn't matter how the exporter
 spelled them. It takes constant scales on the queries, the keys or the scores; any masks that are
-added, or selected with a hugely negative constant; casts between float types, whose rounding it
+added, or selected with a negative constant; casts between float types, whose rounding it
 skips; and a softmax whose NaNs are replaced by zeros. Masks are merged into one bias of their own
 size, which layers share. Heads that share keys and values read them through broadcast views.
 
 It declines if anything else reads the scores or the probabilities, if the operands' types differ
-or are f64, or if a head is larger than 256. Where a mask selects, a NaN or an infinity among the
-masked scores now spreads to its row, as it does where a mask is added.
+or are f64, or if a head is larger than 256. Where masks are both added and selected, it also
+declines unless the constant is so low that no score could be told from it.
 """
 
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ from ._blocks import erase_unused, program_blocks
 from ._chains import count_copies, merged_sizes, viewed
 from ._dataflow import Kind, kind_of
 from ._generics import Generic, unrounded
-from ._scores import Scores, bias_shape, build_bias, read_scores, split_scale
+from ._scores import Add, Scores, build_bias, read_scores, split_scale
 from ._terms import Element, Term, term_at, tested_byte
 
 MAX_HEAD = 256
@@ -137,8 +137,10 @@ def _replace(
     if not factors or not value:
         return False
     query, key, scale = factors
-    types = {operand.source.type.element_type for operand in (query, key, value)}
-    if len(types) > 1 or types.pop().width > 32 or not 1e-30 < scale * scores.scale < 1e30:
+    element, *others = {operand.source.type.element_type for operand in (query, key, value)}
+    if others or element.width > 32 or not scores.fits_one_bias(element):
+        return False
+    if not 1e-30 < scale * scores.scale < 1e30:
         return False
     result = _narrowed_result(second.op.result)
     with ir.InsertionPoint(second.op), fused_location(between):
@@ -152,6 +154,7 @@ def _replace(
             scale * scores.scale,
             bias=operands[3] if scores.bias else None,
             zero_masked_rows=is_safe,
+            fill_level=scores.fill_level,
         )
         result.replace_all_uses_with(viewed(attention.result, [View("reshape", shape_of(result))]))
     return True
@@ -207,11 +210,9 @@ def _bias(scores: Scores, shape: Shape) -> list[ir.Value]:
     match scores.bias:
         case ():
             return []
-        case [step] if step.kind == "add" and step.element:
-            if views := as_views(step.element.position, shape):
-                return [viewed(step.element.tensor, views)]
-    bias = build_bias(scores.bias, bias_shape(scores.bias, shape))
-    return [viewed(bias, [View("broadcast", shape)])]
+        case [Add(mask)] if views := as_views(mask.position, shape):
+            return [viewed(mask.tensor, views)]
+    return [viewed(build_bias(scores.bias, shape), [View("broadcast", shape)])]
 
 
 def _shared_heads(value: ir.Value) -> Shape | None:

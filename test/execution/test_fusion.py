@@ -6,12 +6,14 @@ import pytest
 from berth._api import hooks
 from berth._plan import launches
 from support.cases import case, merged
-from support.graphs import assert_close, open_session, run_onnxruntime
+from support.graphs import assert_close, normal, open_session, run_onnxruntime
 
 ATTENTION = "MatMul Softmax"
 KEEP = np.tril(np.ones((5, 7), bool), -1)  # its first row masks every key
 QKV = {"q": (2, 3, 5, 8), "k": (2, 3, 8, 7), "v": (2, 3, 7, 4)}
 LOWEST = np.finfo(np.float32).min
+SELECTING = "s = MatMul (q, k) w = Where (keep, s, LOW) p = Softmax (w) y = MatMul (p, v)"
+SPOILED_KEYS = normal(2, 3, 8, 7) * np.array([1, np.nan, 1, np.inf, 1, 1, 1], np.float32)
 
 
 def launching(groups, body, **operands):
@@ -150,12 +152,27 @@ CASES = {
         "s = MatMul (q, k) p = Softmax <axis = 2> (s) y = MatMul (p, v)",
         **QKV,
     ),
-    "selecting_a_mild_constant_is_no_attention": launching(
-        "MatMul Where; Softmax; MatMul",
-        "s = MatMul (q, k) w = Where (keep, s, LOW) p = Softmax (w) y = MatMul (p, v)",
+    "attention_that_selects_a_mild_constant": launching(
+        f"Where; {ATTENTION}", SELECTING, **QKV, keep=KEEP, LOW=np.float32(-2)
+    ),
+    **{
+        f"attention_of_{queries}_queries_that_selects_nan_away": launching(
+            f"Where; {ATTENTION}",
+            SELECTING,
+            **QKV | {"q": (2, 3, queries, 8), "k": SPOILED_KEYS},
+            keep=np.isfinite(SPOILED_KEYS[0, 0, 0]),
+            LOW=np.float32(-np.inf),
+        )
+        for queries in (1, 20)
+    },
+    "adding_to_a_mild_constant_is_no_attention": launching(
+        "MatMul Where Add; Softmax; MatMul",
+        """s = MatMul (q, k) w = Where (keep, s, LOW) m = Add (w, bias) p = Softmax (m)
+        y = MatMul (p, v)""",
         **QKV,
         keep=KEEP,
         LOW=np.float32(-2),
+        bias=(5, 7),
     ),
 }
 

@@ -286,6 +286,30 @@ def test_f16_comparisons_see_rounded_values(target):
         np.testing.assert_array_equal(actual, wanted)
 
 
+def test_f16_extremes_are_found_among_rounded_values(target):
+    model = parse_model(
+        """
+        g (float16[6, 19] x) => (int64[6, 1] place, bool[6, 19] at_peak) {
+            scaled = Mul (x, factor)
+            place = ArgMax <axis = 1> (scaled)
+
+            shrunk = Div (x, factor)
+            peak = ReduceMax (shrunk, first)
+            gap = Sub (shrunk, peak)
+            at_peak = Equal (gap, zero)
+        }""",
+        factor=np.float16(3.3),
+        first=[0],
+        zero=np.float16(0),
+    )
+    x = normal(6, 19, dtype=np.float16)
+    scaled, shrunk = x * np.float16(3.3), x / np.float16(3.3)
+    with open_session(model, target) as session:
+        place, at_peak = session.run(None, {"x": x})
+    np.testing.assert_array_equal(place, scaled.argmax(axis=1, keepdims=True))
+    np.testing.assert_array_equal(at_peak, shrunk == shrunk.max(axis=0))
+
+
 def test_weight_past_four_gigabytes(target, tmp_path):
     weight, offset = normal(8, 8), 2**32 + 4096
     model = parse_model("g (float[4, 8] x) => (float[4, 8] y) { y = MatMul (x, W) }", W=weight)

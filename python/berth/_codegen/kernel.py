@@ -10,7 +10,7 @@ from mlir.dialects import func, linalg, tensor
 
 from .._ir import ops
 from .._ir.generic import Access, Linear, Loops, loop, read_loops
-from .._ir.scalar import Scalar
+from .._ir.scalar import Scalar, select
 from .._ir.types import shape_of
 
 # Ops that stand alone at the end of a kernel and have an emitter of their own.
@@ -86,6 +86,11 @@ def combiner(op: linalg.GenericOp) -> Combiner | None:
     name = new_total.owner.operation.name
     known = _combiners(total.type.width).get(name)
     return Combiner(name, *known) if known and total in list(new_total.owner.operands) else None
+
+
+def filled(op: ops.AttentionOp, score: Scalar, bias: Scalar) -> Scalar:
+    """The biased `score`, or the bias alone where the op says that it takes the score's place."""
+    return score if op.fill_level is None else select(bias <= op.fill_level.value, bias, score)
 
 
 class KernelFunction:

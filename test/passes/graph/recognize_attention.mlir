@@ -3,7 +3,7 @@
 // RUN: sed 's/arith.maximumf/arith.minimumf/' %s | berth-opt --recognize-attention | FileCheck %s --check-prefix=KEPT
 // RUN: sed 's/arith.subf %%a, %%b/arith.subf %%b, %%a/' %s | berth-opt --recognize-attention | FileCheck %s --check-prefix=KEPT
 // RUN: sed 's/-> (m)>/-> (n)>/' %s | berth-opt --recognize-attention | FileCheck %s --check-prefix=KEPT
-// RUN: sed 's/-3.0e38/-100.0/' %s | berth-opt --recognize-attention | FileCheck %s --check-prefix=KEPT
+// RUN: sed 's/-3.0e38/100.0/' %s | berth-opt --recognize-attention | FileCheck %s --check-prefix=KEPT
 // RUN: sed 's/return %%y, %%q/return %%y, %%powers/' %s | berth-opt --recognize-attention | FileCheck %s --check-prefix=KEPT
 
 // KEPT-NOT: berth.attention
@@ -26,7 +26,7 @@
 // CHECK: %[[SMALL:.+]] = linalg.generic {{.*}} ins(%[[MASK]] {{.*}} outs(%{{.+}} : tensor<1x4xf32>)
 // CHECK: %[[K:.+]] = berth.view transpose %[[KT]] by [1, 0]
 // CHECK: %[[BIAS:.+]] = berth.view broadcast %[[SMALL]]
-// CHECK-NEXT: %[[Y:.+]] = berth.attention %[[Q]], %[[K]], %[[V]] bias %[[BIAS]] scale 5.000000e-01 :
+// CHECK-NEXT: %[[Y:.+]] = berth.attention %[[Q]], %[[K]], %[[V]] bias %[[BIAS]] scale 5.000000e-01 {fill_level = -2.97{{.*}}38 : f32} :
 // CHECK-NEXT: return %[[Y]]
 func.func @masked(%q: !t, %kt: !t, %v: !t, %mask: tensor<4xi8>) -> (!t, !t) {
   %e = tensor.empty() : !t

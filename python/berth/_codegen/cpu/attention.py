@@ -15,6 +15,7 @@ from ..._plan import Entry
 from ..backend import Port, Site
 from ..evaluator import Evaluator
 from ..indexing import Buffer, address, reduce_lanes
+from ..kernel import filled
 from .base import CpuEmitter
 from .loops import each_vector, fold_vectors
 from .machine import Machine
@@ -110,7 +111,8 @@ class QueryAttentionEmitter(AttentionEmitter):
 
             score = self._sum(evaluator, self.key_size, add_terms) * self.op.scale.value
             if head.bias:
-                score += head.bias.at(query, key).load()
+                bias = head.bias.at(query, key).load()
+                score = filled(self.op, score + bias, bias)
             (scores + key).store(score)
             return [larger(score, top[0])]
 

@@ -17,6 +17,7 @@ from ..._ir.types import f32, i
 from ..._plan import Entry
 from ..evaluator import Evaluator
 from ..indexing import reduce_lanes
+from ..kernel import filled
 from .attention import AttentionEmitter, Head, larger, softmax_weight
 from .blocks import Block, Blocks
 from .loops import Run, fold_vectors, search
@@ -161,7 +162,9 @@ class PanelAttentionEmitter(AttentionEmitter):
             products = multiply(self.tile, rows, [Run(size, 1)], scratch["queries"], ahead)
             for row, product in enumerate(products.values()):
                 score = product * self.op.scale.value
-                score = score + bias(first + row) if bias else score
+                if bias:
+                    added = bias(first + row)
+                    score = filled(self.op, score + added, added)
                 self._row(scratch["scores"], first + row).store(score)
                 top = larger(score, top)
             return [top]

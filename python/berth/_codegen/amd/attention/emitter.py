@@ -10,6 +10,7 @@ from ...._ir.control import Bound, fold
 from ...._ir.layout import Shape
 from ...._ir.scalar import Scalar, constant, fma, select
 from ...._ir.types import f32, itemsize, shape_of
+from ...kernel import filled
 from ..base import AmdEmitter
 from ..box import both, guarded
 from ..cores import concatenate, core_for, split
@@ -135,7 +136,11 @@ class _KeyLoop:
         products = parts_of(multiply(core, keys, queries, zeros, tiling.depth_steps))
         scale, scores = share.op.scale.value, []
         for n, (product, (_, part)) in enumerate(zip(products, share.score_parts(), strict=True)):
-            score = fma(product, scale, bias[n].cast(f32())) if bias else product * scale
+            if bias:
+                added = bias[n].cast(f32())
+                score = filled(share.op, fma(product, scale, added), added)
+            else:
+                score = product * scale
             scores.append(self._masked(score, first_key + part * PART))
         return grouped(list(map(concatenate, grouped(scores, len(share.parts)))), tiling.key_tiles)
 
