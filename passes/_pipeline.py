@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from mlir import ir
 
+from berth._errors import InputError, did_you_mean
 from berth._ir.pipelines import run_upstream
 
 from ._registry import find_pass
@@ -47,18 +48,28 @@ _ESSENTIAL = (
 OPTIONAL = tuple(name for name in PIPELINE if name not in _ESSENTIAL)
 
 
+def _run_upstream_pass(module: ir.Module, name: str) -> None:
+    try:
+        run_upstream(module.operation, name)
+    except ValueError as error:
+        hint = did_you_mean(name, PIPELINE)
+        raise InputError(f"can't run the pass {name!r}{hint} MLIR says: {error}") from None
+
+
 def run_passes(
     module: ir.Module,
     names: Iterable[str],
     after_each: Callable[[str, ir.Module], None] | None = None,
 ) -> None:
     """Runs Berth's or upstream's passes by name, and verifies the IR after each."""
+    if isinstance(names, str):
+        raise InputError(f"the passes must be a list of names, such as [{names!r}]")
     with module.context, ir.Location.unknown():
         for name in names:
             if python_pass := find_pass(name):
                 python_pass(module.operation)
             else:
-                run_upstream(module.operation, name)
+                _run_upstream_pass(module, name)
             if after_each:
                 after_each(name, module)
             module.operation.verify()

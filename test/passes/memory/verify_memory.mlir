@@ -252,3 +252,11 @@ func.func @size_that_overflows() {
   %a = berth.alloc : memref<4611686018427387904x4xf32>
   return
 }
+
+// -----
+
+func.func @not_bufferized() {
+  // expected-error @+1 {{works on tensors; run bufferize first}}
+  %w = berth.weight "w" : tensor<8xf32>
+  return
+}
