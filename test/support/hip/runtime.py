@@ -215,7 +215,7 @@ class StandIn:
         args,
         extra,
     ):
-        assert not lds and not more
+        assert not lds and not extra
         self._get("stream", stream).append(self._bind(function, (x, y, z), (i, j, k), args))
 
     def hipGraphCreate(self, out, flags: int):
