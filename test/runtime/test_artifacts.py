@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import resource
 import signal
@@ -9,6 +10,7 @@ import pytest
 
 import berth
 from berth._runtime import artifact as artifact_format
+from berth._runtime import files
 from support import handmade
 from support.processes import in_forked_child, run_python
 from support.small_models import assert_runs_two_layers, two_layers
@@ -167,3 +169,24 @@ def test_an_artifact_is_told_from_a_model_in_any_form(artifact):
         assert_runs_two_layers(berth.Session(form))
         with pytest.raises(berth.ModelError, match="is an artifact"):
             berth.compile(form)
+
+
+def test_a_process_killed_while_saving_leaves_nothing_behind(program, artifact):
+    if not (unnamed := files._open_unnamed(artifact.parent)):
+        pytest.skip("this file system has no unnamed files")
+    unnamed.close()
+
+    def die_before_the_rename():
+        os.fsync = lambda _: os._exit(0)
+        program.save(artifact.with_name("other.berth"))
+
+    in_forked_child(die_before_the_rename)
+    assert list(artifact.parent.iterdir()) == [artifact]
+
+
+def test_saving_where_there_are_no_unnamed_files(program, artifact, monkeypatch):
+    monkeypatch.setattr(files, "_open_unnamed", lambda folder: None)
+    artifact.write_bytes(b"old")
+    program.save(artifact)
+    assert list(artifact.parent.iterdir()) == [artifact]
+    assert_runs_two_layers(berth.Session(artifact))

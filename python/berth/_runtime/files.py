@@ -72,13 +72,25 @@ def write_atomically(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]
     """The file replaces `path` if the block ends well. `durable` waits for the disk first."""
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        with open(partial, "xb") as file:
+        unnamed = _open_unnamed(path.parent)
+        with unnamed or open(partial, "xb") as file:
             yield file
+            file.flush()
             if durable:
-                file.flush()
                 os.fsync(file.fileno())
+            if unnamed:
+                # Python follows the link in /proc only if it is given some descriptor too.
+                os.link(f"/proc/self/fd/{file.fileno()}", partial, src_dir_fd=file.fileno())
         os.replace(partial, path)
     except BaseException:
         with suppress(OSError):
             partial.unlink()
         raise
+
+
+def _open_unnamed(folder: Path) -> BinaryIO | None:
+    """A file that even a killed process doesn't leave behind, if the file system has such."""
+    try:
+        return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    except OSError:
+        return None

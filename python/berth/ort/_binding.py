@@ -138,4 +138,4 @@ def _dtype(element_type: Any) -> np.dtype:
 def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> np.ndarray:
     dtype = _dtype(element_type)
     memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
