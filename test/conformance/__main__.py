@@ -1,4 +1,4 @@
-"""Runs ONNX's node tests. A whole run also writes docs/operators.md."""
+"""Runs ONNX's node tests. A whole run without a failure also writes docs/operators.md."""
 
 import argparse
 import json
@@ -70,10 +70,12 @@ def main():
         arguments.results.write_text(json.dumps(outcomes))
     shown = {runner: {name: outcomes[runner][name] for name in chosen} for runner in arguments.on}
     print(table.totals(shown))
+    ours = [outcome for runner in shown if runner != PEER for outcome in shown[runner].values()]
+    if any(outcome.status == Status.FAILED for outcome in ours):
+        return 1
     if len(chosen) == len(cases) and tuple(shown) == RUNNERS:
         (ROOT / "docs" / "operators.md").write_text(table.render(cases, shown))
-    ours = [outcome for runner in shown if runner != PEER for outcome in shown[runner].values()]
-    return any(outcome.status == Status.FAILED for outcome in ours)
+    return 0
 
 
 # Thousands of one-op programs would only push real ones out of the user's cache.
