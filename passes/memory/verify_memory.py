@@ -70,7 +70,7 @@ class _Replay:
         for op in block:
             self.time += 1
             match op:
-                case _ if any(isinstance(v.type, ir.TensorType) for v in op.results):
+                case _ if any(isinstance(v.type, ir.RankedTensorType) for v in op.results):
                     raise PassError(op, "works on tensors; run bufferize first")
                 case ops.AllocOp():
                     self.define(op.result, op, "its buffer", writable=True)
