@@ -86,23 +86,28 @@ def is_valid(access: Access, shape: Shape, extents: Shape) -> bool:
 
 def as_views(access: Access, extents: Shape) -> list[View] | None:
     """The views that give, in the shape `extents`, the elements that the loops read."""
-    order: list[int] = []
-    sizes, steps = [], []
-    for at in access:
-        terms = sorted((term for term in at.terms if extents[term[0]] > 1), key=lambda t: t[1])
-        size, step = 1, terms[0][1] if terms else 1
-        for number, coefficient in terms:
-            if coefficient != size * step or step < 0 or number in order:
-                return None
-            size *= extents[number]
-        order += [number for number, _ in reversed(terms)]
-        sizes.append(size)
-        steps.append(step)
-    starts, ordered = tuple(at.constant for at in access), sorted(order)
+    runs = [run for at in access if (run := _as_run(at, extents))]
+    order = [number for loops, _ in runs for number in loops]
+    if len(runs) < len(access) or len(set(order)) < len(order):
+        return None
+    sizes = tuple(prod(extents[number] for number in loops) for loops, _ in runs)
+    starts, steps = tuple(at.constant for at in access), tuple(step for _, step in runs)
+    ordered = sorted(order)
     return [
-        View("slice", tuple(sizes), starts=starts, steps=tuple(steps)),
+        View("slice", sizes, starts=starts, steps=steps),
         View("reshape", tuple(extents[number] for number in order)),
-        View("transpose", (*(extents[n] for n in ordered),), (*map(order.index, ordered),)),
+        View("transpose", tuple(extents[n] for n in ordered), tuple(map(order.index, ordered))),
         View("reshape", tuple(size if n in order else 1 for n, size in enumerate(extents))),
         View("broadcast", extents),
     ]
+
+
+def _as_run(at: Linear, extents: Shape) -> tuple[list[int], int] | None:
+    """The loops, outermost first, and the step, if together they ascend in even steps."""
+    terms = sorted((factor, number) for number, factor in at.terms if extents[number] > 1)
+    step = expected = terms[0][0] if terms else 1
+    for factor, number in terms:
+        if factor != expected or factor < 0:
+            return None
+        expected *= extents[number]
+    return [number for _, number in reversed(terms)], step

@@ -51,15 +51,14 @@ class _Run:
         return groups
 
     def extend(self, view: View) -> bool:
+        """Takes any view but a slice. False if it moves dimensions that cut across factors."""
         if view.kind != "reshape":
-            if view.kind == "slice" or (groups := self.groups()) is None:
+            if (groups := self.groups()) is None:
                 return False
             if view.kind == "transpose":
                 groups = [groups[dim] for dim in view.permutation]
             else:
-                groups = [[]] * (len(view.shape) - len(groups)) + groups
-                padded = zip(groups, view.shape, strict=True)
-                groups = [group or [_Factor(size, None)] * (size > 1) for group, size in padded]
+                groups = _broadcast(groups, view.shape)
             self.factors = list(chain.from_iterable(groups))
         self.views.append(view)
         self.shape = view.shape
@@ -68,15 +67,24 @@ class _Run:
     def best_views(self) -> list[View]:
         real = [factor for factor in self.factors if factor.place]
         split = sorted(real, key=lambda factor: factor.place or ())
+        order = tuple(map(split.index, real))
         canonical = [
             View("reshape", tuple(factor.size for factor in split)),
-            View("transpose", (*(factor.size for factor in real),), (*map(split.index, real),)),
+            View("transpose", tuple(factor.size for factor in real), order),
             View("reshape", tuple(factor.size if factor.place else 1 for factor in self.factors)),
             View("broadcast", tuple(factor.size for factor in self.factors)),
             View("reshape", self.shape),
         ]
         choices = (_tidy(self.source, views) for views in (self.views, canonical))
         return min(choices, key=lambda views: (count_copies(self.source, views), len(views)))
+
+
+def _broadcast(groups: list[list[_Factor]], shape: Shape) -> list[list[_Factor]]:
+    aligned = [*([] for _ in shape[len(groups) :]), *groups]
+    return [
+        [_Factor(size, None)] if size > 1 and not group else group
+        for group, size in zip(aligned, shape, strict=True)
+    ]
 
 
 def _runs(source: Shape, views: Sequence[View]) -> list[_Run | View]:

@@ -22,7 +22,7 @@ from berth._ir.layout import Shape
 from berth._ir.scalar import Scalar, constant
 from berth._ir.types import i, index, shape_of
 
-from ._accesses import compose
+from ._accesses import compose, plain_loop
 from ._blocks import is_used
 
 
@@ -146,8 +146,8 @@ class _PayloadCopy:
 
 
 def _index_value(position: Linear) -> ir.Value:
-    if position.terms and position == loop(position.loops[0]):
-        return linalg.IndexOp(position.loops[0]).result
+    if (number := plain_loop(position)) is not None:
+        return linalg.IndexOp(number).result
     terms = (loop_index(number) * factor for number, factor in position.terms)
     return sum(terms, constant(position.constant, i(64))).cast(index()).value
 

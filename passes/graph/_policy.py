@@ -53,6 +53,10 @@ class Kernel:
     def at_results(self) -> Visit:
         return Visit(point(self.root.shape), self.root.count)
 
+    @property
+    def may_have_rows(self) -> bool:
+        return self.root.kind not in (Kind.CONTRACTION, Kind.ROOT)
+
     def add(self, node: Node, visits: set[Visit]) -> None:
         self.visits[node] = visits
         self.operands = self.operands_with(node)
@@ -65,9 +69,8 @@ class Kernel:
             self.row_loops = loops_of(next(iter(visits)).access)
 
     def operands_with(self, node: Node) -> set[ir.Value]:
-        read = {edge.source for edge in node.edges if edge.producer not in self.visits}
-        tensors = (value for value in read if isinstance(value.type, ir.RankedTensorType))
-        added = {value for value in tensors if splat_value(value) is None}
+        outside = (edge for edge in node.edges if edge.producer not in self.visits)
+        added = {edge.source for edge in outside if _takes_memory(edge.source)}
         return (self.operands | added).difference(node.op.results)
 
     def visits_along(self, edge: Edge) -> Iterator[Visit]:
@@ -82,25 +85,34 @@ class Kernel:
                 inside = visit.trips * prod(shape) // consumer.count
                 yield Visit(tuple(at + -low for at, low in shifted), inside)
             else:
-                loops = visit.access + self.own_loops[consumer]
-                trips = self._rows(visit) * prod(consumer.reduced) if consumer.reduced else None
-                access = compose(edge.access, loops)
-                yield Visit(without_unit_dimensions(access, shape), trips or visit.trips)
+                access = compose(edge.access, visit.access + self.own_loops[consumer])
+                trips = visit.trips
+                if consumer.reduced:
+                    trips = self._rows(visit) * prod(consumer.reduced)
+                yield Visit(without_unit_dimensions(access, shape), trips)
 
     def can_hoist(self, reduction: Node, visits: set[Visit]) -> bool:
         """Whether the reduction would be computed once per row, as `KernelFunction.rows` does."""
-        if self.root.kind in (Kind.CONTRACTION, Kind.ROOT) or self.root.is_long:
+        if not self.may_have_rows or self.root.is_long:
             return False
         if reduction.is_long or len({visit.access for visit in visits}) > 1:
             return False
         visit = next(iter(visits))
-        loops, rows = loops_of(visit.access), self._rows(visit)
+        rows = self._rows(visit)
         return (
-            all(number < len(self.root.shape) for number in loops)
-            and self.row_loops in (None, loops)
+            self._is_outside_reductions(visit)
+            and self.row_loops in (None, loops_of(visit.access))
             and rows <= reduction.count
             and not starves(rows, self.root.count // rows)
         )
+
+    def is_per_row(self, node: Node, visit: Visit) -> bool:
+        """Whether only a broadcast repeats the visit, so it can move out of the inner loops."""
+        is_movable = self.may_have_rows and self._is_outside_reductions(visit)
+        return is_movable and self._rows(visit) <= node.count
+
+    def _is_outside_reductions(self, visit: Visit) -> bool:
+        return all(number < len(self.root.shape) for number in loops_of(visit.access))
 
     def _rows(self, visit: Visit) -> int:
         return prod(self.extents[number] for number in loops_of(visit.access))
@@ -113,7 +125,7 @@ class _Cone:
     cost: int
     leaves: frozenset[ir.Value]
     is_statistic: bool  # a function of reductions' results, such as a mean or a deviation
-    has_reduction: bool = False
+    has_reduction: bool
 
 
 def choose_kernels(nodes: Sequence[Node]) -> list[Kernel]:
@@ -132,30 +144,31 @@ class _Policy:
         self._cones: dict[Node, _Cone] = {}
         self.kernels: list[Kernel] = []
         for node in nodes:
-            self._measure(node)
+            if node.kind is Kind.REDUCTION:
+                self._cones[node] = _Cone(0, frozenset(node.op.results), True, not node.is_long)
+            elif node.kind in (Kind.ELEMENTWISE, Kind.PAD) and node not in self._in_epilogue:
+                self._cones[node] = self._cone(node)
         for group in epilogues.values():
             self._place_epilogue(group)
         for node in reversed(ordered):
             if node.kind is not Kind.HOST and node not in self._in_epilogue:
                 self._place(node)
 
-    def _measure(self, node: Node) -> None:
-        if node.kind is Kind.REDUCTION:
-            self._cones[node] = _Cone(0, frozenset(node.op.results), True, not node.is_long)
-        elif node.kind in (Kind.ELEMENTWISE, Kind.PAD) and node not in self._in_epilogue:
-            cost, is_statistic, has_reduction = node.cost, False, False
-            leaves: set[ir.Value] = set()
-            for edge in node.edges:
-                if edge.producer in self._cones and edge.access is not None:
-                    cone = self._cones[edge.producer]
-                    cost += cone.cost
-                    leaves |= cone.leaves
-                    is_statistic |= cone.is_statistic and edge.producer.count == node.count
-                    has_reduction |= cone.has_reduction
-                elif isinstance(edge.source.type, ir.RankedTensorType):
-                    leaves |= {edge.source} if splat_value(edge.source) is None else set()
-            kept = frozenset(leaves if cost <= DUPLICABLE_COST else ())
-            self._cones[node] = _Cone(cost, kept, is_statistic, has_reduction)
+    def _cone(self, node: Node) -> _Cone:
+        cost, is_statistic, has_reduction = node.cost, False, False
+        leaves: set[ir.Value] = set()
+        for edge in node.edges:
+            if edge.producer in self._cones and edge.access is not None:
+                cone = self._cones[edge.producer]
+                cost += cone.cost
+                leaves |= cone.leaves
+                is_statistic |= cone.is_statistic and edge.producer.count == node.count
+                has_reduction |= cone.has_reduction
+            elif _takes_memory(edge.source):
+                leaves.add(edge.source)
+        # Only a cheap cone's leaves are asked for, and keeping all would take quadratic time.
+        kept = frozenset(leaves if cost <= DUPLICABLE_COST else ())
+        return _Cone(cost, kept, is_statistic, has_reduction)
 
     def _open(self, root: Node) -> Kernel:
         kernel = Kernel(root, self._positions[root])
@@ -211,16 +224,19 @@ class _Policy:
             return None
         if node.kind is Kind.REDUCTION:
             return {max(visits, key=_trips)} if kernel.can_hoist(node, visits) else None
+        return visits if self._is_worth_inlining(node, kernel, visits) else None
+
+    def _is_worth_inlining(self, node: Node, kernel: Kernel, visits: set[Visit]) -> bool:
         cone = self._cones[node]
         if len({visit.access for visit in visits}) > MAX_VISITS:
-            return None
-        if isinstance(kernel.root.op, ops.TopKOp) or max(map(_trips, visits)) > node.count:
+            return False
+        is_repeated = max(map(_trips, visits)) > node.count
+        if is_repeated or isinstance(kernel.root.op, ops.TopKOp):
             is_free = cone.cost <= REPEATABLE_COST and not cone.has_reduction
-            is_per_row = cone.is_statistic and all(_is_per_row(v, kernel, node) for v in visits)
-            return visits if is_free or is_per_row or node.kind is Kind.PAD else None
+            is_per_row = cone.is_statistic and all(kernel.is_per_row(node, v) for v in visits)
+            return is_free or is_per_row or node.kind is Kind.PAD
         # An op that ends a normalisation keeps its reductions out of a kernel that has no rows.
-        has_rows = kernel.root.kind not in (Kind.CONTRACTION, Kind.ROOT)
-        return visits if has_rows or not cone.has_reduction else None
+        return kernel.may_have_rows or not cone.has_reduction
 
     def _is_cheap(self, node: Node) -> bool:
         """Whether computing `node` in each kernel that reads it costs no more than storing it."""
@@ -245,12 +261,8 @@ def _needs_memory(edge: Edge, kernel: Kernel) -> bool:
     return edge.access is None or is_factor
 
 
-def _is_per_row(visit: Visit, kernel: Kernel, node: Node) -> bool:
-    """Whether only a broadcast repeats the visit, so that it can move out of the inner loops."""
-    loops = loops_of(visit.access)
-    in_results = all(number < len(kernel.root.shape) for number in loops)
-    has_rows = kernel.root.kind not in (Kind.CONTRACTION, Kind.ROOT)
-    return has_rows and in_results and prod(kernel.extents[n] for n in loops) <= node.count
+def _takes_memory(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType) and splat_value(value) is None
 
 
 def _trips(visit: Visit) -> int:

@@ -1,6 +1,6 @@
 """Follows one element of a tensor back through the payloads of any number of generics."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mlir import ir
 from mlir.dialects import arith, linalg
@@ -64,29 +64,44 @@ class Term:
 
 
 def term_at(element: Element) -> Term:
+    return _followed(_open(element))
+
+
+def term_of(value: ir.Value, position: Access) -> Term:
+    return _followed(Term(_unconverted(value), position))
+
+
+def _open(element: Element) -> Term:
+    """What the elementwise op that makes the element yields, or else the element itself."""
     tensor, position = through_views(element.tensor, element.position)
     if position is None:
         return Term(element.tensor, element.position, element)
     op, position = tensor.owner, without_unit_dimensions(position, shape_of(tensor))
     if not isinstance(op, linalg.GenericOp) or len(op.iterator_types) > len(position):
         return Term(tensor, position, element)
-    return _term(yielded(payload(op))[tensor.result_number], position, element)
+    return Term(_unconverted(yielded(payload(op))[tensor.result_number]), position, element)
 
 
-def term_of(value: ir.Value, position: Access) -> Term:
-    return _term(value, position, None)
+def _followed(term: Term) -> Term:
+    """Goes from a payload's argument to the op that computes it."""
+    while (element := _element_read(term)) is not None:
+        term = replace(_open(element), stored=term.stored or element)
+    return term
 
 
-def _term(value: ir.Value, position: Access, stored: Element | None) -> Term:
+def _element_read(term: Term) -> Element | None:
+    if not isinstance(term.value, ir.BlockArgument):
+        return None
+    op, number = term.value.owner.owner.operation.opview, term.value.arg_number
+    if not isinstance(op, linalg.GenericOp) or number >= len(op.inputs):
+        return None
+    return Element(op.inputs[number], compose(read_loops(op).accesses[number], term.position))
+
+
+def _unconverted(value: ir.Value) -> ir.Value:
     while isinstance(value.owner, arith.ExtFOp | arith.TruncFOp) or _is_bool_as_byte(value):
         value = value.owner.operands[0]
-    if not isinstance(value, ir.BlockArgument):
-        return Term(value, position, stored)
-    op, number = value.owner.owner.operation.opview, value.arg_number
-    if number >= len(op.inputs):
-        return Term(value, position, stored)
-    inner = term_at(Element(op.inputs[number], compose(read_loops(op).accesses[number], position)))
-    return Term(inner.value, inner.position, stored or inner.stored)
+    return value
 
 
 def _is_bool_as_byte(value: ir.Value) -> bool:

@@ -17,8 +17,9 @@ Every other op is placed after its users, looking through any view that is a lin
   is stored, if possible as one more result of the first kernel that reads it.
 - A kernel has at most 64 ops and about 24 operands.
 
-Within a kernel, f16 and bf16 values stay f32, unless a Cast narrowed them, or some op compares them
-or rounds them to integers: then all their users see the rounded value. Equal kernels share one function.
+Within a kernel, f16 and bf16 values stay f32 unless a Cast narrowed them. A value that some op
+compares or rounds to an integer is narrowed for all its users, so that they agree on it. Equal
+kernels share one function.
 
 The policy is greedy and knows no target: it never weighs two groupings by their time.
 """

@@ -105,8 +105,8 @@ def _softmax_input(term: Term, shape: Shape) -> Term | None:
     """`x`, if the term is `exp(x - max(x)) / sum(exp(x - max(x)))` along the last dimension."""
     key = len(shape) - 1
     match term.operands("arith.divf"):
-        case [power, total] if power.op_name == "math.exp":
-            shifted = power.operands("math.exp")[0].operands("arith.subf")
+        case [power, total] if exponent := power.operands("math.exp"):
+            shifted = exponent[0].operands("arith.subf")
         case _:
             return None
     if not shifted or key in loops_of(total.position + shifted[1].position):
@@ -122,11 +122,12 @@ def _ops_between(scores: ir.Value, second: linalg.GenericOp) -> list[ir.OpView] 
     values = [scores]
     for value in values:
         for user in (buffers.user(use) for use in value.uses):
+            if user == second:
+                continue
             is_inner = isinstance(user, ops.ViewOp) or kind_of(user) in _SOFTMAX_KINDS
-            if user != second and (not is_inner or len(values) > MAX_OPS):
+            if not is_inner or len(values) > MAX_OPS:
                 return None
-            if user != second:
-                values += [result for result in user.results if result not in values]
+            values += [result for result in user.results if result not in values]
     return [*(value.owner for value in values), second]
 
 
@@ -176,13 +177,14 @@ def _query_and_key(product: Term, shape: Shape) -> tuple[_Operand, _Operand, flo
 
 
 def _unscaled(operand: _Operand) -> tuple[_Operand, float]:
+    """The operand before a constant scaled it, and that constant."""
     source, later = view_chain(operand.source)
     shape = shape_of(source)
-    inner, scale = split_scale(term_at(Element(source, point(shape)))) or (None, 1.0)
-    stored = inner.stored if inner else None
-    earlier = as_views(stored.position, shape) if stored else None
-    if stored and earlier and stored.tensor.type.element_type == source.type.element_type:
-        return _Operand(stored.tensor, earlier + later + operand.views), scale
+    match split_scale(term_at(Element(source, point(shape)))):
+        case (Term(stored=Element(tensor, position)), scale):
+            earlier = as_views(position, shape)
+            if earlier and tensor.type.element_type == source.type.element_type:
+                return _Operand(tensor, earlier + later + operand.views), scale
     return operand, 1.0
 
 

@@ -73,19 +73,24 @@ class _Sinker:
         """Returns the results of the op, or of the one that replaces it."""
         generic = Generic.of(op)
         latest = [e for e in generic.inputs if self._stages.get(_source(e), 0) == stage]
-        if latest and all(
-            _source(each) in self._epilogues and generic.reads_in_step(each.tensor, each.access)
-            for each in latest
-        ):
-            source, views = view_chain(latest[0].tensor)
-            results = None if views else list(op.results)
-            if views and not _prepares_reduction(op):
-                results = _sink(generic, shape_of(source), views)
+        if latest and all(self._reads_epilogue(generic, each) for each in latest):
+            results = _as_epilogue(generic, latest[0].tensor)
             if results:
                 self._epilogues.update(results)
                 return results
         splits = _merged_loops(generic)
         return _split(generic, splits) if splits else list(op.results)
+
+    def _reads_epilogue(self, generic: Generic, each: Input) -> bool:
+        return _source(each) in self._epilogues and generic.reads_in_step(each.tensor, each.access)
+
+
+def _as_epilogue(generic: Generic, operand: ir.Value) -> list[ir.Value] | None:
+    """The op's results in the shape of the product that `operand` views, if it can move there."""
+    source, views = view_chain(operand)
+    if not views:
+        return list(generic.op.results)
+    return None if _prepares_reduction(generic.op) else _sink(generic, shape_of(source), views)
 
 
 def _source(each: Input) -> ir.Value:
@@ -107,14 +112,14 @@ def _prepares_reduction(op: linalg.GenericOp, depth: int = 2) -> bool:
 def _sink(generic: Generic, shape: Shape, views: Sequence[View]) -> list[ir.Value] | None:
     """Computes `generic`, which is in the shape that `views` give, in the shape before them."""
     sources = [shape, *(view.shape for view in views[:-1])]
-    moved: Generic | None = generic
+    moved = generic
     for view, source in zip(views[::-1], sources[::-1], strict=True):
-        if moved and view.kind == "transpose":
+        if view.kind == "transpose":
             moved = moved.over(source, (), tuple(map(loop, view.permutation)))
+        elif view.kind == "reshape" and (reshaped := _reshaped(moved, source)):
+            moved = reshaped
         else:
-            moved = _reshaped(moved, source) if moved and view.kind == "reshape" else None
-    if not moved:
-        return None
+            return None
     moved = replace(moved, inputs=tuple(map(_in_loop_order, moved.inputs)))
     pairs = zip(moved.inputs, generic.inputs, strict=True)
     if any(_copies(new) > _copies(old) for new, old in pairs):

@@ -310,6 +310,19 @@ def test_f16_extremes_are_found_among_rounded_values(target):
     np.testing.assert_array_equal(at_peak, shrunk == shrunk.max(axis=0))
 
 
+def test_long_chain_of_casts(target):
+    """Casts through both 16-bit types, which can't be dropped, and which patterns look through."""
+    pairs = (f"h{n} = Cast <to = 10> (t{n}) t{n + 1} = Cast <to = 16> (h{n})" for n in range(300))
+    model = parse_model(f"""
+        g (float[4, 8] t0, float[8, 8] v) => (float[4, 8] y) {{
+            {" ".join(pairs)}
+            last = Cast <to = 1> (t300)
+            weights = Softmax (last)
+            y = MatMul (weights, v)
+        }}""")
+    assert_matches_onnxruntime(model, target=target)
+
+
 def test_weight_past_four_gigabytes(target, tmp_path):
     weight, offset = normal(8, 8), 2**32 + 4096
     model = parse_model("g (float[4, 8] x) => (float[4, 8] y) { y = MatMul (x, W) }", W=weight)
