@@ -79,7 +79,8 @@ class _Scan(SerialKernel):
             evaluator.store(0, at, totals[0] if op.exclusive else total)
             return [total]
 
-        fold(0, length, [Scalar(arith.ConstantOp(op.identity.type, op.identity).result)], advance)
+        identity = Scalar(arith.ConstantOp(op.identity.type, op.identity).result)
+        fold(0, length, [identity.spread(evaluator.lanes(*point))], advance)
 
 
 _Item = tuple[Scalar, Scalar]  # a value and its index

@@ -143,9 +143,15 @@ def reduce(
     return accumulate(shape, extents, dtype, monoid, term, *map(bind, operands))
 
 
-def contract(shape: Sequence[int], extents: Sequence[int], lhs: Read, rhs: Read) -> Tensor:
+def contract(
+    shape: Sequence[int],
+    extents: Sequence[int],
+    lhs: Read,
+    rhs: Read,
+    product: Payload = Element.__mul__,
+) -> Tensor:
     """The sum of products, in the form that the back ends' tuned emitters recognise."""
-    return accumulate(shape, extents, lhs.tensor.dtype, SUM, Element.__mul__, lhs, rhs)
+    return accumulate(shape, extents, lhs.tensor.dtype, SUM, product, lhs, rhs)
 
 
 def _bind(

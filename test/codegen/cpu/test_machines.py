@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from llvmlite import binding
 
@@ -29,7 +30,7 @@ CASES = {
 }
 
 
-def assembly(machine, monkeypatch):
+def assembly(cases, machine, monkeypatch):
     """Of each kernel."""
     objects = []
 
@@ -39,7 +40,7 @@ def assembly(machine, monkeypatch):
 
     monkeypatch.setattr(backend_for("cpu"), "machine", machine)
     monkeypatch.setattr(backend, "compile_objects", compile_and_keep)
-    model, feeds = merged(CASES)
+    model, feeds = merged(cases)
     shapes = {name: array.shape for name, array in feeds.items()}
     compile_variant(load_model(model.SerializeToString()), "cpu", shapes, {})
     target = llvm.target_machine(machine.llvm)
@@ -49,7 +50,7 @@ def assembly(machine, monkeypatch):
 def tile_loops(text):
     """The one-block loops that multiply much and, unlike transforms and `exp`, never subtract."""
     loops = re.findall(r"^(\.LBB\w+):(?s:((?:(?!^\.LBB).)*?))\t\1$", text, re.MULTILINE)
-    products = r"\t(?:vfmadd231ps|mulps|fmla)\t"
+    products = r"\t(?:vfmadd231ps|mulps|vpmaddwd|fmla)\t"
     return [
         body
         for _, body in loops
@@ -59,9 +60,20 @@ def tile_loops(text):
 
 @pytest.mark.parametrize("name", MACHINES)
 def test_tiles_stay_in_registers(name, monkeypatch):
-    machine = MACHINES[name]
-    kernels = [loops for text in assembly(machine, monkeypatch) if (loops := tile_loops(text))]
-    assert len(kernels) == len(CASES)
+    assert_no_spills(CASES, MACHINES[name], monkeypatch)
+
+
+@pytest.mark.parametrize("name", ["v3", "v4"])
+def test_integer_tiles_stay_in_registers(name, monkeypatch):
+    weights = np.arange(64 * 128).astype(np.int8).reshape(64, 128)
+    product = case(None, "y = MatMulInteger(x, W)", x=np.zeros((23, 64), np.uint8), W=weights)
+    assert_no_spills({"product": product}, MACHINES[name], monkeypatch)
+
+
+def assert_no_spills(cases, machine, monkeypatch):
+    texts = assembly(cases, machine, monkeypatch)
+    kernels = [loops for text in texts if (loops := tile_loops(text))]
+    assert len(kernels) == len(cases)
     vector = (
         "v[0-9]+.4s" if machine is NEON else {16: "xmm", 32: "ymm", 64: "zmm"}[machine.vector_bytes]
     )

@@ -26,6 +26,19 @@ def test_kept_rows_borders_and_transposes():
             "padding_in_several_runs": generic(
                 "y = Pad(x, PADS)", x=(2, 2500), PADS=np.array([1, 3, 0, 2])
             ),
+            "scans_in_lanes": case(
+                "serial",
+                "y = CumSum<reverse=1, exclusive=1>(x, AXIS)",
+                x=(2, 5, 75),
+                AXIS=np.array(1),
+            ),
+            "scatters_in_lanes": case(
+                "serial",
+                'y = ScatterND<reduction="add">(x, at, rows)',
+                x=(5, 39),
+                at=np.array([[3], [-1], [3], [0]]),
+                rows=(4, 39),
+            ),
             "ragged_transpose": generic(
                 "t = Transpose<perm=[2, 1, 0]>(x)  y = Concat<axis=1>(t, z)",
                 x=(21, 2, 37),

@@ -80,7 +80,7 @@ class ContractionEmitter(CpuEmitter):
 
     @property
     def panel_size(self) -> int:
-        return self.depth * self.tile.width
+        return self.depth * self.tile.row_size
 
     @property
     def scratch_sizes(self) -> dict[str, int]:

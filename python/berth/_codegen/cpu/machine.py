@@ -38,6 +38,10 @@ class Machine:
         return self.vector_bytes // 4
 
     @property
+    def is_x86(self) -> bool:
+        return self.triple == _X86
+
+    @property
     def llvm(self) -> LlvmTarget:
         return LlvmTarget(self.triple, self.cpu)
 

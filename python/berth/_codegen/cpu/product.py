@@ -13,7 +13,7 @@ from ..indexing import address
 from .base import Tasks
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
-from .loops import Steps, at_steps, offsets, position, runs
+from .loops import Run, Steps, at_steps, offsets, position, runs
 from .patch import Patch
 from .place import Place
 from .prefetch import prefetch, spread_prefetch, stream_prefetch
@@ -57,6 +57,13 @@ class ProductEmitter(ContractionEmitter):
             return None
         return Patch(lhs, port.layout, blocks.box | self.steps, self.machine.lanes)
 
+    def patch_place(self, scratch: Scratch) -> Place:
+        return scratch["patch"]
+
+    def depth_runs(self, walk: Linear) -> list[Run]:
+        """The steps of a tile through the left-hand side."""
+        return runs(self.steps, walk)
+
     @property
     def scratch_sizes(self) -> dict[str, int]:
         return {
@@ -78,7 +85,7 @@ class ProductEmitter(ContractionEmitter):
                 block.origin[self.column] = panel * self.tile.width
                 if self.patch:
                     with scratch.unless_staged(unit / self.panels_per_patch):
-                        self.patch.stage(evaluator, block.origin, scratch["patch"])
+                        self.patch.stage(evaluator, block.origin, self.patch_place(scratch))
                 self._multiply(tasks, block, panel)
         return [Entry(symbol, (-(-units // grain), 1, 1))]
 
@@ -86,7 +93,7 @@ class ProductEmitter(ContractionEmitter):
         """The epilogue follows each tile, so that its cache misses overlap the next one's work."""
         evaluator, scratch = tasks.evaluator, tasks.scratch
         first_row, walk = self._lhs(evaluator, block.origin, scratch)
-        row_offset, depth = offsets(evaluator, runs(self.blocks.box, walk)), runs(self.steps, walk)
+        row_offset, depth = offsets(evaluator, runs(self.blocks.box, walk)), self.depth_runs(walk)
         rhs = self.rhs_panel(tasks, block.origin, panel)
         sums, width = scratch["sums"], self.tile.width
         with block.each_tile(self.tile) as tile:
@@ -114,11 +121,11 @@ class ProductEmitter(ContractionEmitter):
             walk = address(self.port(lhs).layout, lhs.access)
             return Place(evaluator.arguments[lhs.argument], at_steps(walk, origin)), walk
         walk, lanes = self.patch.address, {self.column: evaluator.lane(self.tile.width)}
-        return scratch["patch"] + at_steps(walk, lanes), walk
+        return self.patch_place(scratch) + at_steps(walk, lanes), walk
 
     def _weight_prefetch(self, panel: Place, tile: Linear) -> Callable[[Linear, int], None]:
         """Weights come from DRAM, so each task fetches the panel of the next."""
         tiles, size = self.tile.count(self.blocks.rows), self.panel_size
         if tiles == 1:
-            return stream_prefetch(panel, self.tile.width)
+            return stream_prefetch(panel, self.tile.row_size)
         return spread_prefetch(panel + size, size, tile, tiles, self.depth)

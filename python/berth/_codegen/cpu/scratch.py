@@ -9,7 +9,7 @@ from mlir.dialects import memref
 from ..._ir.control import as_index, when
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar
-from ..._ir.types import f32, i
+from ..._ir.types import f32, i, itemsize
 from ..._plan import ALIGNMENT
 from ..indexing import Buffer, Variables
 from .place import Place
@@ -29,13 +29,16 @@ def scratch_bytes(sizes: Mapping[str, int]) -> int:
 class Scratch:
     def __init__(self, variables: Variables, memory: ir.Value, sizes: Mapping[str, int]) -> None:
         self._variables, self._memory = variables, memory
-        self._arrays = {
-            name: Place(self._view(offset, size, f32()), Linear())
-            for (name, size), offset in zip(sizes.items(), _offsets(sizes), strict=False)
-        }
+        self._sizes, self._offsets = sizes, dict(zip(sizes, _offsets(sizes), strict=False))
+        self._arrays = {name: self.as_type(name, f32()) for name in sizes}
 
     def __getitem__(self, name: str) -> Place:
         return self._arrays[name]
+
+    def as_type(self, name: str, element: ir.Type) -> Place:
+        """The array's bytes, as elements of any type."""
+        count = 4 * self._sizes[name] // itemsize(element)
+        return Place(self._view(self._offsets[name], count, element), Linear())
 
     @contextmanager
     def unless_staged(self, block: Scalar) -> Iterator[None]:

@@ -12,6 +12,7 @@ from ..._ir.control import fold
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, constant, fma
 from ..._ir.types import f32
+from ..indexing import Variables
 from .loops import Run, pieces, unrolled_fold
 from .machine import Machine
 from .place import Place
@@ -53,6 +54,23 @@ class Tile:
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
+
+    @property
+    def row_size(self) -> int:
+        """The elements of a panel that one step reads."""
+        return self.width
+
+    def pieces(self, variables: Variables) -> list[Linear]:
+        """The columns of each of a row's totals."""
+        return list(pieces(variables, self.width))
+
+    def zero(self, lanes: int | None) -> Scalar:
+        return constant(0, f32(), lanes)
+
+    def add_products(
+        self, totals: Sequence[Scalar], rows: Sequence[Place], panel_row: Place
+    ) -> list[Scalar]:
+        return add_products(totals, rows, panel_row, self.pieces(panel_row.buffer.variables))
 
     def unroll(self, steps: int) -> int:
         """A divisor of `steps`, so that no loop is needed for a rest."""
@@ -96,7 +114,7 @@ def multiply(
     loops = [*depth[:-1], Run(innermost.extent // unroll, innermost.stride * unroll)]
     # A low tile has too few sums to hide their latency, so several sets of them take turns.
     sets = min(-(-_IN_FLIGHT // (height * tile.vectors)), tile.height // height)
-    lanes = list(pieces(variables, tile.width))
+    lanes = tile.pieces(variables)
     places = [piece + row * tile.width for row in range(height) for piece in lanes]
     count = len(places)
 
@@ -113,13 +131,13 @@ def multiply(
         def add_step(index: Scalar, carried: list[Scalar]) -> list[Scalar]:
             k = variables.variable(index, unroll)
             shifted = [row + offset + k * innermost.stride for row in rows]
-            panel_row = panel + (step * unroll + k) * tile.width
-            return carried[count:] + add_products(carried[:count], shifted, panel_row, lanes)
+            panel_row = panel + (step * unroll + k) * tile.row_size
+            return carried[count:] + tile.add_products(carried[:count], shifted, panel_row)
 
         if prefetch:
             prefetch(step * unroll, unroll)
         return unrolled_fold(unroll, totals, add_step)
 
-    zeros = [constant(0, f32(), variables.lanes(piece)) for piece in lanes]
+    zeros = [tile.zero(variables.lanes(piece)) for piece in lanes]
     totals = nest(0, Linear(), Linear(), zeros * (height * sets))
     return {at: sum(totals[n + count :: count], totals[n]) for n, at in enumerate(places)}

@@ -12,6 +12,7 @@ from .depthwise import DepthwiseEmitter
 from .machine import Machine
 from .panel_attention import PanelAttentionEmitter
 from .product import ProductEmitter
+from .quantized import QuantizedEmitter, integer_bits
 from .winograd import WinogradEmitter
 
 _MIN_ROWS = 3  # fewer rows or queries don't repay the staging of the other operands
@@ -30,8 +31,12 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
         return DepthwiseEmitter(site, machine, contraction)
     if not contraction.n or not contraction.k:
         return None
+    quantized = QuantizedEmitter(site, machine, contraction)
+    if quantized.applies():
+        return quantized
     winograd = WinogradEmitter(site, machine, contraction)
-    if winograd.applies():
+    # Sums of integers must stay exact, which Winograd's fractions would spoil.
+    if winograd.applies() and not integer_bits(contraction, contraction.rhs):
         return winograd
     product = ProductEmitter(site, machine, contraction)
     return product if product.packing or contraction.size(contraction.m) >= _MIN_ROWS else None

@@ -7,9 +7,11 @@ from math import prod
 from ..._ir.control import counted
 from ..._ir.generic import Linear
 from ..._plan import Entry
-from ..serial import serial_kernel
+from ..serial import SerialKernel, serial_kernel
 from .base import CpuEmitter, Tasks
+from .loops import each_width, pieces
 
+_SERIAL_LANES = 32  # whole cache lines
 TASK_ELEMENTS = 8192  # less work than this isn't worth another thread
 
 
@@ -36,7 +38,23 @@ class SerialEmitter(UnitEmitter):
     def emit(self, symbol: str) -> list[Entry]:
         body = serial_kernel(self.site.kernel)
         assert body
-        unit_elements = prod(body.shape) // prod(body.domain)
-        with self.units(symbol, body.domain, unit_elements) as (tasks, unit):
-            body.emit(tasks.evaluator, unit)
+        order = self.site.results[0].layout.order if body.name == "scan" else range(len(body.shape))
+        moving = [dim for dim in order if body.shape[dim] > 1]
+        if body.name != "top_k" and moving and moving[-1] not in body.serial:
+            self._emit_in_lanes(symbol, body, moving[-1])
+        else:
+            unit_elements = prod(body.shape) // prod(body.domain)
+            with self.units(symbol, body.domain, unit_elements) as (tasks, unit):
+                body.emit(tasks.evaluator, unit)
         return self.entries
+
+    def _emit_in_lanes(self, symbol: str, body: SerialKernel, across: int) -> None:
+        """Neighbouring scans or scatters take the same steps, so each can have a lane."""
+        width = _SERIAL_LANES
+        box = [-(-n // width) if dim == across else n for dim, n in enumerate(body.domain)]
+        with self.units(symbol, box, prod(body.shape) // prod(box)) as (tasks, unit):
+            evaluator, part = tasks.evaluator, unit[across]
+            for count in each_width(evaluator, part, body.domain[across], width):
+                for lane in pieces(evaluator, count):
+                    unit[across] = part * width + lane
+                    body.emit(evaluator, unit)

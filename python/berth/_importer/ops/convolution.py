@@ -9,16 +9,17 @@ from .. import structure
 from ..element import Element
 from ..faults import require
 from ..operands import Read
-from ..primitives import contract, elementwise, stored_as
+from ..primitives import Payload, contract, elementwise, stored_as
 from ..registry import Call, imports
 from ..tensor import Tensor, replaced
 from ..window import Axis, Window, auto_pad, read_axes
 from .normalization import per_channel
 
 
-def convolve(call: Call, x: Tensor, filters: Tensor) -> Tensor:
+def convolve(call: Call, x: Tensor, filters: Tensor, product: Payload = Element.__mul__) -> Tensor:
     """Without bias, in the type in which `x` is computed."""
-    return _convolve(x, filters, Window.of(call, x, _kernel(call, x, filters)), call["group"])
+    window = Window.of(call, x, _kernel(call, x, filters))
+    return _convolve(x, filters, window, call["group"], product)
 
 
 def _kernel(call: Call, x: Tensor, filters: Tensor) -> tuple[int, ...]:
@@ -30,7 +31,9 @@ def _kernel(call: Call, x: Tensor, filters: Tensor) -> tuple[int, ...]:
     return kernel
 
 
-def _convolve(x: Tensor, filters: Tensor, window: Window, groups: int) -> Tensor:
+def _convolve(
+    x: Tensor, filters: Tensor, window: Window, groups: int, product: Payload = Element.__mul__
+) -> Tensor:
     (batch, channels), (outputs, depth) = x.shape[:2], filters.shape[:2]
     require(
         groups > 0 and channels == depth * groups and outputs % groups == 0,
@@ -42,16 +45,17 @@ def _convolve(x: Tensor, filters: Tensor, window: Window, groups: int) -> Tensor
     if groups == 1:
         image = Read(window.pad(x, 0), (n, loop(rank), *window.access(2, rank + 1)))
         taps = Read(filters, (o, *loops[rank:-1]))
-        return contract(shape, (depth, *window.kernel), image, taps)
+        return contract(shape, (depth, *window.kernel), image, taps, product)
     if groups == channels == outputs:
         image = Read(window.pad(x, 0), (n, o, *window.access(2, rank)))
-        return contract(shape, window.kernel, image, Read(filters, (o, Linear(), *loops[rank:-2])))
+        taps = Read(filters, (o, Linear(), *loops[rank:-2]))
+        return contract(shape, window.kernel, image, taps, product)
     x = x.reshape(replaced(x.shape, 1, groups, depth))
     filters = filters.reshape(replaced(filters.shape, 0, groups, outputs // groups))
     image = Read(window.pad(x, 0), (n, loop(1), loop(rank + 1), *window.access(3, rank + 2)))
     taps = Read(filters, (loop(1), loop(2), *loops[rank + 1 :]))
     grouped = replaced(shape, 1, groups, outputs // groups)
-    return contract(grouped, (depth, *window.kernel), image, taps).reshape(shape)
+    return contract(grouped, (depth, *window.kernel), image, taps, product).reshape(shape)
 
 
 def with_bias(total: Tensor, bias: Tensor | None, model: Tensor) -> Tensor:

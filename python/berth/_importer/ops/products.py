@@ -5,12 +5,12 @@ from ..dtypes import FLOAT64, is_float
 from ..element import Element
 from ..faults import require
 from ..operands import Read
-from ..primitives import compute, contract, stored_as
+from ..primitives import Payload, compute, contract, stored_as
 from ..registry import Call, imports
 from ..tensor import Tensor, broadcast_shapes
 
 
-def matmul(a: Tensor, b: Tensor) -> Tensor:
+def matmul(a: Tensor, b: Tensor, product: Payload = Element.__mul__) -> Tensor:
     """NumPy's `matmul`, in the type in which `a` is computed."""
     require(
         a.rank and b.rank and a.shape[-1] == b.shape[-min(b.rank, 2)],
@@ -26,7 +26,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     )
     lhs = Read(a, (*broadcast_access(a.shape[:-2], batch), *m, k))
     rhs = Read(b, (*broadcast_access(b.shape[:-2], batch), k, *n))
-    return contract(shape, a.shape[-1:], lhs, rhs)
+    return contract(shape, a.shape[-1:], lhs, rhs, product)
 
 
 @imports("MatMul")

@@ -1,7 +1,12 @@
 """Quantisation, and the products of quantised tensors."""
 
-import numpy as np
+from collections.abc import Iterable, Sequence
 
+import numpy as np
+from mlir import ir
+from mlir.dialects import arith
+
+from ..._ir.types import i
 from .. import structure
 from ..dtypes import (
     FLOAT16,
@@ -124,31 +129,58 @@ def _per_row(values: Tensor, a: Tensor) -> Tensor:
 def matmul_integer(
     call: Call, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    """Float products over slices so short that their sums are exact."""
     a_zero, b_axis = a_zero and _per_row(a_zero, a), b.axis(-min(b.rank, 2))
     rhs = _centered(b, b_zero, FLOAT16)
-    depth, length = a.shape[a.axis(-1)], _exact_length(rhs, b_axis)
-    if depth != b.shape[b_axis] or not 0 < depth <= length * _MAX_PARTIAL_PRODUCTS:
+    cuts = _exact_cuts(rhs, [b_axis])
+    if a.shape[a.axis(-1)] != b.shape[b_axis] or not cuts:
         return matmul(_centered(a, a_zero, INT32), _centered(b, b_zero, INT32))
-    lhs = _centered(a, a_zero, FLOAT16)
-    cuts = [range(start, min(start + length, depth)) for start in range(0, depth, length)]
+    lhs, product = _centered(a, a_zero, FLOAT16), _integer_product(rhs)
+    return _integer_sum(
+        matmul(lhs.slice({a.rank - 1: cut}), rhs.slice({b_axis: cut}), product) for cut in cuts
+    )
+
+
+def _integer_product(rhs: Tensor) -> Payload:
+    """Multiplies centered bytes, and tells the back ends that they may do so as integers."""
+    is_byte = rhs.array is not None and bool(np.all((rhs.array >= -128) & (rhs.array < 128)))
+
+    def product(a: Element, b: Element) -> Element:
+        for factor, bits in ((a, 9), (b, 8 if is_byte else 9)):
+            if factor.is_symbolic and isinstance(widening := factor.raw.value.owner, arith.ExtFOp):
+                widening.attributes["berth.integer_bits"] = ir.IntegerAttr.get(i(64), bits)
+        return a * b
+
+    return product
+
+
+def _integer_sum(parts: Iterable[Tensor]) -> Tensor:
     total = full((), 0, INT32)
-    for cut in cuts:
-        part = matmul(lhs.slice({a.rank - 1: cut}), rhs.slice({b_axis: cut}))
+    for part in parts:
         total = elementwise(lambda total, part: total + part.to(INT32), total, part)
     return total
 
 
-def _exact_length(rhs: Tensor, axis: int) -> int:
-    """How many products with centered bytes can be summed in f32 without rounding."""
-    safe, length = 256, rhs.shape[axis]
-    if rhs.array is not None and rhs.size:
-        while length > safe:
-            starts = range(0, rhs.shape[axis], length)
-            if np.add.reduceat(abs(rhs.array), starts, axis, FLOAT32).max() * 255 < _EXACT_IN_F32:
-                return length
-            length = -(-length // 2)
-    return safe
+def _exact_cuts(rhs: Tensor, summed: Sequence[int]) -> list[range]:
+    """Slices of the first summed axis so short that f32 sums products with bytes exactly.
+
+    There are none if it would take too many.
+    """
+    if not rhs.size:
+        return []
+    axis, *window = summed
+    depth = length = rhs.shape[axis]
+    if rhs.array is None:
+        sizes = np.full([n if dim in summed else 1 for dim, n in enumerate(rhs.shape)], 255)
+    else:
+        sizes = abs(rhs.array).astype(FLOAT32)
+    sizes = sizes.sum(tuple(window), keepdims=True)
+    while len(starts := range(0, depth, length)) <= _MAX_PARTIAL_PRODUCTS:
+        if np.add.reduceat(sizes, starts, axis).max() * 255 < _EXACT_IN_F32:
+            return [range(start, min(start + length, depth)) for start in starts]
+        if length == 1:
+            break
+        length = -(-length // 2)
+    return []
 
 
 def _requantized(total: Tensor, zero: Tensor, *scales: Tensor) -> Tensor:
@@ -163,7 +195,9 @@ def _requantized(total: Tensor, zero: Tensor, *scales: Tensor) -> Tensor:
 @imports("QLinearMatMul")
 def qlinear_matmul(call: Call, *operands: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
-    total = matmul(_centered(a, _per_row(a_zero, a), FLOAT16), _centered(b, b_zero, FLOAT16))
+    lhs, rhs = _centered(a, _per_row(a_zero, a), FLOAT16), _centered(b, b_zero, FLOAT16)
+    is_float8 = is_float(a.dtype) or is_float(b.dtype)
+    total = matmul(lhs, rhs) if is_float8 else matmul(lhs, rhs, _integer_product(rhs))
     y_scale, y_zero = _per_row(y_scale, total), _per_row(y_zero, total)
     return _requantized(total, y_zero, _per_row(a_scale, a), b_scale, y_scale)
 
@@ -173,7 +207,16 @@ def conv_integer(
     call: Call, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Tensor:
     x_zero, w_zero = x_zero and x_zero.scalar(), w_zero and _along(w_zero, w, 0)
-    return convolve(call, _centered(x, x_zero, INT32), _centered(w, w_zero, INT32))
+    filters = _centered(w, w_zero, FLOAT16)
+    cuts = _exact_cuts(filters, range(w.axis(1), w.rank))
+    if not cuts or (len(cuts) > 1 and x.shape[x.axis(1)] != w.shape[1]):
+        return convolve(call, _centered(x, x_zero, INT32), _centered(w, w_zero, INT32))
+    image, product = _centered(x, x_zero, FLOAT16), _integer_product(filters)
+    if len(cuts) == 1:
+        return _integer_sum([convolve(call, image, filters, product)])
+    return _integer_sum(
+        convolve(call, image.slice({1: cut}), filters.slice({1: cut}), product) for cut in cuts
+    )
 
 
 @imports("QLinearConv")
@@ -183,7 +226,7 @@ def qlinear_conv(call: Call, *operands: Tensor) -> Tensor:
         _centered(x, x_zero.scalar(), FLOAT16),
         _centered(w, _along(w_zero, w, 0), FLOAT16),
     )
-    total = convolve(call, image, filters)
+    total = convolve(call, image, filters, _integer_product(filters))
     for bias in filter(None, operands[8:]):
         total = elementwise(lambda t, bias: t + bias.to(FLOAT32), total, per_channel(bias, total))
     scales = x_scale.scalar(), _along(w_scale, total, 1), y_scale.scalar()

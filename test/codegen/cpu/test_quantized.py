@@ -1,0 +1,55 @@
+import platform
+
+import numpy as np
+import pytest
+
+from support.cases import assert_cases_match, case
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the emitter is for x86")
+
+MATMUL = "y = MatMulInteger(x, W, z, Z)"
+CONV = "y = ConvInteger<{}>(x, W, z, Z)"
+
+
+def integers(dtype, *shape):
+    info = np.iinfo(dtype)
+    return np.random.default_rng(len(shape)).integers(info.min, info.max + 1, shape, dtype)
+
+
+def quantized(emitter, body, x, weights, zero=0, dtype=np.int8):
+    """ONNX Runtime's products of u8 and i8 saturate on some CPUs, so signs are never mixed."""
+    x, weights = integers(dtype, *x), integers(dtype, *weights)
+    return case(emitter, body, x=x, W=weights, z=np.array(101, dtype), Z=np.array(zero, dtype))
+
+
+PRODUCTS = {
+    "byte_weights": quantized("quantized", MATMUL, (22, 38), (38, 35)),
+    "nine_bit_weights": quantized("quantized", MATMUL, (9, 16), (16, 24), 3, np.uint8),
+}
+
+OTHERS = {
+    "one_row": quantized("quantized", MATMUL, (1, 70), (70, 50)),
+    "weights_per_batch": quantized("quantized", MATMUL, (2, 3, 7, 8), (3, 8, 20)),
+    "sums_beyond_f32": quantized("quantized", MATMUL, (3, 4000), (4000, 16), 0, np.uint8),
+    "odd_depth": quantized("product", MATMUL, (7, 9), (9, 16)),
+    "padded": quantized(
+        "quantized", CONV.format("pads=[1, 1, 1, 1]"), (1, 6, 9, 9), (20, 6, 3, 3), 128, np.uint8
+    ),
+    "grouped": quantized(
+        "quantized", CONV.format("group=2, strides=[2]"), (2, 8, 30), (32, 4, 3), 7, np.uint8
+    ),
+    "filters_beyond_f32": quantized(
+        "quantized", CONV.format("group=1"), (1, 128, 4, 4), (8, 128, 3, 3), 0, np.uint8
+    ),
+    "depthwise": quantized(
+        "depthwise", CONV.format("group=8"), (1, 8, 7, 7), (8, 1, 3, 3), 9, np.uint8
+    ),
+}
+
+
+def test_quantized_products_are_exact():
+    assert_cases_match(PRODUCTS | OTHERS)
+
+
+def test_quantized_products_with_sse():
+    assert_cases_match(PRODUCTS, "cpu:x86-64-v2")
