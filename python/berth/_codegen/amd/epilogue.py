@@ -22,7 +22,7 @@ from .factors import Matrix
 from .feeds import Place
 from .instructions import TILE
 from .tiling import Tiling
-from .workgroup import Workgroup
+from .workgroup import Workgroup, scheduled_apart
 
 _LOADS_IN_FLIGHT = 4
 
@@ -154,8 +154,10 @@ class Epilogue:
         evaluator = self.evaluator
         if self.tiling.splits > 1:
             for piece in pieces:
+                with scheduled_apart():  # so that every lane reads LDS, not only those inside
+                    total = self._total(piece)
                 with guarded(piece.inside):
-                    atomics.add_atomically(evaluator, piece.position, self._total(piece))
+                    atomics.add_atomically(evaluator, piece.position, total)
             return
         initial = splat_value(self.op.outputs[0])
         for piece in pieces:
