@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.graphs import assert_close, assert_matches_onnxruntime, run_onnxruntime
+from support.graphs import assert_close, assert_matches_onnxruntime, normal, run_onnxruntime
 from support.importing import fold, model_of
 from support.random_nodes import GENERATORS
 
@@ -28,3 +28,12 @@ def test_folded(generator):
 def test_compiled(generator):
     _, model, feeds = draw(generator, seed=1)
     assert_matches_onnxruntime(model, feeds)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gfx942"])
+def test_large_windows_are_pooled_one_axis_at_a_time(target):
+    window = "kernel_shape = [5, 7], strides = [2, 1], pads = [2, 3, 1, 0], ceil_mode = 1"
+    nodes = f"""y0, y1 = MaxPool <{window}, dilations = [1, 2]> (x)
+                y2 = AveragePool <{window}> (x) y3 = LpPool <{window}, p = 2> (x)"""
+    feeds = {"x": normal(2, 3, 11, 14)}
+    assert_matches_onnxruntime(model_of(nodes, feeds, 22), feeds, target)

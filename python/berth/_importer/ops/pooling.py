@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from ..._ir.generic import Linear, identity
+from ..._ir.generic import Linear, identity, loop
 from ..._ir.layout import Layout
 from .. import limits
 from ..dtypes import INT64, bounds
@@ -25,7 +25,7 @@ from ..primitives import (
     stored_as,
 )
 from ..registry import Call, imports
-from ..tensor import Tensor, constant
+from ..tensor import Tensor, constant, replaced
 from ..window import Window
 from .reductions import reduction
 
@@ -35,8 +35,17 @@ def _windows(x: Tensor, window: Window, fill: float) -> Read:
 
 
 def _pool(monoid: Monoid, term: Payload, windows: Read, window: Window) -> Tensor:
-    shape = windows.tensor.shape[:2] + window.output
-    return accumulate(shape, window.kernel, windows.tensor.dtype, monoid, term, windows)
+    """Large windows that overlap are reduced one axis at a time, so that they share their work."""
+    x, kernel = windows.tensor, window.kernel
+    overlaps = all(axis.stride < axis.span for axis in window.axes)
+    if not overlaps or prod(kernel) <= 2 * sum(kernel):
+        return accumulate(x.shape[:2] + window.output, kernel, x.dtype, monoid, term, windows)
+    for dim, (axis, count) in enumerate(zip(window.axes, window.output, strict=True), 2):
+        along = loop(dim) * axis.stride + loop(x.rank) * axis.dilation
+        line = Read(x, replaced(identity(x.rank), dim, along))
+        x = accumulate(replaced(x.shape, dim, count), [axis.kernel], x.dtype, monoid, term, line)
+        term = same
+    return x
 
 
 @imports("MaxPool")
