@@ -4,7 +4,7 @@ Every emitter leaves fused producers and epilogues to this class. It computes wh
 (a tile of a product, a row's sum), `bind`s the result, and asks for the kernel's results.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
@@ -20,6 +20,7 @@ from .kernel import payload, yielded
 
 # A payload's value, or the index expression that it is known to equal.
 _Term = Scalar | Linear
+ReductionStep = Callable[[Scalar, list[Scalar]], list[Scalar]]
 
 
 class Evaluator(Variables):
@@ -56,7 +57,8 @@ class Evaluator(Variables):
             assert not port.packing, "only the emitter that asked for a packing can read it"
             element = self.arguments[value.arg_number].load(address(port.layout, position))
         elif isinstance(op, tensor.PadOp):
-            element = self._padded(op, position)
+            inner = [at + -low for at, low in zip(position, op.static_low, strict=True)]
+            element = self.padded(op, inner)
         elif isinstance(op, linalg.GenericOp):
             for result, each in zip(op.results, self._generic(op, position), strict=True):
                 self.bind(result, position, each)
@@ -100,6 +102,12 @@ class Evaluator(Variables):
             terms[op.results[0]] = self._inline_op(op, operands, loops)
         return [self._scalar(self._term(terms, value), value.type) for value in yielded(block)]
 
+    def reduction_loop(
+        self, extents: Sequence[int], totals: list[Scalar], body: ReductionStep
+    ) -> list[Scalar]:
+        """Builds the outermost loop of a nest with those extents."""
+        return fold(0, extents[0], totals, body)
+
     def _generic(self, op: linalg.GenericOp, position: Access) -> list[Scalar]:
         extents = self.kernel.loops[op].reduced
         if not extents:
@@ -111,19 +119,19 @@ class Evaluator(Variables):
             extent = extents[depth]
             if extent == 1:
                 return reduce((*loops, Linear()), totals)
-            return fold(
-                0, extent, totals, lambda k, t: reduce((*loops, self.variable(k, extent)), t)
+            return self.reduction_loop(
+                extents[depth:], totals, lambda k, t: reduce((*loops, self.variable(k, extent)), t)
             )
 
         lanes = self.lanes(*position)
         return reduce(position, [self.element(v, position).spread(lanes) for v in op.outputs])
 
-    def _padded(self, op: tensor.PadOp, position: Access) -> Scalar:
-        inner = [at + -low for at, low in zip(position, op.static_low, strict=True)]
+    def padded(self, op: tensor.PadOp, position: Sequence[Linear]) -> Scalar:
+        """The source's element, or the padding at any position outside it."""
+        inner = list(position)
         inside: Scalar | None = None
         for dim, size in enumerate(shape_of(op.source)):
-            bounds = self.bounds(inner[dim])
-            if bounds and bounds[0] >= 0 and bounds[1] < size:
+            if not self.may_leave(inner[dim], size):
                 continue
             at = self.value(inner[dim])
             fits = at.unsigned() < size
@@ -133,7 +141,10 @@ class Evaluator(Variables):
         element = self.element(op.source, inner)
         if inside is None:
             return element
-        return select(inside, element, self.inline(op.regions[0].blocks[0], {})[0])
+        return select(inside, element, self.padding(op))
+
+    def padding(self, op: tensor.PadOp) -> Scalar:
+        return self.inline(op.regions[0].blocks[0], {})[0]
 
     def _inline_op(self, op: ir.OpView, operands: list[_Term], loops: Sequence[Linear]) -> _Term:
         if isinstance(op, linalg.IndexOp):

@@ -77,6 +77,11 @@ class Variables:
             low, high = low + min(reach, 0), high + max(reach, 0)
         return low, high
 
+    def may_leave(self, at: Linear, size: int) -> bool:
+        """Unless it is known to stay in `range(size)`."""
+        bounds = self.bounds(at)
+        return not bounds or bounds[0] < 0 or bounds[1] >= size
+
     def lanes(self, *expressions: Linear) -> int | None:
         """The vector width of the expressions; None if they are all scalars."""
         for at in expressions:
@@ -146,6 +151,12 @@ class Buffer:
             return Scalar(vector.shuffle(run, run, list(range(0, lanes * step, step))))
         loaded, indices = shaped(self.element, lanes), [variables.value(start).value]
         return Scalar(vector.load(loaded, self.flat, indices, alignment=self._alignment(start)))
+
+    def masked_load(self, address: Linear, mask: Scalar, otherwise: Scalar) -> Scalar:
+        """Of neighbouring elements. Lanes that are masked off may lie outside the buffer."""
+        start = self.variables.value(self.variables.in_lane(address, 0)).value
+        rest = otherwise.spread(mask.lanes).value
+        return Scalar(vector.maskedload(rest.type, self.flat, [start], mask.value, rest))
 
     def store(self, address: Linear, value: Scalar) -> None:
         variables = self.variables

@@ -20,6 +20,9 @@ def test_kept_rows_borders_and_transposes():
             "strided_window_with_borders": generic(
                 "y = MaxPool<kernel_shape=[5], strides=[2], pads=[4, 3]>(x)", x=(1, 2, 101)
             ),
+            "masked_borders": generic(
+                "y = MaxPool<kernel_shape=[5, 5], pads=[2, 2, 2, 2]>(x)", x=(1, 2, 6, 45)
+            ),
             "window_wider_than_its_input": generic(
                 "y = AveragePool<kernel_shape=[9], pads=[4, 4]>(x)", x=(1, 1, 5)
             ),

@@ -11,11 +11,13 @@ from ..._ir.scalar import select
 from ..._ir.types import shape_of
 from ..._plan import Entry
 from ..evaluator import Evaluator
+from .evaluator import masked_address
 from .lanes import UNROLL, LaneEmitter
 from .loops import Steps, pieces, position
 from .units import TASK_ELEMENTS
 
 _RUN_VECTORS = 128  # a longer run along one dimension is split into units
+_ROW_PER_BORDER = 32  # masking this many elements costs about as much as one scalar
 
 
 class AcrossRowsEmitter(LaneEmitter):
@@ -44,16 +46,21 @@ class AcrossRowsEmitter(LaneEmitter):
         return self.entries
 
     def _interior(self, across: int) -> range:
-        """The steps of the loop at which no padding is read along it; all, if there are none."""
+        """The steps of the loop at which no padding is read along it.
+
+        All steps if there are none, or if the row is so short that masks beat scalar borders.
+        """
         kernel = self.site.kernel
         extents = dict(enumerate(kernel.shape))
         for op in kernel.reductions:
             extents |= self.reduction_box(op)
-        start, stop = 0, extents[across]
+        start, stop, can_mask = 0, extents[across], self.machine.has_masked_loads
         for read in kernel.reads:
             pad = read.tensor.owner
             if not isinstance(pad, tensor.PadOp) or read.access is None:
                 continue
+            walk = masked_address(self.site, pad, read.access)
+            can_mask &= walk is not None and walk.coefficient(across) in (0, 1)
             for at, low, size in zip(
                 read.access, pad.static_low, shape_of(pad.source), strict=True
             ):
@@ -63,7 +70,9 @@ class AcrossRowsEmitter(LaneEmitter):
                     most = least + sum(map(abs, reaches))
                     start = max(start, -(least // stride))
                     stop = min(stop, (size - 1 - most) // stride + 1)
-        return range(start, stop) or range(extents[across])
+        interior, row = range(start, stop), range(extents[across])
+        is_short = len(row) < _ROW_PER_BORDER * (len(row) - len(interior))
+        return row if not interior or (can_mask and is_short) else interior
 
     def _leftovers(
         self, evaluator: Evaluator, extent: int, interior: range, lanes: int

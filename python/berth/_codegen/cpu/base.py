@@ -11,6 +11,7 @@ from ..._ir.scalar import Scalar, constant
 from ..._ir.types import i, index
 from ..backend import Emitter, Site
 from ..evaluator import Evaluator
+from .evaluator import CpuEvaluator
 from .machine import Machine
 from .scratch import Scratch, scratch_bytes
 
@@ -49,7 +50,7 @@ class CpuEmitter(Emitter):
                 slot = llvm.GEPOp(pointer, operands, [], [number], pointer, "none").result
                 parameters.append(_as_memref(llvm.load(pointer, slot), memref))
             scratch = _as_memref(scratch, ir.MemRefType.get([self.scratch_bytes()], i(8)))
-            evaluator = Evaluator(self.site, parameters)
+            evaluator = CpuEvaluator(self.site, parameters, self.machine)
             arrays = Scratch(evaluator, scratch, self.scratch_sizes)
             yield Tasks(evaluator, Scalar(begin), Scalar(end), arrays)
             func.ReturnOp([])

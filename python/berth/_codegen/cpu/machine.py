@@ -42,6 +42,10 @@ class Machine:
         return self.triple == _X86
 
     @property
+    def has_masked_loads(self) -> bool:
+        return "avx" in self.features
+
+    @property
     def llvm(self) -> LlvmTarget:
         return LlvmTarget(self.triple, self.cpu)
 

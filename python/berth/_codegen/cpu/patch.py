@@ -25,14 +25,14 @@ def padding_value(evaluator: Evaluator, factor: Factor) -> Scalar:
     pad = factor.tensor.owner
     if not isinstance(pad, tensor.PadOp):
         return constant(0, f32())
-    return evaluator.inline(pad.regions[0].blocks[0], {})[0].widened()
+    return evaluator.padding(pad).widened()
 
 
 def padded_element(evaluator: Evaluator, factor: Factor, place: Sequence[Linear]) -> Scalar:
     """The source's element as f32, or the padding at any position outside it."""
     inner, tests = list(place), []
     for dim, size in enumerate(shape_of(factor.source)):
-        if _may_leave(evaluator, inner[dim], size):
+        if evaluator.may_leave(inner[dim], size):
             at = evaluator.value(inner[dim])
             tests.append(at.unsigned() < size)
             inner[dim] = evaluator.variable(select(tests[-1], at, 0), size)
@@ -40,11 +40,6 @@ def padded_element(evaluator: Evaluator, factor: Factor, place: Sequence[Linear]
     if not tests:
         return element
     return select(reduce(and_, tests), element, padding_value(evaluator, factor))
-
-
-def _may_leave(evaluator: Evaluator, at: Linear, size: int) -> bool:
-    bounds = evaluator.bounds(at)
-    return not bounds or bounds[0] < 0 or bounds[1] >= size
 
 
 class _Axis(NamedTuple):
@@ -108,9 +103,9 @@ class Patch:
         step = stride * self.source.strides[along]
         inside = constant(1, i(1))
         for dim, (at, extent) in enumerate(zip(first, shape, strict=True)):
-            if dim != along and _may_leave(evaluator, at, extent):
+            if dim != along and evaluator.may_leave(at, extent):
                 inside &= evaluator.value(at).unsigned() < extent
-        if _may_leave(evaluator, first[along], shape[along] - (size - 1) * stride):
+        if evaluator.may_leave(first[along], shape[along] - (size - 1) * stride):
             start, stop = self._inside_range(evaluator.value(first[along]))
             is_whole = inside & (stop - start).eq(size)
             positions = each_in_range(evaluator, start, stop, self.lanes)
