@@ -1,10 +1,11 @@
 import numpy as np
+import onnx
 import pytest
 from ml_dtypes import bfloat16
 
 import berth
-from support.cases import assert_cases_match, case
-from support.graphs import assert_close, normal, parse_model
+from support.cases import assert_cases_match, case, merged
+from support.graphs import assert_close, normal, open_session, parse_model
 
 MATMUL = "y = MatMul(x, W)"
 DYNAMIC = "y = MatMul(x, z)"
@@ -62,14 +63,32 @@ def test_products():
 
 
 @pytest.mark.parametrize(
-    ("target", "dtype"), [("cpu", np.float16), ("cpu:x86-64-v2", np.float32)], ids=["f16", "sse"]
+    ("target", "dtype"),
+    [("cpu", np.float16), ("cpu", np.float64), ("cpu:x86-64-v2", np.float32)],
+    ids=["f16", "f64", "sse"],
 )
 def test_ragged_products(target, dtype):
     assert_cases_match(RAGGED, target, dtype)
 
 
-def test_doubles_are_left_to_the_generic_emitter():
-    assert_cases_match({"f64": case("generic", MATMUL, x=(7, 9), W=(9, 10))}, dtype=np.float64)
+def test_doubles_keep_their_precision():
+    """ONNX Runtime has no such convolution, so NumPy is the oracle."""
+    cases = {
+        "packed": RAGGED["two_tile_heights"],
+        "staged": OTHERS["transposed_activations"],
+        "padded": case(None, "y = Conv<pads=[1, 1]>(x, w)", x=(1, 5, 20), w=(11, 5, 1)),
+    }
+    model, feeds = merged(cases, np.float64)
+    with open_session(model) as session:
+        packed, staged, padded = session.run(None, feeds)
+    weights = onnx.numpy_helper.to_array(model.graph.initializer[0])
+    image = np.pad(feeds["padded/x"], [(0, 0), (0, 0), (1, 1)])
+    for actual, expected in (
+        (packed, feeds["packed/x"] @ weights),
+        (staged, feeds["staged/x"].T @ feeds["staged/z"].T),
+        (padded, feeds["padded/w"][..., 0] @ image),
+    ):
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-12)
 
 
 def test_bfloat16_weights_stay_narrow():

@@ -32,11 +32,11 @@ class CpuEmitter(Emitter):
 
     @property
     def scratch_sizes(self) -> dict[str, int]:
-        """The arrays of f32 that each thread needs."""
+        """The arrays of floats that each thread needs."""
         return {}
 
     def scratch_bytes(self) -> int:
-        return scratch_bytes(self.scratch_sizes)
+        return scratch_bytes(self.scratch_sizes, self.machine.float_type)
 
     @contextmanager
     def entry(self, symbol: str) -> Iterator[Tasks]:
@@ -51,7 +51,7 @@ class CpuEmitter(Emitter):
                 parameters.append(_as_memref(llvm.load(pointer, slot), memref))
             scratch = _as_memref(scratch, ir.MemRefType.get([self.scratch_bytes()], i(8)))
             evaluator = CpuEvaluator(self.site, parameters, self.machine)
-            arrays = Scratch(evaluator, scratch, self.scratch_sizes)
+            arrays = Scratch(evaluator, scratch, self.scratch_sizes, self.machine.float_type)
             yield Tasks(evaluator, Scalar(begin), Scalar(end), arrays)
             func.ReturnOp([])
 

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from llvmlite import binding
+from mlir import ir
 
 from ..._errors import UnsupportedError
 from ..llvm import LlvmTarget
@@ -31,11 +32,15 @@ class Machine:
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     tune: str = "generic"  # the CPU whose instruction timings LLVM schedules for
+    float_bytes: int = 4  # of the floats that an emitter's tiles and scratch hold
 
     @property
     def lanes(self) -> int:
-        """Of a vector of f32."""
-        return self.vector_bytes // 4
+        return self.vector_bytes // self.float_bytes
+
+    @property
+    def float_type(self) -> ir.Type:
+        return ir.F64Type.get() if self.float_bytes == 8 else ir.F32Type.get()
 
     @property
     def is_x86(self) -> bool:

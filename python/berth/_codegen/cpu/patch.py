@@ -1,4 +1,4 @@
-"""Stages the part of a tensor that one block reads: as f32, with its padding, in scratch."""
+"""Stages the part of a tensor that one block reads: widened, with its padding, in scratch."""
 
 from collections.abc import Sequence
 from functools import reduce

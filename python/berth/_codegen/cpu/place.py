@@ -1,11 +1,11 @@
-"""Addresses of floats, which are f32 in registers whatever they are in memory."""
+"""Addresses of floats, which have 32 or 64 bits in registers even if they have 16 in memory."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar
-from ..._ir.types import compute_type, f32
+from ..._ir.types import compute_type
 from ..indexing import Buffer
 
 
@@ -18,7 +18,7 @@ class Place:
         return Place(self.buffer, self.address + offset)
 
     def load(self) -> Scalar:
-        return self.buffer.load(self.address).widened().cast(f32())
+        return self.buffer.load(self.address).widened()
 
     def load_every(self, stride: int, count: int) -> list[Scalar]:
         return [(self + number * stride).load() for number in range(count)]

@@ -6,7 +6,6 @@ from math import prod
 
 from ..._ir.control import counted
 from ..._ir.generic import Linear
-from ..._ir.types import f32
 from ..._plan import Entry
 from ..evaluator import Evaluator
 from ..indexing import address
@@ -39,7 +38,8 @@ class ProductEmitter(ContractionEmitter):
         while True:
             blocks = Blocks.of(rows, limit)
             patch = self.patch_for(blocks)
-            if not patch or 4 * patch.size <= self.machine.l2_bytes or limit <= _MIN_ROWS:
+            capacity = self.machine.l2_bytes // self.machine.float_bytes
+            if not patch or patch.size <= capacity or limit <= _MIN_ROWS:
                 return blocks
             limit -= self.tile.height
 
@@ -53,7 +53,8 @@ class ProductEmitter(ContractionEmitter):
         walk = address(port.layout, lhs.access)
         # Then each step reads another cache line, and at some strides the same few cache sets.
         is_scattered = all(abs(walk.coefficient(step)) > 1 for step in self.steps)
-        if not (lhs.is_padded or port.element != f32() or (is_scattered and self.panels > 2)):
+        is_narrow = port.element != self.machine.float_type
+        if not (lhs.is_padded or is_narrow or (is_scattered and self.panels > 2)):
             return None
         return Patch(lhs, port.layout, blocks.box | self.steps, self.machine.lanes)
 

@@ -1,7 +1,7 @@
 """Products of quantised tensors, as integers. x86 multiplies two pairs of i16 in one lane."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ from mlir.dialects import arith, llvm, vector
 
 from ..._ir.generic import Linear, loop
 from ..._ir.layout import Packing, Shape
-from ..._ir.scalar import Scalar, constant, shaped
+from ..._ir.scalar import Scalar, shaped
 from ..._ir.types import i
 from ..._weights import RECIPES, Recipe
 from ..contraction import Contraction, Factor
@@ -73,9 +73,6 @@ class PairTile(Tile):
     def pieces(self, variables: Variables) -> list[Linear]:
         return [variables.lane(self.lanes) + first for first in range(0, self.width, self.lanes)]
 
-    def zero(self, lanes: int | None) -> Scalar:
-        return constant(0, i(32), lanes)
-
     def add_products(
         self, totals: Sequence[Scalar], rows: Sequence[Place], panel_row: Place
     ) -> list[Scalar]:
@@ -119,7 +116,8 @@ class QuantizedEmitter(ProductEmitter):
         # Like SSE's floats, a product needs a register of its own.
         tile = Tile.for_columns(replace(self.machine, has_fma=False), self.columns)
         bits = integer_bits(self.contraction, self.contraction.rhs)
-        return PairTile(**asdict(tile), weight_bytes=1 if bits and bits <= 8 else 2)
+        size = 1 if bits and bits <= 8 else 2
+        return PairTile(tile.height, tile.vectors, tile.lanes, tile.max_unroll, i(32), size)
 
     @property
     def depth(self) -> int:

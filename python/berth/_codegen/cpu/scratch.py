@@ -1,4 +1,4 @@
-"""A thread's scratch memory: a tag that says what is staged, then named arrays of f32."""
+"""A thread's scratch memory: a tag that says what is staged, then named arrays of floats."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,35 +9,38 @@ from mlir.dialects import memref
 from ..._ir.control import as_index, when
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar
-from ..._ir.types import f32, i, itemsize
+from ..._ir.types import i, itemsize
 from ..._plan import ALIGNMENT
 from ..indexing import Buffer, Variables
 from .place import Place
 
 
-def _offsets(sizes: Mapping[str, int]) -> list[int]:
+def _offsets(sizes: Mapping[str, int], element: ir.Type) -> list[int]:
     offsets = [ALIGNMENT]
     for size in sizes.values():
-        offsets.append(offsets[-1] + -(-4 * size // ALIGNMENT) * ALIGNMENT)
+        offsets.append(offsets[-1] + -(-itemsize(element) * size // ALIGNMENT) * ALIGNMENT)
     return offsets
 
 
-def scratch_bytes(sizes: Mapping[str, int]) -> int:
-    return _offsets(sizes)[-1] if sizes else 0
+def scratch_bytes(sizes: Mapping[str, int], element: ir.Type) -> int:
+    return _offsets(sizes, element)[-1] if sizes else 0
 
 
 class Scratch:
-    def __init__(self, variables: Variables, memory: ir.Value, sizes: Mapping[str, int]) -> None:
+    def __init__(
+        self, variables: Variables, memory: ir.Value, sizes: Mapping[str, int], element: ir.Type
+    ) -> None:
         self._variables, self._memory = variables, memory
-        self._sizes, self._offsets = sizes, dict(zip(sizes, _offsets(sizes), strict=False))
-        self._arrays = {name: self.as_type(name, f32()) for name in sizes}
+        self._bytes = {name: size * itemsize(element) for name, size in sizes.items()}
+        self._offsets = dict(zip(sizes, _offsets(sizes, element), strict=False))
+        self._arrays = {name: self.as_type(name, element) for name in sizes}
 
     def __getitem__(self, name: str) -> Place:
         return self._arrays[name]
 
     def as_type(self, name: str, element: ir.Type) -> Place:
         """The array's bytes, as elements of any type."""
-        count = 4 * self._sizes[name] // itemsize(element)
+        count = self._bytes[name] // itemsize(element)
         return Place(self._view(self._offsets[name], count, element), Linear())
 
     @contextmanager

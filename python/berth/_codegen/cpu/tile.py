@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from mlir import ir
+
 from ..._ir.control import fold
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, constant, fma
-from ..._ir.types import f32
 from ..indexing import Variables
 from .loops import Run, pieces, unrolled_fold
 from .machine import Machine
@@ -28,6 +29,7 @@ class Tile:
     vectors: int
     lanes: int
     max_unroll: int
+    element: ir.Type  # of the sums
 
     @classmethod
     def of(cls, machine: Machine, vectors: int) -> Self:
@@ -35,7 +37,8 @@ class Tile:
         spare = machine.registers - vectors - (1 if machine.has_fma else 2)
         # SSE's instructions overwrite an operand, and unrolled, the copies for that would spill.
         max_unroll = _MAX_UNROLL if machine.has_fma else 1
-        return cls(min(spare // vectors, _MAX_HEIGHT), vectors, machine.lanes, max_unroll)
+        height = min(spare // vectors, _MAX_HEIGHT)
+        return cls(height, vectors, machine.lanes, max_unroll, machine.float_type)
 
     @classmethod
     def for_columns(
@@ -63,9 +66,6 @@ class Tile:
     def pieces(self, variables: Variables) -> list[Linear]:
         """The columns of each of a row's totals."""
         return list(pieces(variables, self.width))
-
-    def zero(self, lanes: int | None) -> Scalar:
-        return constant(0, f32(), lanes)
 
     def add_products(
         self, totals: Sequence[Scalar], rows: Sequence[Place], panel_row: Place
@@ -138,6 +138,6 @@ def multiply(
             prefetch(step * unroll, unroll)
         return unrolled_fold(unroll, totals, add_step)
 
-    zeros = [tile.zero(variables.lanes(piece)) for piece in lanes]
+    zeros = [constant(0, tile.element, variables.lanes(piece)) for piece in lanes]
     totals = nest(0, Linear(), Linear(), zeros * (height * sets))
     return {at: sum(totals[n + count :: count], totals[n]) for n, at in enumerate(places)}

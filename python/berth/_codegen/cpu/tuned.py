@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..._ir import ops
 from ..._ir.generic import loop
-from ..._ir.types import compute_type, f32
+from ..._ir.types import compute_type, itemsize
 from ..backend import Emitter, Site
 from ..contraction import Contraction, find_contraction
 from .attention import QueryAttentionEmitter
@@ -24,8 +24,9 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
         is_few = site.kernel.shape[-2] < _MIN_ROWS
         return (QueryAttentionEmitter if is_few else PanelAttentionEmitter)(site, machine)
     contraction = find_contraction(site.kernel)
-    if not contraction or not _is_f32(contraction):
+    if not contraction or not _sums_in_compute_type(contraction):
         return None
+    machine = replace(machine, float_bytes=itemsize(contraction.op.result.type.element_type))
     contraction = _weights_on_the_right(site, contraction)
     if _is_depthwise(contraction):
         return DepthwiseEmitter(site, machine, contraction)
@@ -35,18 +36,18 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
     if quantized.applies():
         return quantized
     winograd = WinogradEmitter(site, machine, contraction)
-    # Sums of integers must stay exact, which Winograd's fractions would spoil.
-    if winograd.applies() and not integer_bits(contraction, contraction.rhs):
+    # Winograd's rounding would spoil sums of integers, and the point of f64.
+    is_precise = machine.float_bytes == 8 or integer_bits(contraction, contraction.rhs)
+    if not is_precise and winograd.applies():
         return winograd
     product = ProductEmitter(site, machine, contraction)
     return product if product.packing or contraction.size(contraction.m) >= _MIN_ROWS else None
 
 
-def _is_f32(contraction: Contraction) -> bool:
+def _sums_in_compute_type(contraction: Contraction) -> bool:
+    total = contraction.op.result.type.element_type
     factors = (factor.tensor.type.element_type for factor in (contraction.lhs, contraction.rhs))
-    return contraction.op.result.type.element_type == f32() and all(
-        compute_type(element) == f32() for element in factors
-    )
+    return all(compute_type(element) == total for element in factors)
 
 
 def _is_depthwise(contraction: Contraction) -> bool:
