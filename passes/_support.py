@@ -17,7 +17,6 @@ from mlir.rewrite import (
 from berth._errors import CompilerError
 from berth._ir import ops
 from berth._ir.locations import node_names
-from berth._ir.pipelines import run_upstream  # noqa: F401
 
 _Op = TypeVar("_Op", bound=ir.OpView)
 _Patterns = Mapping[type[ir.OpView], Callable[[Any, PatternRewriter], bool]]

@@ -1,6 +1,8 @@
 """Rewrites of `tensor.concat` that save copies."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from math import prod
 
 from mlir import ir
@@ -19,6 +21,8 @@ MIN_RUN = 8  # elements that follow each other in a half, so that a selection ca
 
 
 def simplify_concat(op: tensor.ConcatOp) -> list[ir.Value] | None:
+    if _is_nested(op.result):
+        return None  # the outermost of them takes all parts at once
     axis = op.dim.value
     parts: list[ir.Value] = []
     for part in _flattened(op):
@@ -34,12 +38,20 @@ def simplify_concat(op: tensor.ConcatOp) -> list[ir.Value] | None:
     return None if is_same else [tensor.ConcatOp(op.result.type, op.dim, parts).result]
 
 
-def _flattened(op: tensor.ConcatOp) -> list[ir.Value]:
-    parts: list[ir.Value] = []
-    for part in op.operands:
-        is_nested = isinstance(part.owner, tensor.ConcatOp) and part.owner.dim == op.dim
-        parts += part.owner.operands if is_nested and len(list(part.uses)) == 1 else [part]
-    return parts
+def _is_nested(value: ir.Value) -> bool:
+    """Whether it is a concat whose only use is in another along the same axis."""
+    users = [buffers.user(use) for use in islice(value.uses, 2)]
+    are_concats = all(isinstance(op, tensor.ConcatOp) for op in (value.owner, *users))
+    return are_concats and len(users) == 1 and users[0].dim == value.owner.dim
+
+
+def _flattened(op: tensor.ConcatOp) -> Iterator[ir.Value]:
+    pending = list(op.operands)[::-1]
+    while pending:
+        if _is_nested(part := pending.pop()):
+            pending += list(part.owner.operands)[::-1]
+        else:
+            yield part
 
 
 def _joined_slices(first: ir.Value, second: ir.Value, axis: int) -> ir.Value | None:

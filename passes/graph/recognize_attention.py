@@ -23,11 +23,11 @@ from berth._ir import buffers, ops
 from berth._ir.generic import Linear, loop
 from berth._ir.layout import Shape
 from berth._ir.locations import fused_location
+from berth._ir.pipelines import run_upstream
 from berth._ir.types import shape_of
 from berth._ir.views import View, view_chain
 
 from .._registry import register_pass
-from .._support import run_upstream
 from ._accesses import as_views, compose, loops_of, point, without_unit_dimensions
 from ._blocks import erase_unused, program_blocks
 from ._chains import count_copies, merged_sizes, viewed

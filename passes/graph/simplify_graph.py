@@ -23,10 +23,10 @@ from berth._codegen.kernel import payload, yielded
 from berth._ir import ops, views
 from berth._ir.generic import Linear, loop, splat, splat_value
 from berth._ir.locations import fused_location
+from berth._ir.pipelines import run_upstream
 from berth._ir.types import shape_of
 
 from .._registry import register_pass
-from .._support import run_upstream
 from ._accesses import as_views, loops_of, through_views, without_unit_dimensions
 from ._blocks import erase_unused, is_used, program_blocks, replace_results
 from ._chains import last_views, shortest, viewed

@@ -18,11 +18,11 @@ from berth._ir import buffers, ops
 from berth._ir.generic import Linear, identity, loop, splat, splat_value
 from berth._ir.layout import Shape
 from berth._ir.locations import fused_location
+from berth._ir.pipelines import run_upstream
 from berth._ir.types import shape_of
 from berth._ir.views import View, view_chain
 
 from .._registry import register_pass
-from .._support import run_upstream
 from ._accesses import (
     compose,
     plain_loop,

@@ -3,6 +3,7 @@ import pytest
 
 import berth
 from support.cases import assert_cases_match, case
+from support.graphs import normal
 
 
 def conv(emitter, attributes, x, weights, before="t = Identity(x)"):
@@ -69,6 +70,14 @@ DIRECT = {
     ),
 }
 
+
+def spoiled(shape, elements):
+    array = normal(*shape)
+    for position, value in elements.items():
+        array[position] = value
+    return array
+
+
 WINOGRAD = {
     "unpadded_channels_first": conv("winograd", "strides=[1, 1]", (1, 16, 13, 17), (16, 16, 3, 3)),
     "blocks_and_chunks": conv("winograd", SAME, (5, 11, 12, 80), (32, 80, 3, 3), CHANNELS_LAST),
@@ -76,6 +85,18 @@ WINOGRAD = {
         "winograd", "pads=[0, 2, 3, 1]", (1, 10, 10, 16), (16, 16, 3, 3), CHANNELS_LAST
     ),
     "filters_as_input": case("winograd", "y = Conv(x, w)", x=(1, 16, 14, 14), w=(20, 16, 3, 3)),
+    "infinite_and_nan_pixels": case(
+        "winograd",
+        f"y = Conv<{SAME}>(x, W)",
+        x=spoiled((2, 16, 13, 14), {(0, 3, 5, 6): np.inf, (1, 15, 12, 0): np.nan}),
+        W=(20, 16, 3, 3),
+    ),
+    "infinite_weight": case(
+        "winograd",
+        "y = Conv(x, W)",
+        x=(1, 16, 14, 14),
+        W=spoiled((16, 16, 3, 3), {(2, 5, 0, 1): -np.inf}),
+    ),
     "too_small_to_pay": conv("product", SAME, (1, 16, 3, 3), (16, 16, 3, 3)),
 }
 

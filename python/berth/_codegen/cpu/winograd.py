@@ -5,18 +5,21 @@ rows are the 4x4 *squares* of the result. Transformed filters would be four time
 stream from DRAM, so a task transforms them as it goes, a few channels at a time.
 """
 
-from functools import cached_property
-from math import prod
+from functools import cached_property, reduce
+from math import inf, prod
+from operator import add
 
-from ..._ir.control import counted, update_if
+from ..._ir.control import counted, update_if, when
 from ..._ir.generic import Linear, loop
-from ..._ir.scalar import Scalar
+from ..._ir.scalar import Scalar, constant
+from ..._ir.types import f32
 from ..._plan import Entry
 from ..evaluator import Evaluator
+from ..indexing import reduce_lanes
 from .base import Tasks
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
-from .loops import Run, Steps, at_steps
+from .loops import Run, Steps, at_steps, row_major
 from .panels import step_order
 from .patch import padded_element
 from .place import Place
@@ -124,12 +127,14 @@ class WinogradEmitter(ContractionEmitter):
                 block = Block(self.blocks, evaluator, position)
                 with scratch.unless_staged(task / self.panels), block.each_row() as (row, steps):
                     self._stage_square(evaluator, self._corner(evaluator, steps), row, scratch)
-                self._multiply(tasks, block, panel)
+                weights = self.rhs_panel(tasks, {}, panel)
+                self._multiply(tasks, block, weights)
                 with block.each_row() as (row, steps):
+                    corner, square = self._corner(evaluator, steps), scratch["square"]
                     self._transform_sums(evaluator, row, scratch)
-                    self._store_square(
-                        evaluator, self._corner(evaluator, steps), panel, scratch["square"]
-                    )
+                    with when(~self._is_finite(evaluator, square)):
+                        self._convolve_directly(evaluator, corner, weights, square)
+                    self._store_square(evaluator, corner, panel, square)
         return [Entry(symbol, (prod(grid), 1, 1))]
 
     def _corner(self, evaluator: Evaluator, steps: Steps) -> dict[int, Linear]:
@@ -165,11 +170,11 @@ class WinogradEmitter(ContractionEmitter):
         position = [at_steps(at, steps) + -low for at, low in zip(lhs.access, lhs.low, strict=True)]
         return padded_element(evaluator, lhs, position)
 
-    def _multiply(self, tasks: Tasks, block: Block, panel: Linear) -> None:
+    def _multiply(self, tasks: Tasks, block: Block, weights: Place) -> None:
         evaluator, scratch = tasks.evaluator, tasks.scratch
         chunk, width, squares = self.chunk, self.tile.width, self.blocks.rows
         chunks, tiles = self.channels // chunk, self.tile.count(squares)
-        weights, size = self.rhs_panel(tasks, {}, panel), self.panel_size
+        size = self.panel_size
         with evaluator.loops(chunks, _POINTS) as (number, y):
             self._stage_filters(
                 evaluator, weights + number * (size // chunks), y, scratch["filters"]
@@ -219,6 +224,29 @@ class WinogradEmitter(ContractionEmitter):
         with evaluator.loops(_SIDE, self.tile.vectors) as (y, vector):
             first = square + y * (_POINTS * width) + vector * lanes + evaluator.lane(lanes)
             first.store_every(width, transform_output(first.load_every(width, _POINTS)))
+
+    def _is_finite(self, evaluator: Evaluator, square: Place) -> Scalar:
+        """Whether all results are. Every point has a part in one of the four corners."""
+        width, lanes = self.tile.width, self.machine.lanes
+        corners = [(y * _POINTS + x) * width for y in (0, _SIDE - 1) for x in (0, _SIDE - 1)]
+        starts = (corner + first for corner in corners for first in range(0, width, lanes))
+        total = reduce(add, ((square + evaluator.lane(lanes) + start).load() for start in starts))
+        return abs(reduce_lanes(total, add)) < inf
+
+    def _convolve_directly(
+        self, evaluator: Evaluator, corner: Steps, weights: Place, square: Place
+    ) -> None:
+        """The transforms spread an infinity or a NaN to results whose windows don't hold it."""
+        width, lanes, (down, across) = self.tile.width, self.machine.lanes, self.axes.values()
+        with evaluator.loops(_SIDE, _SIDE, self.tile.vectors) as (y, x, vector):
+            lane = vector * lanes + evaluator.lane(lanes)
+            total = square + (y * _POINTS + x) * width + lane
+            total.store(constant(0, f32()))
+            with evaluator.loops(*self.steps.values()) as steps:
+                at = {**corner, down: corner[down] + y, across: corner[across] + x}
+                element = self._input(evaluator, at | dict(zip(self.steps, steps, strict=True)))
+                weight = weights + row_major(steps, [*self.steps.values()]) * width + lane
+                total.store(total.load() + element * weight.load())
 
     def _store_square(
         self, evaluator: Evaluator, corner: Steps, panel: Linear, square: Place
