@@ -68,6 +68,12 @@ DIRECT = {
     "transposed": case(
         "product", "y = ConvTranspose<strides=[2, 2]>(x, W)", x=(1, 6, 5, 5), W=(6, 4, 3, 3)
     ),
+    "transposed_in_groups": case(
+        "product",
+        "y = ConvTranspose<strides=[3], dilations=[2], group=2>(x, W)",
+        x=(2, 6, 9),
+        W=(6, 5, 4),
+    ),
 }
 
 

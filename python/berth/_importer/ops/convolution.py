@@ -80,21 +80,44 @@ def conv_transpose(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None =
         groups > 0 and x.shape[1] == filters.shape[0] and x.shape[1] % groups == 0,
         f"filters {list(filters.shape)} in {groups} groups don't fit the input {list(x.shape)}",
     )
-    phased = _phase_filters(filters, axes, groups)
-    overlaps = [
-        Axis(axis.size, taps, 1, 1, taps - 1, taps - 1)
-        for axis, taps in zip(axes, phased.shape[2:], strict=True)
-    ]
-    window = Window(tuple(overlaps), tuple(axis.size + axis.low for axis in overlaps))
-    strides, leading = [axis.stride for axis in axes], (x.shape[0], filters.shape[1] * groups)
-    phases = _convolve(x, phased, window, groups).reshape((*leading, *strides, *window.output))
-    order = _interleave(range(2 + len(axes), phases.rank), range(2, 2 + len(axes)))
-    lengths = [count * stride for count, stride in zip(window.output, strides, strict=True)]
-    whole = phases.transpose(0, 1, *order).reshape((*leading, *lengths))
+    phases = _convolve_phases(x, _phase_filters(filters, axes, groups), axes)
+    rank, counts = len(axes), phases.shape[-len(axes) :]
+    order = _interleave(range(3 + rank, phases.rank), range(2, 2 + rank))
+    lengths = [count * axis.stride for count, axis in zip(counts, axes, strict=True)]
+    whole = phases.transpose(0, 1, 2 + rank, *order)
+    whole = whole.reshape((x.shape[0], filters.shape[1] * groups, *lengths))
     starts, sizes = zip(*_transposed_extents(call, axes), strict=True)
     low = [-start for start in starts]
     high = [start + size - n for start, size, n in zip(starts, sizes, lengths, strict=True)]
     return with_bias(structure.pad(whole, [0, 0, *low], [0, 0, *high]), bias, x)
+
+
+def _convolve_phases(
+    x: Tensor, phased: Tensor, axes: Sequence[Axis], skipped: tuple[int, ...] = ()
+) -> Tensor:
+    """Gives `[N, G, *phases, O/G, *positions]`.
+
+    Where the stride doesn't divide the kernel, the later phases start with a tap of zeros. They
+    get a convolution without it. `skipped` counts such taps on the axes that are done.
+    """
+    rank, dim = len(axes), len(skipped)
+    if dim < rank:
+        axis, taps = axes[dim], phased.shape[dim - rank]
+        longer = axis.span % axis.stride
+        if not longer or taps == 1:
+            return _convolve_phases(x, phased, axes, (*skipped, 0))
+        early = phased.slice({1 + dim: range(longer)})
+        late = phased.slice({1 + dim: range(longer, axis.stride), 3 + rank + dim: range(1, taps)})
+        parts = [_convolve_phases(x, f, axes, (*skipped, n)) for n, f in enumerate((early, late))]
+        return structure.concat(parts, 2 + dim)
+    outputs, (depth, *kernel) = phased.shape[: 2 + rank], phased.shape[2 + rank :]
+    overlaps = tuple(
+        Axis(axis.size, taps, 1, 1, taps - 1, taps - 1 + extra)
+        for axis, taps, extra in zip(axes, kernel, skipped, strict=True)
+    )
+    window = Window(overlaps, tuple(axis.size + axis.high for axis in overlaps))
+    total = _convolve(x, phased.reshape((prod(outputs), depth, *kernel)), window, outputs[0])
+    return total.reshape((x.shape[0], *outputs, *window.output))
 
 
 def _interleave(first: Sequence[int], second: Sequence[int]) -> list[int]:
@@ -102,7 +125,7 @@ def _interleave(first: Sequence[int], second: Sequence[int]) -> list[int]:
 
 
 def _phase_filters(filters: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
-    """From `[C, O/G, *kernel]` to `[O * phases, C/G, *taps]`."""
+    """From `[C, O/G, *kernel]` to `[G, *phases, O/G, C/G, *taps]`."""
     channels, outputs = filters.shape[:2]
     rank, strides = len(axes), [axis.stride for axis in axes]
     spread = filters.reshape((channels, outputs, *_interleave(filters.shape[2:], [1] * rank)))
@@ -115,8 +138,7 @@ def _phase_filters(filters: Tensor, axes: Sequence[Axis], groups: int) -> Tensor
     split = structure.pad(dilated, [0] * dilated.rank, [0, 0, *tails])
     split = split.reshape((groups, channels // groups, outputs, *_interleave(taps, strides)))
     tap_axes, phase_axes = range(3, split.rank, 2), range(4, split.rank, 2)
-    moved = structure.flip(split, tap_axes).transpose(0, 2, *phase_axes, 1, *tap_axes)
-    return moved.reshape((groups * outputs * prod(strides), channels // groups, *taps))
+    return structure.flip(split, tap_axes).transpose(0, *phase_axes, 2, 1, *tap_axes)
 
 
 def _transposed_extents(call: Call, axes: Sequence[Axis]) -> list[tuple[int, int]]:
