@@ -117,7 +117,8 @@ class QuantizedEmitter(ProductEmitter):
         tile = Tile.for_columns(replace(self.machine, has_fma=False), self.columns)
         bits = integer_bits(self.contraction, self.contraction.rhs)
         size = 1 if bits and bits <= 8 else 2
-        return PairTile(tile.height, tile.vectors, tile.lanes, tile.max_unroll, i(32), size)
+        unroll = 2 if self.machine.has_fma else 1  # more slows a tall tile down
+        return PairTile(tile.height, tile.vectors, tile.lanes, unroll, i(32), size)
 
     @property
     def depth(self) -> int:
