@@ -7,7 +7,7 @@ from typing import Self
 from mlir import ir
 from mlir.dialects import arith, linalg
 
-from berth._codegen.kernel import payload
+from berth._codegen.kernel import payload, yielded
 from berth._ir.generic import (
     Access,
     Linear,
@@ -158,3 +158,18 @@ def unrounded(element: ir.Value) -> ir.Value:
     if isinstance(op, arith.TruncFOp) and "contract" in str(op.fastmath):
         return op.operands[0]
     return element
+
+
+def unwidened(element: ir.Value) -> ir.Value:
+    return element.owner.operands[0] if isinstance(element.owner, arith.ExtFOp) else element
+
+
+def before_widening(value: ir.Value) -> ir.Value | None:
+    """The tensor of which `value` is a copy in a wider float type."""
+    if not isinstance(value.owner, linalg.GenericOp) or len(value.owner.results) > 1:
+        return None
+    generic, (element,) = Generic.of(value.owner), yielded(payload(value.owner))
+    for each in generic.inputs:
+        if each.argument == unwidened(element) and generic.reads_in_step(each.tensor, each.access):
+            return each.tensor
+    return None

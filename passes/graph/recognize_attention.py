@@ -6,9 +6,9 @@ added, or selected with a negative constant; casts between float types, whose ro
 skips; and a softmax whose NaNs are replaced by zeros. Masks are merged into one bias of their own
 size, which layers share. Heads that share keys and values read them through broadcast views.
 
-It declines if anything else reads the scores or the probabilities, if the operands' types differ
-or are f64, or if a head is larger than 256. Where masks are both added and selected, it also
-declines unless the constant is so low that no score could be told from it.
+It declines if anything else reads the scores or the probabilities, if an operand is f64, or if a
+head is larger than 256. Where masks are both added and selected, it also declines unless the
+constant is so low that no score could be told from it.
 """
 
 from dataclasses import dataclass
@@ -20,11 +20,11 @@ from mlir.dialects import arith, linalg
 from berth._codegen.contraction import Contraction, as_contraction
 from berth._codegen.kernel import payload, yielded
 from berth._ir import buffers, ops
-from berth._ir.generic import Linear, loop
+from berth._ir.generic import Linear, build_parallel, loop
 from berth._ir.layout import Shape
 from berth._ir.locations import fused_location
 from berth._ir.pipelines import run_upstream
-from berth._ir.types import shape_of
+from berth._ir.types import f32, shape_of
 from berth._ir.views import View, view_chain
 
 from .._registry import register_pass
@@ -32,7 +32,7 @@ from ._accesses import as_views, compose, loops_of, point, without_unit_dimensio
 from ._blocks import erase_unused, program_blocks
 from ._chains import count_copies, merged_sizes, viewed
 from ._dataflow import Kind, kind_of
-from ._generics import Generic, unrounded
+from ._generics import Generic, before_widening, unrounded
 from ._scores import Add, Scores, build_bias, read_scores, split_scale
 from ._terms import Element, Term, term_at, tested_byte
 
@@ -46,8 +46,21 @@ class _Operand:
     source: ir.Value
     views: list[View]
 
-    def build(self) -> ir.Value:
-        return viewed(self.source, self.views)
+    @property
+    def element(self) -> ir.Type:
+        return self.source.type.element_type
+
+    def before_widening(self) -> "_Operand":
+        source, views = view_chain(self.source)
+        narrow = before_widening(source)
+        return self if narrow is None else _Operand(narrow, views + self.views)
+
+    def build(self, element: ir.Type) -> ir.Value:
+        source, shape = self.source, shape_of(self.source)
+        if element != self.element:
+            inputs = [(source, point(shape))]
+            (source,) = build_parallel(shape, inputs, [element], lambda x: x.cast(element))
+        return viewed(source, self.views)
 
 
 @register_pass("recognize-attention")
@@ -138,14 +151,14 @@ def _replace(
     if not factors or not value:
         return False
     query, key, scale = factors
-    element, *others = {operand.source.type.element_type for operand in (query, key, value)}
-    if others or element.width > 32 or not scores.fits_one_bias(element):
+    matrices, element = _in_one_type([query, key, value])
+    if any(each.element.width > 32 for each in matrices) or not scores.fits_one_bias(element):
         return False
     if not 1e-30 < scale * scores.scale < 1e30:
         return False
     result = _narrowed_result(second.op.result)
     with ir.InsertionPoint(second.op), fused_location(between):
-        operands = [each.build() for each in (query, key, value)] + _bias(scores, shape)
+        operands = [each.build(element) for each in matrices] + _bias(scores, shape)
         batch = _shared_heads(operands[2]) or shape[:-2]
         operands = [viewed(v, [View("reshape", batch + shape_of(v)[-2:])]) for v in operands]
         own = batch + shape_of(result)[-2:]
@@ -159,6 +172,14 @@ def _replace(
         )
         result.replace_all_uses_with(viewed(attention.result, [View("reshape", shape_of(result))]))
     return True
+
+
+def _in_one_type(operands: list[_Operand]) -> tuple[list[_Operand], ir.Type]:
+    """If their types differ, undoing casts may settle that. Otherwise all become f32."""
+    for choice in (operands, [each.before_widening() for each in operands]):
+        if len({each.element for each in choice}) == 1:
+            return choice, choice[0].element
+    return operands, f32()
 
 
 def _query_and_key(product: Term, shape: Shape) -> tuple[_Operand, _Operand, float] | None:

@@ -31,7 +31,7 @@ from ._accesses import as_views, loops_of, through_views, without_unit_dimension
 from ._blocks import erase_unused, is_used, program_blocks, replace_results
 from ._chains import last_views, shortest, viewed
 from ._concats import simplify_concat
-from ._generics import Generic, Input
+from ._generics import Generic, Input, before_widening, unwidened
 
 _Replacement = Sequence[ir.Value] | None
 
@@ -94,7 +94,7 @@ def _simplify_payload(op: linalg.GenericOp) -> None:
 
 def _same_value(op: ir.OpView) -> ir.Value | None:
     if isinstance(op, arith.TruncFOp):
-        source = _unwidened(op.operands[0])
+        source = unwidened(op.operands[0])
         return source if source.type == op.result.type else None
     neutral, sides = _NEUTRAL.get(op.operation.name, (0, ()))
     for side in sides:
@@ -103,10 +103,6 @@ def _same_value(op: ir.OpView) -> ir.Value | None:
             if number == neutral and copysign(1, number) == copysign(1, neutral):
                 return op.operands[1 - side]
     return None
-
-
-def _unwidened(element: ir.Value) -> ir.Value:
-    return element.owner.operands[0] if isinstance(element.owner, arith.ExtFOp) else element
 
 
 def _as_splat(generic: Generic) -> _Replacement:
@@ -126,21 +122,11 @@ def _as_view(generic: Generic) -> _Replacement:
     if element != moved.argument:
         narrows = isinstance(element.owner, arith.TruncFOp)
         is_cast = narrows and element.owner.operands[0] == moved.argument
-        source = _before_widening(moved.tensor) if is_cast else None
+        source = before_widening(moved.tensor) if is_cast else None
     chain = as_views(moved.access, generic.shape)
     if source is None or chain is None or source.type.element_type != element.type:
         return None
     return [viewed(source, chain)]
-
-
-def _before_widening(value: ir.Value) -> ir.Value | None:
-    if not isinstance(value.owner, linalg.GenericOp) or len(value.owner.results) > 1:
-        return None
-    generic, (element,) = Generic.of(value.owner), yielded(payload(value.owner))
-    for each in generic.inputs:
-        if each.argument == _unwidened(element) and generic.reads_in_step(each.tensor, each.access):
-            return each.tensor
-    return None
 
 
 def _without_repeats(generic: Generic) -> _Replacement:

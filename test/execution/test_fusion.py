@@ -147,6 +147,17 @@ CASES = {
         GROUPS=np.array([2, 3, 7, 8]),
         HEADS=np.array([6, 7, 8]),
     ),
+    "attention_that_widens_its_values": launching(
+        f"{ATTENTION}; Cast",
+        """s = MatMul (q, k) wide = Cast <to = 1> (s) p = Softmax (wide) w = Cast <to = 1> (v)
+        o = MatMul (p, w) y = Cast <to = 10> (o)""",
+        **{name: normal(*shape, dtype=np.float16) for name, shape in QKV.items()},
+    ),
+    "attention_that_narrows_its_probabilities": launching(
+        f"Cast; {ATTENTION}",
+        "s = MatMul (q, k) p = Softmax (s) h = Cast <to = 10> (p) y = MatMul (h, v)",
+        **QKV | {"v": normal(*QKV["v"], dtype=np.float16)},
+    ),
     "softmax_over_the_queries_is_no_attention": launching(
         "MatMul; Softmax; MatMul",
         "s = MatMul (q, k) p = Softmax <axis = 2> (s) y = MatMul (p, v)",
