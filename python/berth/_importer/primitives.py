@@ -148,6 +148,7 @@ def contract(
     extents: Sequence[int],
     lhs: Read,
     rhs: Read,
+    *,
     product: Payload = Element.__mul__,
 ) -> Tensor:
     """The sum of products, in the form that the back ends' tuned emitters recognise."""

@@ -45,17 +45,17 @@ def _convolve(
     if groups == 1:
         image = Read(window.pad(x, 0), (n, loop(rank), *window.access(2, rank + 1)))
         taps = Read(filters, (o, *loops[rank:-1]))
-        return contract(shape, (depth, *window.kernel), image, taps, product)
+        return contract(shape, (depth, *window.kernel), image, taps, product=product)
     if groups == channels == outputs:
         image = Read(window.pad(x, 0), (n, o, *window.access(2, rank)))
         taps = Read(filters, (o, Linear(), *loops[rank:-2]))
-        return contract(shape, window.kernel, image, taps, product)
+        return contract(shape, window.kernel, image, taps, product=product)
     x = x.reshape(replaced(x.shape, 1, groups, depth))
     filters = filters.reshape(replaced(filters.shape, 0, groups, outputs // groups))
     image = Read(window.pad(x, 0), (n, loop(1), loop(rank + 1), *window.access(3, rank + 2)))
     taps = Read(filters, (loop(1), loop(2), *loops[rank + 1 :]))
     grouped = replaced(shape, 1, groups, outputs // groups)
-    return contract(grouped, (depth, *window.kernel), image, taps, product).reshape(shape)
+    return contract(grouped, (depth, *window.kernel), image, taps, product=product).reshape(shape)
 
 
 def with_bias(total: Tensor, bias: Tensor | None, model: Tensor) -> Tensor:

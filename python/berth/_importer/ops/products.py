@@ -26,7 +26,7 @@ def matmul(a: Tensor, b: Tensor, product: Payload = Element.__mul__) -> Tensor:
     )
     lhs = Read(a, (*broadcast_access(a.shape[:-2], batch), *m, k))
     rhs = Read(b, (*broadcast_access(b.shape[:-2], batch), k, *n))
-    return contract(shape, a.shape[-1:], lhs, rhs, product)
+    return contract(shape, a.shape[-1:], lhs, rhs, product=product)
 
 
 @imports("MatMul")
