@@ -70,8 +70,7 @@ _ARITHMETIC = (
 
 class _Patterns:
     def __init__(self, target: str) -> None:
-        machine = None if is_amd(target) else machine_for(target)
-        has_f16 = machine is None or bool({"f16c", "asimd"} & set(machine.features))
+        has_f16 = is_amd(target) or machine_for(target).converts_f16
         self._emulated = {ir.BF16Type.get()} | (set() if has_f16 else {ir.F16Type.get()})
 
     def expand_function(self, op: ir.OpView, rewriter: PatternRewriter) -> bool:

@@ -1,5 +1,6 @@
 """The CPU targets as the passes see them."""
 
+import re
 from collections.abc import Sequence
 
 from mlir import ir
@@ -27,6 +28,15 @@ _TO_LLVM = (
 def _ignore_signs_of_zeros(op: ir.OpView, _: PatternRewriter) -> None:
     """ONNX doesn't say that -0 is less than 0, and on x86 that rule triples the cost of a Relu."""
     op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<nsz>")
+
+
+def _as_integers(text: str, name: str, prefix: str) -> str:
+    """LLVM IR in which i16 stands for the 16-bit float `name`, whose constants have `prefix`.
+
+    After `expand-math` such floats are only moved. LLVM would still widen them across a branch or
+    a selection, and call a library to narrow them again.
+    """
+    return re.sub(rf"\b{prefix}(?=[0-9A-F]{{4}}\b)", "u0x", re.sub(rf"\b{name}\b", "i16", text))
 
 
 class CpuBackend(Backend):
@@ -65,5 +75,9 @@ class CpuBackend(Backend):
     def compile(
         self, device_modules: Sequence[ir.OpView]
     ) -> tuple[Code, dict[str, dict[str, int | float]]]:
-        objects = compile_objects(list(map(translate, device_modules)), self.machine.llvm)
+        objects = compile_objects(list(map(self._translate, device_modules)), self.machine.llvm)
         return Code(link([each.data for each in objects]), self.machine.features), {}
+
+    def _translate(self, device_module: ir.OpView) -> str:
+        text = _as_integers(translate(device_module), "bfloat", "0xR")
+        return text if self.machine.converts_f16 else _as_integers(text, "half", "0xH")

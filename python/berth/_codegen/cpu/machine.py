@@ -35,6 +35,10 @@ class Machine:
     float_bytes: int = 4  # of the floats that an emitter's tiles and scratch hold
 
     @property
+    def converts_f16(self) -> bool:
+        return bool({"f16c", "asimd"} & set(self.features))
+
+    @property
     def lanes(self) -> int:
         return self.vector_bytes // self.float_bytes
 
