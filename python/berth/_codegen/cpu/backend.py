@@ -30,13 +30,13 @@ def _ignore_signs_of_zeros(op: ir.OpView, _: PatternRewriter) -> None:
     op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<nsz>")
 
 
-def _as_integers(text: str, name: str, prefix: str) -> str:
-    """LLVM IR in which i16 stands for the 16-bit float `name`, whose constants have `prefix`.
+def _bfloats_as_integers(llvm_ir: str) -> str:
+    """After `expand-math` a bf16 is only moved, so an i16 can stand for it.
 
-    After `expand-math` such floats are only moved. LLVM would still widen them across a branch or
-    a selection, and call a library to narrow them again.
+    LLVM would widen a bf16 across a branch or a selection, and call a library to narrow it again.
     """
-    return re.sub(rf"\b{prefix}(?=[0-9A-F]{{4}}\b)", "u0x", re.sub(rf"\b{name}\b", "i16", text))
+    with_constants = re.sub(r"\b0xR(?=[0-9A-F]{4}\b)", "u0x", llvm_ir)
+    return re.sub(r"\bbfloat\b", "i16", with_constants)
 
 
 class CpuBackend(Backend):
@@ -75,9 +75,6 @@ class CpuBackend(Backend):
     def compile(
         self, device_modules: Sequence[ir.OpView]
     ) -> tuple[Code, dict[str, dict[str, int | float]]]:
-        objects = compile_objects(list(map(self._translate, device_modules)), self.machine.llvm)
+        texts = [_bfloats_as_integers(translate(module)) for module in device_modules]
+        objects = compile_objects(texts, self.machine.llvm)
         return Code(link([each.data for each in objects]), self.machine.features), {}
-
-    def _translate(self, device_module: ir.OpView) -> str:
-        text = _as_integers(translate(device_module), "bfloat", "0xR")
-        return text if self.machine.converts_f16 else _as_integers(text, "half", "0xH")
