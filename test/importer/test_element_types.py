@@ -114,6 +114,16 @@ def test_integer_powers_are_exact():
     assert_both_give([expected], model_of("y = Pow(a, b)", feeds), feeds, "cpu")
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_powers_of_one_half_are_not_square_roots_at_the_edges(target):
+    feeds = {"x": np.array([-np.inf, -1, -0.0, 0, 4, np.inf, np.nan], np.float32)}
+    nodes = "y0 = Pow(x, Half) y1 = Pow(x, MinusHalf)"
+    model = model_of(nodes, feeds, Half=np.float32(0.5), MinusHalf=np.float32(-0.5))
+    roots = np.array([np.inf, np.nan, 0, 0, 2, np.inf, np.nan], np.float32)
+    reciprocals = np.array([0, np.nan, np.inf, np.inf, 0.5, 0, np.nan], np.float32)
+    assert_both_give([roots, reciprocals], model, feeds, target)
+
+
 def test_empty_operands():
     feeds = {"e": np.zeros((2, 0), np.float32), "w": np.zeros((0, 3), np.float32)}
     nodes = """y0 = MatMul(e, w) y1 = ReduceSum(e, One) y2 = ReduceMax(e, One) y3 = Softmax(e)

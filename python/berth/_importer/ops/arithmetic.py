@@ -141,13 +141,18 @@ def power(call: Call, base: Tensor, exponent: Tensor) -> Tensor:
     if known is not None and known in range(least, _MAX_MULTIPLIED_POWER + 1):
         return elementwise(lambda x, _: _multiplied(x, int(known)), base, exponent)
     if is_float(base.dtype) and known in (0.5, -0.5):
-        root = elementwise(lambda x, _: x.apply("sqrt"), base, exponent)
+        root = elementwise(lambda x, _: _power_of_one_half(x), base, exponent)
         return root if known == 0.5 else elementwise(lambda x: 1 / x, root)
     if not is_float(base.dtype) and not is_float(exponent.dtype):
         return elementwise(_integer_power, base, exponent)
     is_narrow = is_float(base.dtype) and base.dtype != FLOAT64
     wide = FLOAT32 if is_narrow else FLOAT64
     return elementwise(lambda x, y: x.to(wide).apply("powf", y.to(wide)), base, exponent)
+
+
+def _power_of_one_half(x: Element) -> Element:
+    """Unlike a square root, it is positive for -0 and for minus infinity."""
+    return where(x.eq(-np.inf), np.inf, abs(x.apply("sqrt")))
 
 
 def _multiplied(x: Element, exponent: int) -> Element:
