@@ -1,7 +1,7 @@
 """Artifacts that were written once must load for ever, and the manual must describe them.
 
-`data/version-1.berth` is `berth.compile(MODEL, target="cpu:x86-64-v2", dims={"n": [1, 3]})`. It is
-never made again: a change that breaks it needs a new format version, and a reader for this one.
+Each file in `data/` is `berth.compile(MODEL, target=..., dims={"n": [1, 3]})`. None is ever made
+again: a change that breaks one needs a new format version, and a reader for the old one.
 """
 
 import json
@@ -16,7 +16,8 @@ import pytest
 import berth
 from support.graphs import parse_model
 
-FIXTURE = Path(__file__).parent / "data" / "version-1.berth"
+CPU_FIXTURE = Path(__file__).parent / "data" / "version-1.berth"
+AMD_FIXTURE = CPU_FIXTURE.with_stem("version-1-gfx942")
 TABLE = np.arange(80, dtype=np.float32).reshape(10, 8) % 7
 WEIGHT = np.arange(128, dtype=np.float32).reshape(8, 16) % 5 - 2
 MODEL = parse_model(
@@ -32,10 +33,12 @@ MODEL = parse_model(
 )
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="its code is for x86-64")
 @pytest.mark.parametrize("check_memory", [False, True])
-def test_version_1_still_runs(check_memory):
-    with berth.Session(FIXTURE, check_memory=check_memory) as session:
+@pytest.mark.parametrize(("fixture", "device"), [(CPU_FIXTURE, "cpu"), (AMD_FIXTURE, "sim")])
+def test_version_1_still_runs(fixture, device, check_memory):
+    if device == "cpu" and platform.machine() != "x86_64":
+        pytest.skip("its code is for x86-64")
+    with berth.Session(fixture, device=device, check_memory=check_memory) as session:
         for ids in ([4], [9, 0, -2]):
             product = TABLE[ids] @ WEIGHT
             for negate, expected in ((True, -product), (False, np.maximum(product, 0))):
@@ -54,11 +57,12 @@ def fields(value):
     return {name for name in value if not re.fullmatch("[0-9a-f]{32}", name)} | fields(nested)
 
 
-def test_no_field_is_lost_and_the_manual_names_each(tmp_path):
-    berth.load(FIXTURE).save(tmp_path / "today.berth")
+@pytest.mark.parametrize("fixture", [CPU_FIXTURE, AMD_FIXTURE])
+def test_no_field_is_lost_and_the_manual_names_each(fixture, tmp_path):
+    berth.load(fixture).save(tmp_path / "today.berth")
     old, new = (
         fields(json.loads(zipfile.Path(path, "manifest.json").read_text()))
-        for path in (FIXTURE, tmp_path / "today.berth")
+        for path in (fixture, tmp_path / "today.berth")
     )
     manual = (Path(__file__).parents[2] / "docs/artifacts.md").read_text()
     assert old <= new <= set(re.findall(r"`(\w+)`", manual))
