@@ -44,6 +44,9 @@ define hidden bfloat @__truncdfbf2(double %x) {
 }
 """
 
+# Their conversion to bf16 flushes subnormal numbers to zero, and the GPU's does not.
+_UNFAITHFUL_FEATURES = ("avx512bf16", "avxneconvert")
+
 
 def build_library(request: Request) -> bytes:
     machine = _host_machine(request.optimize)
@@ -92,9 +95,11 @@ def _host_module(
 def _host_machine(optimize: bool) -> binding.TargetMachine:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
+    features = binding.get_host_cpu_features()
+    switched_off = [f"-{name}" for name in _UNFAITHFUL_FEATURES if name in features]
     return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
         cpu=binding.get_host_cpu_name(),
-        features=binding.get_host_cpu_features().flatten(),
+        features=",".join([features.flatten(), *switched_off]),  # the last word counts
         opt=int(optimize),
         reloc="pic",
         codemodel="small",
