@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from berth._codegen.cpu.machine import machine_for
 from support.cases import assert_cases_match, case
 
 
@@ -55,3 +56,10 @@ def random_attention(rng):
 @pytest.mark.parametrize("make", [random_convolution, random_product, random_attention])
 def test_random_contractions(make):
     assert_cases_match({f"seed{seed}": make(random.Random(seed)) for seed in range(12)})
+
+
+@pytest.mark.skipif(machine_for("cpu").cpu != "x86-64-v4", reason="needs a host with AVX-512")
+@pytest.mark.parametrize("make", [random_convolution, random_product, random_attention])
+def test_avx2_where_the_host_has_wider_vectors(make):
+    cases = {f"seed{seed}": make(random.Random(seed)) for seed in range(12)}
+    assert_cases_match(cases, "cpu:x86-64-v3")
