@@ -64,8 +64,10 @@ def test_the_page_draws_the_plan(berth_command, program_path, tmp_path):
         assert variant.arena_bytes == variant.lower_bound_bytes
         top, bottom = min(b["y"] for b in boxes), max(b["y"] + b["height"] for b in boxes)
         assert shown["bound"] == pytest.approx(top, abs=15)
-        hidden = next(box for box in boxes if f"Tanh_2{HOSTILE}" in box["details"])
         batch = variant.inputs[0].shape[0]
+        # The kernel's scratch, if it has any, names the same node.
+        words = (f"Tanh_2{HOSTILE}", f"[{batch}, 6, 32]")
+        [hidden] = [box for box in boxes if all(word in box["details"] for word in words)]
         share = batch * 6 * 32 * 4 / variant.arena_bytes
         assert hidden["height"] / (bottom - shown["bound"]) == pytest.approx(share, rel=0.01)
         for word in ("float32", "strides", "Fills", "Aliases"):
