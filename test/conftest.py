@@ -1,9 +1,12 @@
 import os
+import signal
 
 import pytest
 
 # ONNX Runtime, the oracle, would otherwise report each session to its makers.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C need it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
