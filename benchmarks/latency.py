@@ -142,19 +142,21 @@ def print_result(label: str, result: Result, peak: float) -> None:
 
 
 def compare(folder: Path, names: list[str], threads: int, rounds: int) -> None:
-    peak = measure_peak(threads, rounds)
+    results, peak = {}, 0.0
+    for name in names:
+        print(f"Timing {name}", file=sys.stderr)
+        # Sampled throughout, since a shared machine can be slow for many seconds on end.
+        peak = max(peak, measure_peak(threads, max(rounds // 4, 1)))
+        path, feed = folder / f"{name}.onnx", load_feed(folder, name)
+        for label, each in ((name, feed), *other_feeds(name, feed)):
+            results[label] = measure(path, each, threads, rounds)
     print(f"\nThreads: {threads}. Peak: {peak / 1e9:.0f} GFLOP/s.\n")
     times = (f"{engine} ms" for engine in (BERTH, ORT, OPENVINO))
     print_row("Model", *times, "Berth / ORT", "Share of peak", "Error")
     print_row(*["---"] * 7)
-    ratios = []
-    for name in names:
-        path, feed = folder / f"{name}.onnx", load_feed(folder, name)
-        result = measure(path, feed, threads, rounds)
-        ratios.append(result.ratio)
-        print_result(name, result, peak)
-        for label, other in other_feeds(name, feed):
-            print_result(label, measure(path, other, threads, rounds), peak)
+    for label, result in results.items():
+        print_result(label, result, peak)
+    ratios = [results[name].ratio for name in names]
     print(
         f"\nBerth / ORT on the models' own inputs: geometric mean {geometric_mean(ratios):.2f}, "
         f"worst {max(ratios):.2f}."
