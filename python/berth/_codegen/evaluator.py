@@ -128,9 +128,16 @@ class Evaluator(Variables):
 
     def padded(self, op: tensor.PadOp, position: Sequence[Linear]) -> Scalar:
         """The source's element, or the padding at any position outside it."""
+        element, inside = self.element_if_inside(op.source, position)
+        return element if inside is None else select(inside, element, self.padding(op))
+
+    def element_if_inside(
+        self, value: ir.Value, position: Sequence[Linear]
+    ) -> tuple[Scalar, Scalar | None]:
+        """An element, and whether it is the one asked for; None if it always is."""
         inner = list(position)
         inside: Scalar | None = None
-        for dim, size in enumerate(shape_of(op.source)):
+        for dim, size in enumerate(shape_of(value)):
             if not self.may_leave(inner[dim], size):
                 continue
             at = self.value(inner[dim])
@@ -138,10 +145,7 @@ class Evaluator(Variables):
             # Reading element 0 instead is cheaper than a branch.
             inner[dim] = self.variable(select(fits, at, 0), size)
             inside = fits if inside is None else inside & fits
-        element = self.element(op.source, inner)
-        if inside is None:
-            return element
-        return select(inside, element, self.padding(op))
+        return self.element(value, inner), inside
 
     def padding(self, op: tensor.PadOp) -> Scalar:
         return self.inline(op.regions[0].blocks[0], {})[0]

@@ -1,9 +1,7 @@
 """Stages the part of a tensor that one block reads: widened, with its padding, in scratch."""
 
 from collections.abc import Sequence
-from functools import reduce
 from math import gcd, prod
-from operator import and_
 from typing import NamedTuple
 
 from mlir.dialects import tensor
@@ -12,7 +10,7 @@ from ..._ir.control import when
 from ..._ir.generic import Access, Linear
 from ..._ir.layout import Layout
 from ..._ir.scalar import Scalar, constant, select
-from ..._ir.types import f32, i, shape_of
+from ..._ir.types import f32, i
 from ..contraction import Factor
 from ..evaluator import Evaluator
 from ..indexing import address
@@ -30,16 +28,9 @@ def padding_value(evaluator: Evaluator, factor: Factor) -> Scalar:
 
 def padded_element(evaluator: Evaluator, factor: Factor, place: Sequence[Linear]) -> Scalar:
     """The source's element as f32, or the padding at any position outside it."""
-    inner, tests = list(place), []
-    for dim, size in enumerate(shape_of(factor.source)):
-        if evaluator.may_leave(inner[dim], size):
-            at = evaluator.value(inner[dim])
-            tests.append(at.unsigned() < size)
-            inner[dim] = evaluator.variable(select(tests[-1], at, 0), size)
-    element = evaluator.element(factor.source, inner).widened()
-    if not tests:
-        return element
-    return select(reduce(and_, tests), element, padding_value(evaluator, factor))
+    element, inside = evaluator.element_if_inside(factor.source, place)
+    wide = element.widened()
+    return wide if inside is None else select(inside, wide, padding_value(evaluator, factor))
 
 
 class _Axis(NamedTuple):
