@@ -10,7 +10,7 @@ from ..._ir.control import as_index, when
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar
 from ..._ir.types import i, itemsize
-from ..._plan import ALIGNMENT
+from ..._plan import ALIGNMENT, aligned
 from ..indexing import Buffer, Variables
 from .place import Place
 
@@ -18,7 +18,7 @@ from .place import Place
 def _offsets(sizes: Mapping[str, int], element: ir.Type) -> list[int]:
     offsets = [ALIGNMENT]
     for size in sizes.values():
-        offsets.append(offsets[-1] + -(-itemsize(element) * size // ALIGNMENT) * ALIGNMENT)
+        offsets.append(offsets[-1] + aligned(itemsize(element) * size))
     return offsets
 
 
