@@ -2,18 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from mlir import ir
 from mlir.dialects import amdgpu
 
-from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32
 
 TILE = 16
-
-Position = TypeVar("Position", int, Linear)
 
 
 @dataclass(frozen=True)
@@ -30,6 +26,7 @@ class MatrixInstruction:
     inputs: int  # elements of A, and of B, in a lane
     results: int  # elements of D in a lane
     cycles: int  # for which it keeps a SIMD busy
+    # Element e of D's vector is row `group + e * groups` if so, else `group * results + e`.
     interleaves_rows: bool = False
 
     @property
@@ -40,12 +37,6 @@ class MatrixInstruction:
     def input_groups(self) -> int:
         """How many groups hold different `k`s. Any further group must repeat the first."""
         return self.depth // self.inputs
-
-    def result_row(self, group: Position, element: int) -> Position:
-        """The row of D that a lane of `group` holds in this element of its vector."""
-        if self.interleaves_rows:
-            return group + element * self.groups
-        return group * self.results + element
 
     def zeros(self) -> Scalar:
         return constant(0, f32(), self.results)
