@@ -53,13 +53,11 @@ def random_attention(rng):
     return case(None, body, mask=mask, **shapes)
 
 
-@pytest.mark.parametrize("make", [random_convolution, random_product, random_attention])
-def test_random_contractions(make):
-    assert_cases_match({f"seed{seed}": make(random.Random(seed)) for seed in range(12)})
+# On any other host, "cpu" is AVX2 itself or the host can't run it.
+AVX512 = pytest.mark.skipif(machine_for("cpu").cpu != "x86-64-v4", reason="needs AVX-512")
 
 
-@pytest.mark.skipif(machine_for("cpu").cpu != "x86-64-v4", reason="needs a host with AVX-512")
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cpu:x86-64-v3", marks=AVX512)])
 @pytest.mark.parametrize("make", [random_convolution, random_product, random_attention])
-def test_avx2_where_the_host_has_wider_vectors(make):
-    cases = {f"seed{seed}": make(random.Random(seed)) for seed in range(12)}
-    assert_cases_match(cases, "cpu:x86-64-v3")
+def test_random_contractions(make, target):
+    assert_cases_match({f"seed{seed}": make(random.Random(seed)) for seed in range(12)}, target)
