@@ -1,6 +1,6 @@
 """Finds the sentence closest to a query, with MiniLM's embeddings.
 
-pip install tokenizers huggingface_hub
+pip install "tokenizers>=1,<2" huggingface_hub
 python examples/sentence_embeddings.py "How do I moor a boat?"
 """
 
@@ -37,7 +37,7 @@ def download(file: str) -> str:
 
 
 def main() -> None:
-    from tokenizers import Tokenizer
+    from tokenizers import Tokenizer, Truncation
 
     parser = argparse.ArgumentParser(description="Ranks a few sentences by a query.")
     parser.add_argument("query")
@@ -46,12 +46,10 @@ def main() -> None:
     options = parser.parse_args()
 
     tokenizer = Tokenizer.from_file(options.tokenizer or download("tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(LENGTHS[-1])
+    tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=LENGTHS[-1])
+    encode = tokenizer.compile().encode
     with berth.Session(options.model or download("onnx/model.onnx")) as session:
-        query, *others = (
-            embed(session, tokenizer.encode(text).ids) for text in [options.query, *SENTENCES]
-        )
+        query, *others = (embed(session, encode(text).ids) for text in [options.query, *SENTENCES])
     for score, sentence in sorted(zip(others @ query, SENTENCES, strict=True), reverse=True):
         print(f"{score:5.2f}  {sentence}")
 

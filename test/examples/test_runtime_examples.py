@@ -56,7 +56,7 @@ def test_an_embedding_leaves_the_padding_out():
 
 
 def test_sentence_embeddings(run_main, tmp_path):
-    tokenizers = pytest.importorskip("tokenizers")
+    tokenizers = pytest.importorskip("tokenizers", minversion="1")
     words = tokenizers.models.WordLevel({"?": 0, "Knead": 1, "dough": 2}, unk_token="?")
     tokenizer = tokenizers.Tokenizer(words)
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
