@@ -8,10 +8,10 @@ from math import prod
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
-from berth._codegen.contraction import as_contraction
-from berth._codegen.kernel import ROOT_OPS, combiner, payload
 from berth._ir import ops
+from berth._ir.contraction import as_contraction
 from berth._ir.generic import Access, identity
+from berth._ir.kernel import ROOT_OPS, combiner, payload
 from berth._ir.layout import Shape
 from berth._ir.types import itemsize, shape_of
 

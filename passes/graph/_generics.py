@@ -7,7 +7,6 @@ from typing import Self
 from mlir import ir
 from mlir.dialects import arith, linalg
 
-from berth._codegen.kernel import payload, yielded
 from berth._ir.generic import (
     Access,
     Linear,
@@ -18,6 +17,7 @@ from berth._ir.generic import (
     loop_index,
     read_loops,
 )
+from berth._ir.kernel import payload, yielded
 from berth._ir.layout import Shape
 from berth._ir.scalar import Scalar, constant
 from berth._ir.types import i, index, shape_of

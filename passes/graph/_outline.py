@@ -7,9 +7,9 @@ from dataclasses import replace
 from mlir import ir
 from mlir.dialects import arith, func
 
-from berth._codegen.kernel import payload
 from berth._ir import ops
 from berth._ir.generic import Access, build_parallel, identity
+from berth._ir.kernel import payload
 from berth._ir.locations import fused_location, node_names, value_name
 from berth._ir.types import shape_of
 

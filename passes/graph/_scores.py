@@ -8,7 +8,7 @@ from math import inf, prod
 from mlir import ir
 from mlir.dialects import linalg
 
-from berth._codegen.contraction import as_contraction
+from berth._ir.contraction import as_contraction
 from berth._ir.generic import build_parallel
 from berth._ir.layout import Shape
 from berth._ir.scalar import Scalar, constant, select

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from mlir import ir
 from mlir.dialects import arith, linalg
 
-from berth._codegen.kernel import payload, yielded
 from berth._ir.generic import Access, Linear, read_loops, splat_value
+from berth._ir.kernel import payload, yielded
 from berth._ir.types import shape_of
 
 from ._accesses import compose, through_views, without_unit_dimensions

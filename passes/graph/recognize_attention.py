@@ -17,10 +17,10 @@ from math import inf
 from mlir import ir
 from mlir.dialects import arith, linalg
 
-from berth._codegen.contraction import Contraction, as_contraction
-from berth._codegen.kernel import payload, yielded
 from berth._ir import buffers, ops
+from berth._ir.contraction import Contraction, as_contraction
 from berth._ir.generic import Linear, build_parallel, loop
+from berth._ir.kernel import payload, yielded
 from berth._ir.layout import Shape
 from berth._ir.locations import fused_location
 from berth._ir.pipelines import run_upstream

@@ -19,9 +19,9 @@ from math import copysign
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
-from berth._codegen.kernel import payload, yielded
 from berth._ir import ops, views
 from berth._ir.generic import Linear, loop, splat, splat_value
+from berth._ir.kernel import payload, yielded
 from berth._ir.locations import fused_location
 from berth._ir.pipelines import run_upstream
 from berth._ir.types import shape_of

@@ -15,12 +15,10 @@ from mlir import ir
 from mlir.dialects import arith, math
 from mlir.rewrite import PatternRewriter, RewritePatternSet, walk_and_apply_patterns
 
-from berth._codegen.backend import TARGET
-from berth._codegen.cpu.machine import machine_for
 from berth._codegen.device_module import device_modules
+from berth._codegen.emitters import Emitters
 from berth._ir.scalar import Scalar, shaped
 from berth._ir.types import compute_type, f32
-from berth._targets import is_amd
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH
@@ -69,8 +67,7 @@ _ARITHMETIC = (
 
 
 class _Patterns:
-    def __init__(self, target: str) -> None:
-        has_f16 = is_amd(target) or machine_for(target).converts_f16
+    def __init__(self, has_f16: bool) -> None:
         self._emulated = {ir.BF16Type.get()} | (set() if has_f16 else {ir.F16Type.get()})
 
     def expand_function(self, op: ir.OpView, rewriter: PatternRewriter) -> bool:
@@ -126,7 +123,7 @@ def _element(value: ir.Value) -> ir.Type:
 
 @register_pass("expand-math")
 def expand_math(module: ir.Operation) -> None:
-    rules = _Patterns(module.attributes[TARGET].value if TARGET in module.attributes else "cpu")
+    rules = _Patterns(Emitters(module).backend.converts_f16)
     patterns = RewritePatternSet()
     for kind in _FUNCTIONS:
         patterns.add(kind, rules.expand_function)

@@ -2,8 +2,8 @@
 
 from mlir import ir
 
-from berth._codegen.backend import Emitters
 from berth._codegen.device_module import device_modules
+from berth._codegen.emitters import Emitters
 
 from .._registry import register_pass
 

@@ -9,10 +9,11 @@ from math import gcd
 
 from mlir import ir
 
-from berth._codegen.backend import Backend, Emitters, Port, Site
-from berth._codegen.contraction import find_contraction
+from berth._codegen.backend import Backend, Port, Site
 from berth._codegen.device_module import CODE, describe_kernel
+from berth._codegen.emitters import Emitters
 from berth._ir import ops
+from berth._ir.contraction import find_contraction
 from berth._ir.layout import Layout
 from berth._ir.types import dtype_name, itemsize
 from berth._plan import Kernel

@@ -2,8 +2,8 @@
 
 from mlir import ir
 
-from berth._codegen.kernel import KernelFunction
 from berth._ir import ops
+from berth._ir.kernel import KernelFunction
 
 from .._support import functions
 

@@ -7,7 +7,7 @@ its allocation goes stale until `adjust-allocation` repairs it. A Concat takes i
 
 from mlir import ir
 
-from berth._codegen.backend import Emitters
+from berth._codegen.emitters import Emitters
 from berth._codegen.traffic import Traffic
 from berth._ir import buffers, ops
 from berth._ir.layout import Layout, Shape

@@ -6,7 +6,7 @@ here: packing happens when the artifact is written.
 
 from mlir import ir
 
-from berth._codegen.backend import Emitters
+from berth._codegen.emitters import Emitters
 from berth._ir import ops
 from berth._ir.layout import Layout, Packing
 from berth._ir.views import weight_source

@@ -3,7 +3,7 @@
 from mlir import ir
 from mlir.rewrite import PatternRewriter
 
-from berth._codegen.backend import Emitters
+from berth._codegen.emitters import Emitters
 from berth._ir import buffers, ops
 from berth._ir.layout import Layout
 from berth._ir.types import i

@@ -8,10 +8,10 @@ from mlir import ir
 from mlir.dialects import func, linalg
 from mlir.rewrite import PatternRewriter
 
-from berth._codegen.backend import Emitters
-from berth._codegen.kernel import KernelFunction, combiner
+from berth._codegen.emitters import Emitters
 from berth._ir import buffers, ops
 from berth._ir.generic import splat_value
+from berth._ir.kernel import KernelFunction, combiner
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, rewrite_each

@@ -15,9 +15,9 @@ from functools import cache
 from mlir import ir
 from mlir.dialects import func
 
-from berth._codegen.kernel import KernelFunction
 from berth._ir import ops
 from berth._ir.buffers import accumulated, is_output
+from berth._ir.kernel import KernelFunction
 from berth._ir.layout import Layout, Packing
 from berth._plan import ALIGNMENT
 

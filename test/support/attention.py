@@ -6,7 +6,7 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import func
 
-from berth._codegen.backend import TARGET
+from berth._codegen.emitters import TARGET
 from berth._compiler.assemble import assemble
 from berth._compiler.driver import Compiled
 from berth._importer.function import Imported

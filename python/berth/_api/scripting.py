@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from .._codegen.backend import TARGET
+from .._codegen.emitters import TARGET
 from .._compiler.assemble import assemble
 from .._compiler.source import ModelSource
 from .._errors import CompilerError, InputError

@@ -1,25 +1,20 @@
-"""What the passes ask of a target. Adding a back end means implementing these two classes."""
+"""What the passes ask of a target. A back end implements `Backend` and its `Emitter`s."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import ClassVar, Self
 
 from mlir import ir
-from mlir.dialects import func
 
 from .._ir import ops
 from .._ir.buffers import accumulated
+from .._ir.kernel import KernelFunction
 from .._ir.layout import Layout, Packing, Shape
 from .._ir.types import i, itemsize
 from .._ir.views import weight_source
 from .._plan import Code, Entry
-from .._targets import check_target, is_amd
 from .._weights import RECIPES
-from .kernel import KernelFunction
-
-TARGET = "berth.target"  # the module's attribute
 
 
 @dataclass(frozen=True)
@@ -123,6 +118,11 @@ class Backend(ABC):
     def __init__(self, target: str) -> None:
         self.target = target
 
+    @property
+    def converts_f16(self) -> bool:
+        """Whether it has instructions that convert between f16 and f32."""
+        return True
+
     @abstractmethod
     def emitter(self, site: Site) -> Emitter: ...
 
@@ -147,37 +147,3 @@ class Backend(ABC):
     def estimate(self, flops: int, bytes_moved: int, element: str) -> dict[str, int | float]:
         """What the report says of a kernel's speed without running it."""
         return {}
-
-
-@cache
-def backend_for(target: str) -> Backend:
-    if is_amd(check_target(target)):
-        from .amd.backend import AmdBackend
-
-        return AmdBackend(target)
-    from .cpu.backend import CpuBackend
-
-    return CpuBackend(target)
-
-
-class Emitters:
-    """Finds the emitters of a module's launches, and reads each kernel function once."""
-
-    def __init__(self, module: ir.Operation) -> None:
-        attributes = module.attributes
-        self.backend = backend_for(attributes[TARGET].value if TARGET in attributes else "cpu")
-        self._symbols = ir.SymbolTable(module)
-        self._kernels: dict[str, KernelFunction] = {}
-
-    def kernel(self, launch: ops.LaunchOp) -> KernelFunction:
-        name = launch.kernel.value
-        if name not in self._kernels:
-            function: func.FuncOp = self._symbols[name]
-            self._kernels[name] = KernelFunction(function)
-        return self._kernels[name]
-
-    def site(self, launch: ops.LaunchOp) -> Site:
-        return Site.of(launch, self.kernel(launch))
-
-    def emitter(self, launch: ops.LaunchOp) -> Emitter:
-        return self.backend.emitter(self.site(launch))

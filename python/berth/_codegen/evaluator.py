@@ -12,11 +12,11 @@ from mlir.dialects import arith, linalg, tensor
 from .._ir import ops
 from .._ir.control import fold, when
 from .._ir.generic import Access, Linear, splat_value
+from .._ir.kernel import payload, yielded
 from .._ir.scalar import Scalar, align, constant, select, shaped
 from .._ir.types import i, shape_of
 from .backend import Site
 from .indexing import Buffer, Variables, address, assemble, extract
-from .kernel import payload, yielded
 
 # A payload's value, or the index expression that it is known to equal.
 _Term = Scalar | Linear

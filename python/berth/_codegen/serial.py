@@ -13,12 +13,12 @@ from mlir.dialects import arith
 from .._ir import ops
 from .._ir.control import as_index, counted, fold, when
 from .._ir.generic import Linear
+from .._ir.kernel import KernelFunction
 from .._ir.layout import Layout
 from .._ir.scalar import Scalar, select
 from .._ir.types import i, index, shape_of
 from .evaluator import Evaluator
 from .indexing import address
-from .kernel import KernelFunction
 
 
 class SerialKernel(ABC):

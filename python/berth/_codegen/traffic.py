@@ -7,10 +7,10 @@ from mlir import ir
 from mlir.dialects import linalg
 
 from .._ir.generic import Linear
+from .._ir.kernel import Read
 from .._ir.layout import Layout, Shape
 from .backend import Site
 from .indexing import address
-from .kernel import Read
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import xxhash
 from mlir import ir
 
 from .. import _plan
-from .._codegen.backend import Emitters, Port
+from .._codegen.backend import Port
 from .._codegen.device_module import CODE, FILLS, device_modules, read_kernel
+from .._codegen.emitters import Emitters
 from .._importer import Imported
 from .._ir import ops
 from .._ir.buffers import accumulated

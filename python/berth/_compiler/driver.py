@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from mlir import ir
 
-from .._codegen.backend import TARGET
+from .._codegen.emitters import TARGET
 from .._errors import CompilerError, InputError, did_you_mean
 from .._importer import Model, import_model
 from .._ir.ops import create_context

@@ -7,9 +7,9 @@ import pytest
 from llvmlite import binding
 
 from berth._codegen import llvm
-from berth._codegen.backend import backend_for
 from berth._codegen.cpu import backend
 from berth._codegen.cpu.machine import NEON, machine_for
+from berth._codegen.emitters import backend_for
 from berth._compiler.driver import compile_variant
 from berth._importer import load_model
 from support.cases import case, merged

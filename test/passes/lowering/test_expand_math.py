@@ -11,8 +11,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 from mlir import ir
 
-from berth._codegen.backend import backend_for
 from berth._codegen.cpu.machine import NEON, machine_for
+from berth._codegen.emitters import backend_for
 from berth._codegen.llvm import LlvmTarget, compile_objects, translate
 from berth._ir.ops import create_context
 from berth._targets import is_amd

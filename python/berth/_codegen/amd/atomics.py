@@ -4,11 +4,11 @@ from mlir import ir
 from mlir.dialects import arith, linalg, llvm, memref
 
 from ..._ir.generic import Access
+from ..._ir.kernel import KernelFunction, combiner
 from ..._ir.scalar import Scalar
 from ..backend import Site
 from ..evaluator import Evaluator
 from ..indexing import address, extract
-from ..kernel import KernelFunction, combiner
 
 _Kind = arith.AtomicRMWKind
 

@@ -7,9 +7,9 @@ from mlir.dialects import gpu
 from mlir.passmanager import PassManager
 
 from ..._ir import ops
+from ..._ir.contraction import find_contraction
 from ..._plan import Code
 from ..backend import Backend, Site
-from ..contraction import find_contraction
 from ..linker import link
 from ..llvm import LlvmTarget, compile_objects, translate
 from ..serial import serial_kernel

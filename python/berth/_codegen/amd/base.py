@@ -6,13 +6,13 @@ from math import gcd, prod
 from mlir import ir
 from mlir.dialects import gpu
 
+from ..._ir.kernel import KernelFunction, payload
 from ..._ir.layout import Layout, Packing
 from ..._ir.scalar import Scalar
 from ..._ir.types import i, itemsize
 from ..._plan import Entry
 from ..backend import Emitter, Site
 from ..evaluator import Evaluator
-from ..kernel import KernelFunction, payload
 from ..traffic import Traffic
 from .box import below, guarded
 from .targets import ACCESS_BYTES, Target

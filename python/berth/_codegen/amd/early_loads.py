@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from mlir import ir
 
 from ..._ir.generic import Access
+from ..._ir.kernel import KernelFunction
 from ..._ir.types import shape_of
 from ..evaluator import Evaluator
-from ..kernel import KernelFunction
 
 _MOST_LOADS = 12  # each holds on to as many as four registers
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import gcd, inf
 
+from ..._ir.contraction import Contraction, Factor
 from ..._ir.generic import Linear, loop
 from ..._ir.layout import Shape
 from ..backend import Port
-from ..contraction import Contraction, Factor
 from ..indexing import address
 from .box import Box
 from .packing import Fragments

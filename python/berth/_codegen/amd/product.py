@@ -10,12 +10,12 @@ from math import inf
 
 from mlir import ir
 
+from ..._ir.contraction import Contraction
 from ..._ir.control import as_index, fold
 from ..._ir.layout import Layout, Packing, Shape
 from ..._ir.scalar import Scalar
 from ..._ir.types import itemsize
 from ..backend import Site
-from ..contraction import Contraction
 from . import atomics
 from .base import AmdEmitter, ceil_div
 from .box import Box

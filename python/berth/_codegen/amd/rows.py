@@ -13,11 +13,11 @@ from math import inf
 from mlir.dialects import linalg
 
 from ..._ir.generic import Access, Linear
+from ..._ir.kernel import KernelFunction, combiner
 from ..._ir.scalar import Scalar
 from ..._ir.types import itemsize
 from ..backend import Port
 from ..indexing import address
-from ..kernel import KernelFunction, combiner
 from . import atomics
 from .base import AmdEmitter, ceil_div, next_power_of_two, vector_width
 from .box import Box, both, guarded, point

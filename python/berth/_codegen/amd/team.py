@@ -9,10 +9,10 @@ from mlir.dialects import linalg
 
 from ..._ir.control import fold
 from ..._ir.generic import Access, Linear
+from ..._ir.kernel import combiner
 from ..._ir.layout import Shape
 from ..._ir.scalar import Scalar, constant, select
 from ..indexing import reduce_lanes
-from ..kernel import combiner
 from .base import ceil_div
 from .box import Box, below, point
 from .workgroup import Workgroup

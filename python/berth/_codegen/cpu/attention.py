@@ -8,6 +8,7 @@ from mlir.dialects import arith, math
 
 from ..._ir.control import counted, fold
 from ..._ir.generic import Linear
+from ..._ir.kernel import filled
 from ..._ir.layout import Shape
 from ..._ir.scalar import Scalar, constant, fma, select
 from ..._ir.types import f32, shape_of
@@ -15,7 +16,6 @@ from ..._plan import Entry
 from ..backend import Port, Site
 from ..evaluator import Evaluator
 from ..indexing import Buffer, address, reduce_lanes
-from ..kernel import filled
 from .base import CpuEmitter
 from .loops import each_vector, fold_vectors
 from .machine import Machine

@@ -44,6 +44,10 @@ class CpuBackend(Backend):
         super().__init__(target)
         self.machine = machine_for(target)
 
+    @property
+    def converts_f16(self) -> bool:
+        return self.machine.converts_f16
+
     def emitter(self, site: Site) -> Emitter:
         if serial_kernel(site.kernel):
             return SerialEmitter(site, self.machine)

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from math import prod
 
+from ..._ir.contraction import Contraction, Factor
 from ..._ir.generic import Linear, splat_value
 from ..._ir.layout import Layout, Packing, Shape
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32
 from ..backend import Port, Site
-from ..contraction import Contraction, Factor
 from ..evaluator import Evaluator
 from ..indexing import address
 from .base import CpuEmitter, Tasks

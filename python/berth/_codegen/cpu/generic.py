@@ -3,9 +3,9 @@
 from functools import cached_property
 from math import prod
 
+from ..._ir.kernel import combiner
 from ..._ir.layout import Layout, Packing
 from ..._plan import Entry
-from ..kernel import combiner
 from .across_rows import AcrossRowsEmitter
 from .base import CpuEmitter
 from .lanes import LaneEmitter

@@ -12,12 +12,12 @@ from mlir.dialects import vector
 
 from ..._ir.control import Bound, as_index, counted, fold
 from ..._ir.generic import Linear
+from ..._ir.kernel import filled
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32, i
 from ..._plan import Entry
 from ..evaluator import Evaluator
 from ..indexing import reduce_lanes
-from ..kernel import filled
 from .attention import AttentionEmitter, Head, larger, softmax_weight
 from .blocks import Block, Blocks
 from .loops import Run, fold_vectors, search

@@ -5,11 +5,11 @@ from math import prod
 
 import numpy as np
 
+from ..._ir.contraction import Contraction, Factor
 from ..._ir.generic import loop
 from ..._ir.layout import Packing, Shape
 from ..._weights import RECIPES, Recipe
 from ..backend import Site
-from ..contraction import Contraction, Factor
 
 
 def _pack(array: np.ndarray, width: int, batch_rank: int, *order: int) -> np.ndarray:

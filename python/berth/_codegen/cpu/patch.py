@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from mlir.dialects import tensor
 
+from ..._ir.contraction import Factor
 from ..._ir.control import when
 from ..._ir.generic import Access, Linear
 from ..._ir.layout import Layout
 from ..._ir.scalar import Scalar, constant, select
 from ..._ir.types import f32, i
-from ..contraction import Factor
 from ..evaluator import Evaluator
 from ..indexing import address
 from .loops import Box, Steps, each_in_range, each_vector, position, row_major

@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 from mlir.dialects import arith, llvm, vector
 
+from ..._ir.contraction import Contraction, Factor
 from ..._ir.generic import Linear, loop
+from ..._ir.kernel import payload
 from ..._ir.layout import Packing, Shape
 from ..._ir.scalar import Scalar, shaped
 from ..._ir.types import i
 from ..._weights import RECIPES, Recipe
-from ..contraction import Contraction, Factor
 from ..indexing import Variables
-from ..kernel import payload
 from .blocks import Blocks
 from .loops import Run
 from .patch import Patch

@@ -2,11 +2,11 @@
 
 from mlir.dialects import linalg
 
+from ..._ir.kernel import payload, yielded
 from ..._ir.types import f32
 from ..._plan import Entry
 from ..backend import Site
 from ..indexing import address
-from ..kernel import payload, yielded
 from .loops import position
 from .matrix import Matrix, copy_matrix
 from .place import Place

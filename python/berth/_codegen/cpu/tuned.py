@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from ..._ir import ops
+from ..._ir.contraction import Contraction, find_contraction
 from ..._ir.generic import loop
 from ..._ir.types import compute_type, itemsize
 from ..backend import Emitter, Site
-from ..contraction import Contraction, find_contraction
 from .attention import QueryAttentionEmitter
 from .depthwise import DepthwiseEmitter
 from .machine import Machine

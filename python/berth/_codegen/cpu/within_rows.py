@@ -9,12 +9,12 @@ from mlir.dialects import linalg
 
 from ..._ir.control import fold
 from ..._ir.generic import Access, Linear, loop
+from ..._ir.kernel import Read, combiner, payload
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32
 from ..._plan import Entry
 from ..evaluator import Evaluator
 from ..indexing import reduce_lanes
-from ..kernel import Read, combiner, payload
 from .lanes import UNROLL, LaneEmitter
 from .loops import Box, Steps, pieces, position
 from .scratch import Scratch

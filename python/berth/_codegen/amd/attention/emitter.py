@@ -7,10 +7,10 @@ from math import gcd, inf, prod
 from mlir import ir
 
 from ...._ir.control import Bound, fold
+from ...._ir.kernel import filled
 from ...._ir.layout import Shape
 from ...._ir.scalar import Scalar, constant, fma, select
 from ...._ir.types import f32, itemsize, shape_of
-from ...kernel import filled
 from ..base import AmdEmitter
 from ..box import both, guarded
 from ..cores import concatenate, core_for, split

@@ -6,9 +6,9 @@ from math import prod
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
-from .._ir.generic import Access, Loops, read_loops
-from .._ir.types import is_float
+from .generic import Access, Loops, read_loops
 from .kernel import KernelFunction, combiner, payload, yielded
+from .types import is_float
 
 
 @dataclass(frozen=True)

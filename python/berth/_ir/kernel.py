@@ -8,10 +8,10 @@ from math import inf, prod
 from mlir import ir
 from mlir.dialects import func, linalg, tensor
 
-from .._ir import ops
-from .._ir.generic import Access, Linear, Loops, loop, read_loops
-from .._ir.scalar import Scalar, select
-from .._ir.types import shape_of
+from . import ops
+from .generic import Access, Linear, Loops, loop, read_loops
+from .scalar import Scalar, select
+from .types import shape_of
 
 # Ops that stand alone at the end of a kernel and have an emitter of their own.
 ROOT_OPS = (ops.AttentionOp, ops.ScatterOp, ops.ScanOp, ops.TopKOp)

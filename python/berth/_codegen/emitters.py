@@ -1,0 +1,44 @@
+"""Finds a target's back end, and the emitter of each launch."""
+
+from functools import cache
+from pkgutil import resolve_name
+
+from mlir import ir
+from mlir.dialects import func
+
+from .._ir import ops
+from .._ir.kernel import KernelFunction
+from .._targets import check_target, is_amd
+from .backend import Backend, Emitter, Site
+
+TARGET = "berth.target"  # the module's attribute
+
+
+@cache
+def backend_for(target: str) -> Backend:
+    """A compile needs one back end, so only that is imported."""
+    name = "amd.backend:AmdBackend" if is_amd(check_target(target)) else "cpu.backend:CpuBackend"
+    return resolve_name(f"{__package__}.{name}")(target)
+
+
+class Emitters:
+    """Finds the emitters of a module's launches, and reads each kernel function once."""
+
+    def __init__(self, module: ir.Operation) -> None:
+        attributes = module.attributes
+        self.backend = backend_for(attributes[TARGET].value if TARGET in attributes else "cpu")
+        self._symbols = ir.SymbolTable(module)
+        self._kernels: dict[str, KernelFunction] = {}
+
+    def kernel(self, launch: ops.LaunchOp) -> KernelFunction:
+        name = launch.kernel.value
+        if name not in self._kernels:
+            function: func.FuncOp = self._symbols[name]
+            self._kernels[name] = KernelFunction(function)
+        return self._kernels[name]
+
+    def site(self, launch: ops.LaunchOp) -> Site:
+        return Site.of(launch, self.kernel(launch))
+
+    def emitter(self, launch: ops.LaunchOp) -> Emitter:
+        return self.backend.emitter(self.site(launch))
