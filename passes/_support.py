@@ -51,11 +51,16 @@ def functions(module: ir.Operation) -> dict[str, func.FuncOp]:
 
 def host_functions(module: ir.Operation) -> list[func.FuncOp]:
     """The programs of a module. Kernels are private, and these are not."""
-    programs = [f for f in functions(module).values() if "sym_visibility" not in f.attributes]
+    programs = [f for f in functions(module).values() if not _is_private(f)]
     for program in programs:
-        if len(program.body.blocks) > 1:
+        if len(program.body.blocks) != 1:
             raise PassError(program, "must have one block; use berth.if to branch")
     return programs
+
+
+def _is_private(function: func.FuncOp) -> bool:
+    attributes = function.attributes
+    return "sym_visibility" in attributes and attributes["sym_visibility"].value == "private"
 
 
 def commands(block: ir.Block) -> Iterator[ir.OpView]:
