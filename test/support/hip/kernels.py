@@ -8,8 +8,7 @@ from pathlib import Path
 from berth._plan import Entry, Operand, Region, Space
 from berth._runtime.devices.shared_library import SharedLibrary
 from berth._runtime.devices.sim import core
-from berth._runtime.devices.sim.retarget import DESCRIPTION_SUFFIX
-from berth._runtime.devices.sim.translator import Request, Translator
+from berth._runtime.devices.sim.translator import DESCRIPTION_SUFFIX, Request, Translator
 
 # Loads a code object into tinygrad's emulator. It is not part of this project.
 ORACLE = Path(__file__).parents[4] / "shared" / "isa_oracle.py"

@@ -11,8 +11,7 @@ from ..base import Bindings, Executable, Observer
 from ..host import HostDevice
 from ..shared_library import SharedLibrary
 from . import core
-from .retarget import DESCRIPTION_SUFFIX
-from .translator import Request, Translator
+from .translator import DESCRIPTION_SUFFIX, Request, Translator
 
 # Below this many FLOPs and bytes per kernel, optimising the host code takes longer than it saves.
 _WORTH_OPTIMIZING = 20_000_000

@@ -16,7 +16,11 @@ from dataclasses import dataclass
 from ...._errors import CompilerError, DeviceError, Error
 from ...locks import new_lock
 
-_MAIN = f"import sys; sys.path[:] = sys.argv[1:]; import {__package__}.host_code as m; m.serve()"
+DESCRIPTION_SUFFIX = ".sim"  # of the symbol of a kernel's `berth::Kernel`
+
+# It belongs to the compiler, which the runtime never imports.
+_SERVER = "berth._codegen.simulator.host_code"
+_MAIN = f"import sys; sys.path[:] = sys.argv[1:]; import {_SERVER} as m; m.serve()"
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from functools import cache
 
 from llvmlite import binding
 
-from ...._codegen.linker import link
-from ...._errors import ArtifactError, Error, UnsupportedError
+from ..._errors import ArtifactError, Error, UnsupportedError
+from ..._runtime.devices.sim.translator import Request
+from ..linker import link
 from .retarget import retarget
-from .translator import Request
 
 # The x86 back end calls these, and C runtimes before GCC 13 lack them.
 _BFLOAT_ROUNDING = """

@@ -7,10 +7,9 @@ the workgroup's memory, and each kernel gets a description that `native/simulato
 import re
 from collections.abc import Mapping
 
+from ..._runtime.devices.sim.translator import DESCRIPTION_SUFFIX
 from . import intrinsics
 from .llvm_text import Value, callee, constant_array, leading_type, nbytes, parse_call, split
-
-DESCRIPTION_SUFFIX = ".sim"  # of the symbol of a kernel's `berth::Kernel`
 
 _LDS = "ptr addrspace(3)"
 _LDS_BYTES = 1 << 20  # as in launch.h

@@ -1,4 +1,8 @@
-"""Reads instructions as LLVM prints them. llvmlite can parse a module, but not change one."""
+"""Reads instructions as LLVM prints them.
+
+llvmlite's iterators don't serve: they can't change a module, so the result has to be text, and they
+give no way to spell an operand that has no name, nor an access's alignment or ordering.
+"""
 
 import re
 from dataclasses import dataclass
