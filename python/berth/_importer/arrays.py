@@ -1,6 +1,7 @@
 """A model's tensors as NumPy arrays. External data is mapped, never read."""
 
 import mmap
+import os
 from math import prod
 from pathlib import Path
 
@@ -24,9 +25,9 @@ class ArrayReader:
 
     def dense(self, tensor: onnx.TensorProto, raw: memoryview | None = None) -> np.ndarray:
         dtype, shape = dtypes.from_onnx(tensor.data_type), _checked_shape(tensor)
-        nbytes = prod(shape) * dtype.itemsize
+        nbytes = -(-prod(shape) * dtypes.bits(dtype) // 8)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            raw = self._external(tensor, nbytes if dtype in dtypes.NATIVE_TYPES else None)
+            raw = self._external(tensor, nbytes)
         elif tensor.HasField("raw_data"):
             raw = memoryview(tensor.raw_data)
         if raw is None:
@@ -55,7 +56,7 @@ class ArrayReader:
             raise Invalid(f"its sparse indices don't fit: {error}") from None
         return array
 
-    def _external(self, tensor: onnx.TensorProto, nbytes: int | None) -> memoryview:
+    def _external(self, tensor: onnx.TensorProto, nbytes: int) -> memoryview:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location")
         if not location or not isinstance(location, str):
@@ -65,9 +66,7 @@ class ArrayReader:
         data = self._maps[location]
         try:
             offset = int(entries.get("offset", 0))
-            length = int(entries.get("length", 0)) or (
-                len(data) - offset if nbytes is None else nbytes
-            )
+            length = int(entries.get("length", 0)) or nbytes
         except ValueError:
             raise Invalid("the offset or length of its external data is not a number") from None
         if min(offset, length) < 0 or offset + length > len(data):
@@ -82,9 +81,7 @@ class ArrayReader:
             raise Invalid(f"its data is in the external file {location!r}; give the model's path")
         path = self._model.parent / location
         try:
-            # A download cache links both the model and its data into one folder elsewhere.
-            folders = self._model.parent.resolve(), self._model.resolve().parent
-            if not any(map(path.resolve().is_relative_to, folders)):
+            if not _belongs_to(self._model, location):
                 raise Invalid(f"the external data file {location!r} is outside the model's folder")
             if not path.is_file():
                 raise Invalid(f"the external data file {str(path)!r} is missing")
@@ -97,6 +94,18 @@ class ArrayReader:
             raise Invalid(f"the external data file {location!r} {LFS_ADVICE}")
         self.files.append(path)
         return memoryview(data)
+
+
+def _belongs_to(model: Path, location: str) -> bool:
+    """Whether the file lies in the model's folder, or is linked to where the model is linked."""
+    folder, target = model.parent.resolve(), model.resolve()
+    if not Path(os.path.normpath(folder / location)).is_relative_to(folder):
+        return False
+    # A download cache keeps the files in `blobs` folders, of one repository or shared by all.
+    stores = [(parent / "blobs").resolve() for parent in folder.parents]
+    is_cached = model.is_symlink() and any(map(target.is_relative_to, stores))
+    allowed = [folder, target.parent, *(stores if is_cached else ())]
+    return any(map((folder / location).resolve().is_relative_to, allowed))
 
 
 def _checked_shape(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> tuple[int, ...]:

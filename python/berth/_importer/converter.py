@@ -45,9 +45,10 @@ class Converter:
     def _graph(self, graph: Graph, arguments: Values, outer: Values, frame: _Frame) -> list[Tensor]:
         own = {name: constant(array) for name, array in graph.initializers.items()} | {**arguments}
         values = {name: outer[name] for name in graph.captures} | own
-        last_users: dict[str, Node | None] = {n: node for node in graph.nodes for n in node.needs}
+        nodes = graph.used_nodes
+        last_users: dict[str, Node | None] = {n: node for node in nodes for n in node.needs}
         last_users.update(dict.fromkeys(graph.outputs))
-        for node in graph.nodes:
+        for node in nodes:
             if all(name in values for name in node.needs):
                 values.update(self._try_node(node, values, frame))
             for name in node.needs:
@@ -117,13 +118,14 @@ class Converter:
             return self._call(body, operands, attributes, replace(frame, is_builtin=True))
 
         def run(graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
-            if len(arguments) != len(graph.inputs):
-                raise Invalid(
-                    f"its subgraph needs {len(arguments)} inputs, not {len(graph.inputs)}"
-                )
+            inputs = graph.inputs
+            if len(inputs) > len(arguments):  # before IR version 4, initializers are listed too
+                inputs = tuple(name for name in inputs if name not in graph.initializers)
+            if len(arguments) != len(inputs):
+                raise Invalid(f"its subgraph needs {len(arguments)} inputs, not {len(inputs)}")
             if not all(name in values for name in graph.captures):
                 raise Unsupported("a subgraph that is passed to a function and captures values")
-            named = dict(zip(graph.inputs, arguments, strict=True))
+            named = dict(zip(inputs, arguments, strict=True))
             return self._graph(graph, named, values, replace(frame, depth=frame.depth + 1))
 
         plain = {name: attribute.value for name, attribute in attributes.items()}

@@ -50,6 +50,13 @@ def compute_dtype(dtype: np.dtype) -> np.dtype:
     return dtype if dtype in NATIVE_TYPES else np.dtype("int8")
 
 
+def bits(dtype: np.dtype) -> int:
+    """The width of an element in a model's file, where narrow ones share a byte."""
+    if dtype in NATIVE_TYPES:
+        return 8 * dtype.itemsize
+    return (ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits
+
+
 def bounds(dtype: np.dtype) -> tuple[float, float]:
     """The least and the greatest value, which for floats are infinite."""
     if is_float(dtype):

@@ -49,12 +49,15 @@ class Refusals:
 
     def __init__(self) -> None:
         self._places: dict[str, dict[str, None]] = defaultdict(dict)
+        self._matters = False
 
     def __bool__(self) -> bool:
-        return bool(self._places)
+        return self._matters
 
-    def add(self, what: str, place: str) -> None:
+    def add(self, what: str, place: str, *, is_used: bool = True) -> None:
+        """What no output uses is listed with the rest, but is no reason to refuse a model."""
         self._places[what][place] = None
+        self._matters |= is_used
 
     def error(self, model: str) -> UnsupportedError:
         lines = [f"{model} uses what Berth can't compile:"]

@@ -11,13 +11,16 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from . import dtypes, limits
+from . import limits
 from .arrays import ArrayReader
-from .faults import Invalid, Refusals, Unsupported, blame
+from .faults import Invalid, Unsupported, blame
 
 
 class Attribute(NamedTuple):
-    """In a function's body, `reference` names the caller's attribute that gives the value."""
+    """In a function's body, `reference` names the caller's attribute that gives the value.
+
+    The value of a tensor that can't be read is an `Unsupported`.
+    """
 
     kind: int
     value: Any
@@ -65,6 +68,20 @@ class Graph:
     captures: dict[str, str]  # the names that it uses but doesn't define, each with one user
     initializers: dict[str, np.ndarray] = field(default_factory=dict)
     defaults: dict[str, Attribute] = field(default_factory=dict)  # of a function's attributes
+    refused: dict[str, Unsupported] = field(default_factory=dict)  # initializers that can't be read
+
+    @cached_property
+    def used_values(self) -> set[str]:
+        used = set(self.outputs)
+        for node in reversed(self.nodes):
+            if not used.isdisjoint(node.outputs):
+                used.update(node.needs)
+        return used
+
+    @cached_property
+    def used_nodes(self) -> tuple[Node, ...]:
+        """Those on which an output depends."""
+        return tuple(node for node in self.nodes if not self.used_values.isdisjoint(node.outputs))
 
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
@@ -94,7 +111,6 @@ def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 class GraphReader:
     opsets: Mapping[str, int]
     arrays: ArrayReader = field(default_factory=lambda: ArrayReader(None))
-    refusals: Refusals = field(default_factory=Refusals)
 
     def graph(
         self, proto: onnx.GraphProto, contents: Sequence[memoryview | None] = (), depth: int = 0
@@ -111,11 +127,14 @@ class GraphReader:
         inputs = tuple(text(value.name) for value in proto.input)
         outputs = tuple(text(value.name) for value in proto.output)
         nodes = self._nodes(proto.node, depth)
-        return Graph(inputs, outputs, *_sort(nodes, inputs, initializers, outputs), initializers)
+        ordered, captures = _sort(nodes, inputs, initializers, outputs)
+        arrays = {name: a for name, a in initializers.items() if isinstance(a, np.ndarray)}
+        refused = {name: a for name, a in initializers.items() if isinstance(a, Unsupported)}
+        return Graph(inputs, outputs, ordered, captures, arrays, refused=refused)
 
     def function(self, proto: onnx.FunctionProto) -> Graph:
         opsets = {**self.opsets, **read_opsets(proto.opset_import)}
-        reader = GraphReader(opsets, self.arrays, self.refusals)
+        reader = GraphReader(opsets, self.arrays)
         inputs, outputs = tuple(map(text, proto.input)), tuple(map(text, proto.output))
         nodes, captures = _sort(reader._nodes(proto.node, 0), inputs, (), outputs)
         defaults = self.attributes(proto.attribute_proto, f"function {text(proto.name)!r}")
@@ -181,15 +200,14 @@ class GraphReader:
         place: str,
         proto: onnx.TensorProto | onnx.SparseTensorProto,
         raw: memoryview | None = None,
-    ) -> np.ndarray:
+    ) -> np.ndarray | Unsupported:
         try:
             with blame(place):
                 if isinstance(proto, onnx.SparseTensorProto):
                     return self.arrays.sparse(proto)
                 return self.arrays.dense(proto, raw)
         except Unsupported as fault:
-            self.refusals.add(str(fault), place)
-            return np.empty(0, dtypes.UINT8)
+            return fault
 
 
 def _sort(

@@ -12,6 +12,7 @@ from . import dtypes, limits
 from .arrays import LFS_ADVICE, LFS_POINTER, ArrayReader
 from .faults import Invalid, Refusals, Unsupported, blame
 from .graph import Graph, GraphReader, domain_name, read_opsets, text
+from .schema import find_schema
 from .support import Functions, check_nodes
 from .wire import parse_model
 
@@ -36,14 +37,15 @@ def load_model(source: Path | bytes, name: str = "") -> Model:
     name = name or (str(path) if path else "the model")
     proto, contents = _parse(_read(source, name) if isinstance(source, Path) else source, name)
     reader = GraphReader(read_opsets(proto.opset_import), ArrayReader(path))
+    refusals = Refusals()
     try:
-        model = _check(name, proto, reader.graph(proto.graph, contents), reader)
+        model = _check(name, proto, reader.graph(proto.graph, contents), reader, refusals)
     except Invalid as fault:
         raise ModelError(f"{name} is not valid: {fault}") from None
     except Unsupported as fault:
-        reader.refusals.add(str(fault), "the graph")
-    if reader.refusals:
-        raise reader.refusals.error(name)
+        refusals.add(str(fault), "the graph")
+    if refusals:
+        raise refusals.error(name)
     return model
 
 
@@ -75,30 +77,42 @@ def _parse(data: bytes, name: str) -> tuple[onnx.ModelProto, list[memoryview | N
     return proto, contents
 
 
-def _check(name: str, proto: onnx.ModelProto, graph: Graph, reader: GraphReader) -> Model:
+def _check(
+    name: str, proto: onnx.ModelProto, graph: Graph, reader: GraphReader, refusals: Refusals
+) -> Model:
     graph.check_closed()
     if not graph.outputs:
         raise Invalid("the graph has no outputs")
     functions = {}
     for function in proto.functions:
         key = domain_name(function.domain), text(function.name), text(function.overload)
+        if not key[2] and find_schema(key[0], key[1], reader.opsets.get(key[0], 0)):
+            continue  # the standard op of that name wins
         with blame(f"function {key[1]!r}"):
             functions[key] = reader.function(function)
-    check_nodes(graph, functions, reader.refusals)
-    inputs = [_declare("input", value, graph, reader.refusals) for value in proto.graph.input]
-    typed = proto.graph.output if reader.refusals else _typed_outputs(proto)
-    outputs = [_declare("output", value, graph, reader.refusals) for value in typed]
+    check_nodes(graph, functions, refusals)
+    fed = [value for value in proto.graph.input if text(value.name) not in graph.refused]
+    inputs = [_declare("input", value, graph, refusals) for value in fed]
+    typed = proto.graph.output if refusals else _typed_outputs(proto)
+    outputs = [_declare("output", value, graph, refusals) for value in typed]
     return Model(name, tuple(inputs), tuple(outputs), tuple(reader.arrays.files), graph, functions)
 
 
 def _typed_outputs(proto: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     """Graph surgery often adds an output by its name alone."""
-    if any(_lacks_type(value) for value in proto.graph.output):
-        try:
-            proto = onnx.shape_inference.infer_shapes(proto)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-            raise Invalid(f"an output has no type, and none can be inferred: {error}") from None
-    return list(proto.graph.output)
+    if not any(map(_lacks_type, proto.graph.output)):
+        return list(proto.graph.output)
+    try:
+        graph = onnx.shape_inference.infer_shapes(proto).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise Invalid(f"an output has no type, and none can be inferred: {error}") from None
+    described = {value.name: value for value in (*graph.value_info, *graph.input)}
+    for tensor in graph.initializer:
+        typed = onnx.helper.make_tensor_value_info("", tensor.data_type, tensor.dims)
+        described.setdefault(tensor.name, typed)
+    for output in filter(_lacks_type, graph.output):
+        output.type.CopyFrom(described.get(output.name, output).type)
+    return list(graph.output)
 
 
 def _lacks_type(value: onnx.ValueInfoProto) -> bool:

@@ -45,6 +45,8 @@ class Schema:
 
     def check_attributes(self, attributes: Mapping[str, Attribute]) -> None:
         for name, attribute in attributes.items():
+            if isinstance(attribute.value, Unsupported):
+                raise Unsupported(str(attribute.value))
             if name not in self._kinds and not name.startswith("__"):
                 raise Invalid(f"version {self.version} of the op has no attribute {name!r}")
             if attribute.kind != self._kinds.get(name, attribute.kind) and not attribute.reference:

@@ -20,19 +20,38 @@ def check_nodes(graph: Graph, functions: Functions, refusals: Refusals) -> None:
     sizes: dict[Graph, tuple[int, int] | None] = {}
     if (count := _measure(graph, functions, sizes, 0)[0]) > limits.MAX_NODES:
         raise Unsupported(f"{count:,} nodes exceed the limit of {limits.MAX_NODES:,}")
-    for node in (node for reached in reversed(sizes) for node in reached.nodes):
-        try:
-            with blame(str(node)):
-                _check_node(node, functions)
-        except Unsupported as fault:
-            refusals.add(f"{qualified_name(node)}: {fault}", f"node {node.name!r}")
+    used = {graph}
+    for reached in reversed(sizes):  # callers come first
+        _check_graph(reached, functions, refusals, used)
     varying = set(graph.inputs) - set(graph.initializers)
     for node in graph.nodes:
         if node.op_type not in ("Shape", "Size") and not varying.isdisjoint(node.needs):
             varying.update(node.outputs)
         deciding = node.inputs[-1:]
         if node.op_type in CONSTANT_ONLY and varying.intersection(filter(None, deciding)):
-            refusals.add(f"{node.op_type}: {DATA_DEPENDENT}", f"node {node.name!r}")
+            is_used = not graph.used_values.isdisjoint(node.outputs)
+            refusals.add(
+                f"{node.op_type}: {DATA_DEPENDENT}", f"node {node.name!r}", is_used=is_used
+            )
+
+
+def _check_graph(graph: Graph, functions: Functions, refusals: Refusals, used: set[Graph]) -> None:
+    """If the graph is among the `used` ones, adds those that it uses in turn."""
+    values = graph.used_values if graph in used else set()
+    for name, reason in graph.refused.items():
+        refusals.add(str(reason), f"initializer {name!r}", is_used=name in values)
+    for node in graph.nodes:
+        if is_used := not values.isdisjoint(node.outputs):
+            used.update(_inner_graphs(node, functions))
+        try:
+            with blame(str(node)):
+                _check_node(node, functions)
+        except Unsupported as fault:
+            refusals.add(f"{qualified_name(node)}: {fault}", f"node {node.name!r}", is_used=is_used)
+
+
+def _inner_graphs(node: Node, functions: Functions) -> list[Graph]:
+    return node.subgraphs + ([functions[node.callee]] if node.callee in functions else [])
 
 
 def qualified_name(node: Node) -> str:
@@ -82,11 +101,11 @@ def _measure(
     sizes[graph] = None
     count, height = len(graph.nodes), 0
     for node in graph.nodes:
-        callees = [functions[node.callee]] if node.callee in functions else []
-        for inner in node.subgraphs + callees:
+        for inner in _inner_graphs(node, functions):
             if inner in sizes and not sizes[inner]:
                 raise Invalid(f"{node} is part of a cycle of function calls")
             inner_count, inner_height = _measure(inner, functions, sizes, depth + 1)
             count, height = count + inner_count, max(height, inner_height + 1)
+    del sizes[graph]  # so that it comes after all that it calls
     sizes[graph] = count, height
     return count, height

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from ..dtypes import FLOAT32, FLOAT64
 from ..element import Element, where
 from ..primitives import elementwise
 from ..registry import Call, imports
@@ -46,6 +47,18 @@ _ACTIVATIONS: dict[str, Callable[[Call, Element], Element]] = {
 @imports(*_ACTIVATIONS)
 def activation(call: Call, x: Tensor) -> Tensor:
     return elementwise(lambda x: _ACTIVATIONS[call.op_type](call, x), x)
+
+
+@imports("Shrink")
+def shrink(call: Call, x: Tensor) -> Tensor:
+    """The schema's body rounds the attributes to an integer input's type first."""
+    bias, limit = call["bias"], call["lambd"]
+
+    def element(x: Element) -> Element:
+        x = x if x.is_float else x.to(FLOAT32 if x.dtype.itemsize < 4 else FLOAT64)
+        return where(x < -limit, x + bias, where(x > limit, x - bias, 0))
+
+    return elementwise(element, x)
 
 
 @imports("PRelu")
