@@ -59,3 +59,7 @@ class ValuesNeeded(InputError):
             f"the value of input {', '.join(map(repr, self.names))} decides a shape, so the model "
             "can't be compiled ahead of time; make it a constant, or run the model in a Session"
         )
+
+
+class SizesNeeded(InputError):
+    """A node can't take an open size, so a variant can't be compiled without a feed."""

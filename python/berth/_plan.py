@@ -1,19 +1,26 @@
 """What the compiler hands to the runtime: plain data that an artifact's manifest holds.
 
-Element types go by their NumPy names ("float32", "bfloat16", "uint8", "bool").
+Element types go by their NumPy names ("float32", "bfloat16", "uint8", "bool"). A `Size` is in
+terms of the variant's dims, and `Variant.at` turns them all into ints.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import StrEnum
+from itertools import accumulate
+from typing import Any, TypeVar
+
+from ._sizes import Dimension, Dims, Guard, Polynomial, Shape, Size, evaluate
+
+_Size = TypeVar("_Size", int, Size)
 
 # Of every planned buffer and weight. The runtime provides as much for the arena and each weight;
 # a caller's input or output is only sure to be aligned to its element.
 ALIGNMENT = 64
 
 
-def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+def aligned(nbytes: _Size) -> _Size:
+    return (nbytes + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,7 @@ class TensorSpec:
 
     name: str
     dtype: str
-    shape: tuple[int, ...]
+    shape: Shape
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class Space(StrEnum):
     WEIGHT = "weight"
     ARENA = "arena"
     STATUS = "status"  # one 32-bit word per launch that checks indices, zero when a run starts
+    SIZES = "sizes"  # the values of `Kernel.sizes`, each an int64; `index` numbers the kernel
 
 
 @dataclass(frozen=True)
@@ -49,8 +57,8 @@ class Region:
 
     space: Space
     index: int
-    offset: int
-    nbytes: int
+    offset: Size
+    nbytes: Size
 
 
 @dataclass(frozen=True)
@@ -60,8 +68,8 @@ class Operand:
     region: Region
     written: bool
     dtype: str  # as the IR has it: integers are all signed, and bool is int8
-    shape: tuple[int, ...]
-    strides: tuple[int, ...] | None
+    shape: Shape
+    strides: Shape | None
     value: str = ""  # the ONNX value that a written operand then holds, in row-major order
 
 
@@ -76,26 +84,27 @@ class Entry:
     """
 
     symbol: str
-    grid: tuple[int, int, int]
+    grid: tuple[Size, Size, Size]
     block: tuple[int, int, int] = (1, 1, 1)
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """Each entry starts when the one before it has finished. Nearly all kernels have one."""
+    """Its entries are alternatives: at any sizes, at most one has a grid that is not empty."""
 
     name: str
     emitter: str
     entries: tuple[Entry, ...]
-    flops: int
-    bytes_moved: int
+    flops: Size
+    bytes_moved: Size
     # What the target adds to the report, such as registers and occupancy.
     statistics: dict[str, int | float] = field(default_factory=dict)
+    sizes: Shape = ()  # what its code reads through its last pointer
 
 
 @dataclass(frozen=True)
 class Launch:
-    """Runs a kernel on its inputs, destinations, then its workspace and status word, if any.
+    """Runs a kernel on its inputs, destinations, then its workspace, status and sizes, if any.
 
     A kernel stores `i + 1` in the status word if the node `checks[i]` met an index out of range.
     `scratch` serves the first CPU thread; the runtime provides as much for each further one.
@@ -125,14 +134,14 @@ Command = Launch | If
 class PlannedBuffer:
     """An allocation in the arena, which launches `first_step` to `last_step` use."""
 
-    offset: int
-    nbytes: int
+    offset: Size
+    nbytes: Size
     first_step: int
     last_step: int
     node: str
     dtype: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    shape: Shape
+    strides: Shape
     fills: tuple[str, ...] = ()  # the values that it is filled with
     aliases: tuple[str, ...] = ()  # its views, and the results that take its place
 
@@ -157,11 +166,33 @@ class Variant:
     commands: tuple[Command, ...]
     weights: tuple[Weight, ...]
     buffers: tuple[PlannedBuffer, ...]
-    arena_bytes: int
-    lower_bound_bytes: int
+    arena_bytes: Size
+    lower_bound_bytes: int  # at the typical sizes
     status_words: int
     # The arena if every result but the outputs, and every launch's scratch, had its own memory.
-    unshared_bytes: int = 0
+    unshared_bytes: Size = 0
+    dims: tuple[Dimension, ...] = ()  # each after those that its source names
+    guards: tuple[Guard, ...] = ()  # in the order in which they are checked
+
+    def at(self, sizes: Mapping[str, int] | None = None) -> "Variant":
+        """The static variant for these sizes of its dims, and typical ones of the others."""
+        if not self.dims:
+            return self
+        static = _evaluated(replace(self, dims=(), guards=()), Dims(self.dims).values(sizes))
+        changes = [(b.first_step, 1, aligned(b.nbytes)) for b in static.buffers]
+        changes += [(b.last_step + 1, 0, -aligned(b.nbytes)) for b in static.buffers]
+        live = accumulate(change for *_, change in sorted(changes))
+        return replace(static, lower_bound_bytes=max(live, default=0))
+
+
+def _evaluated(part: Any, values: Mapping[str, int]) -> Any:
+    if isinstance(part, Polynomial):
+        return evaluate(part, values)
+    if isinstance(part, tuple):
+        return tuple(_evaluated(each, values) for each in part)
+    if is_dataclass(part):
+        return type(part)(*(_evaluated(getattr(part, f.name), values) for f in fields(part)))  # type: ignore[operator]
+    return part
 
 
 @dataclass(frozen=True)

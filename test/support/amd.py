@@ -8,6 +8,7 @@ from berth._runtime.devices import find_device
 from berth._runtime.devices.base import Bindings
 from berth._runtime.devices.host import aligned_bytes
 from berth._runtime.thread_pool import ThreadPool
+from berth._sizes import Regime
 
 
 def compile_here(model, target, **options):
@@ -15,7 +16,9 @@ def compile_here(model, target, **options):
         value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim)
         for value in model.graph.input
     }
-    return compile_variant(load_model(model.SerializeToString()), target, shapes, {}, **options)
+    return compile_variant(
+        load_model(model.SerializeToString()), target, Regime(shapes), {}, **options
+    )
 
 
 def simulate(compiled, target, feeds):

@@ -9,6 +9,7 @@ from berth._importer.constants import ConstantPool
 from berth._importer.converter import Converter
 from berth._importer.tensor import constant
 from berth._ir.ops import create_context
+from berth._sizes import Regime
 from berth._weights import WeightStore
 
 from .graphs import parse_model
@@ -31,7 +32,7 @@ def imported_ops(data, feeds):
     feeds = {tensor.name: feeds[tensor.name] for tensor in model.inputs if tensor.name in feeds}
     shapes = {name: array.shape for name, array in feeds.items()}
     with create_context(), ir.Location.unknown():
-        module = import_model(model, shapes, feeds, WeightStore()).module
+        module = import_model(model, Regime(shapes), feeds, WeightStore()).module
         module.operation.verify()
         return [op.operation.name for op in module.body.operations[0].entry_block]
 

@@ -18,6 +18,7 @@ from berth._plan import Code, Variant
 from berth._runtime.bundle import Bundle
 from berth._runtime.devices import find_device
 from berth._runtime.names import unknown_name
+from berth._sizes import Regime
 from berth._targets import check_target
 
 from .files import read_arrays
@@ -113,7 +114,7 @@ def _feed(source: Program | ModelCompiler, session: Session, options: Namespace)
         return make_feed(session, variant.inputs, variant.fixed_values, options.seed)
     specs = choose_inputs(source.inputs, options.shapes, options.dims)
     try:
-        source.build({spec.name: spec.shape for spec in specs}, {})
+        source.build(Regime({spec.name: spec.shape for spec in specs}), {})
     except ValuesNeeded as needed:
         raise InputError(
             f"the value of input {needed.names[0]!r} decides a shape, so it can't be made up; "

@@ -7,6 +7,7 @@ from .._errors import ModelError
 from .._runtime.blob import Blob
 from .._runtime.bundle import Bundle
 from .._runtime.program import Program
+from .._sizes import Regime
 from .._targets import check_target
 from .dimensions import Dims, Shapes, resolve_shapes
 from .opening import is_artifact
@@ -25,7 +26,7 @@ def compile_program(
     variants = []
     weights: dict[str, Blob] = {}
     for signature in resolve_shapes(compiler.inputs, shapes, dims):
-        built = compiler.build(signature, {})
+        built = compiler.build(Regime(signature), {})
         variants.append((built.variant, built.code))
         weights |= built.weights
     return Program(Bundle(target, compiler.inputs, compiler.outputs, tuple(variants), weights))

@@ -12,6 +12,7 @@ from .._runtime.feeds import Signature
 from .._runtime.loaded import Placement
 from .._runtime.locks import new_lock
 from .._runtime.variants import Lease
+from .._sizes import Regime
 from .dimensions import Dims, find_conflict, is_static, resolve_shapes
 from .loader import Loader, narrow
 
@@ -32,7 +33,7 @@ class ModelLoader(Loader):
         if dims or all(map(is_static, required)):
             for shapes in resolve_shapes(self.inputs, None, dims):
                 try:
-                    built = self._compiler.build(shapes, {})
+                    built = self._compiler.build(Regime(shapes), {})
                 except ValuesNeeded:
                     if not may_compile_later:
                         raise
@@ -58,7 +59,7 @@ class ModelLoader(Loader):
             if lease := self.variants.acquire(signature, feeds):
                 return lease
             try:
-                built = compiler.build(shapes, feeds)
+                built = compiler.build(Regime(shapes), feeds)
             except InputError as error:
                 # Models do use one name for unequal sizes, so that alone is no fault.
                 if conflict := find_conflict(self.inputs, shapes):

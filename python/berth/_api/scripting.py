@@ -15,6 +15,7 @@ from .._runtime.blob import Blob, aligned_copy, checksum
 from .._runtime.bundle import Bundle
 from .._runtime.feeds import Shape
 from .._runtime.program import Program
+from .._sizes import Regime
 from .._targets import check_target
 from .._weights import PackedWeight, WeightStore
 from ..passes._pipeline import OPTIONAL, PIPELINE, run_passes
@@ -54,7 +55,7 @@ class ScriptedModel:
         return Program(Bundle(self._target, model.inputs, model.outputs, tuple(variants), blobs))
 
     def _import(self, signature: dict[str, Shape]) -> Imported:
-        imported = import_model(self._model, signature, {}, self._store)
+        imported = import_model(self._model, Regime(signature), {}, self._store)
         imported.module.operation.attributes[TARGET] = ir.StringAttr.get(self._target)
         return imported
 

@@ -12,6 +12,7 @@ from .._errors import CompilerError, InputError, did_you_mean
 from .._importer import Model, import_model
 from .._ir.ops import create_context
 from .._plan import Code, Variant
+from .._sizes import Regime
 from .._weights import PackedWeight, WeightStore
 from ..passes._pipeline import OPTIONAL, PIPELINE, run_passes
 from .assemble import assemble
@@ -22,6 +23,7 @@ class Compiled:
     variant: Variant
     code: Code
     weights: tuple[PackedWeight, ...]  # in the order of `variant.weights`
+    others: tuple[Regime, ...]
 
 
 def _passes_without(disabled: Collection[str]) -> list[str]:
@@ -37,14 +39,14 @@ def _passes_without(disabled: Collection[str]) -> list[str]:
 def compile_variant(
     model: Model,
     target: str,
-    shapes: Mapping[str, tuple[int, ...]],
+    regime: Regime,
     values: Mapping[str, np.ndarray],
     *,
     dump_ir: Path | None = None,
     disabled_passes: Collection[str] = (),
     progress: Callable[[str], None] | None = None,
 ) -> Compiled:
-    """`shapes` has every input that will be fed. Raises `ValuesNeeded` if `values` lacks one.
+    """Raises `ValuesNeeded` if `values` lacks one.
 
     `progress` hears the name of each stage as it starts.
     """
@@ -64,7 +66,7 @@ def compile_variant(
     store = WeightStore()
     with create_context(), ir.Location.unknown():
         try:
-            imported = import_model(model, shapes, values, store)
+            imported = import_model(model, regime, values, store)
             module = imported.module
             module.operation.attributes[TARGET] = ir.StringAttr.get(target)
             finish("import", module)
@@ -72,4 +74,4 @@ def compile_variant(
             run_passes(module, stages[1:], finish)
         except ir.MLIRError as error:
             raise CompilerError(f"the compiler built invalid IR: {error}") from None
-        return Compiled(*assemble(imported, store))
+        return Compiled(*assemble(imported, store), imported.others)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from .._plan import DeclaredTensor
+from .._sizes import Regime
 from .cache import entry_name
 
 Progress = Callable[[str], None]  # told the name of each step as it starts
@@ -30,11 +31,11 @@ class Description:
 
 @dataclass(frozen=True)
 class Compile:
-    """Answered with a `Variant` and its `Code`, once the weights are entries in `folder`."""
+    """Answered with `Built`'s variant, code and others, once the weights are in `folder`."""
 
     model: Describe
     target: str
-    shapes: dict[str, tuple[int, ...]]
+    regime: Regime
     values: dict[str, np.ndarray]
     dump_ir: Path | None
     disabled_passes: tuple[str, ...]

@@ -14,8 +14,8 @@ import numpy as np
 from .._errors import ArtifactError, ModelError, ValuesNeeded
 from .._plan import Code, Variant
 from .._runtime.blob import Blob, checksum
-from .._runtime.feeds import Shape
 from .._runtime.locks import new_lock
+from .._sizes import Regime
 from . import client, toolchain
 from .cache import Cache, cache_folder, entry_name
 from .messages import Compile, Describe, Description, NoRoom, Progress, weight_entry
@@ -34,6 +34,7 @@ class Built:
     variant: Variant
     code: Code
     weights: dict[str, Blob]
+    others: tuple[Regime, ...]  # for the sizes that its optional guards leave out
 
 
 class ModelCompiler:
@@ -52,10 +53,10 @@ class ModelCompiler:
         description = self._describe()
         self.inputs, self.outputs = description.inputs, description.outputs
 
-    def build(self, shapes: Mapping[str, Shape], feeds: Mapping[str, np.ndarray]) -> Built:
+    def build(self, regime: Regime, feeds: Mapping[str, np.ndarray]) -> Built:
         """Raises ValuesNeeded if the value of an input that `feeds` lacks decides a shape."""
         values: dict[str, np.ndarray] = {}
-        while isinstance(outcome := self._build(dict(shapes), values), ValuesNeeded):
+        while isinstance(outcome := self._build(regime, values), ValuesNeeded):
             if not set(outcome.names) <= feeds.keys() or set(outcome.names) <= values.keys():
                 raise outcome
             values |= {name: feeds[name] for name in outcome.names}
@@ -84,14 +85,12 @@ class ModelCompiler:
         finally:
             self._source.check_unchanged(model.contents)
 
-    def _build(
-        self, shapes: dict[str, Shape], values: dict[str, np.ndarray]
-    ) -> Built | ValuesNeeded:
+    def _build(self, regime: Regime, values: dict[str, np.ndarray]) -> Built | ValuesNeeded:
         name = entry_name(
             "variant",
             self._fingerprint,
             self._source.digests(),
-            sorted(shapes.items()),
+            regime,
             sorted((name, checksum(value.tobytes())) for name, value in values.items()),
             sorted(self._options.disabled_passes),
         )
@@ -101,22 +100,22 @@ class ModelCompiler:
         if cached and (built := self._with_weights(self._cache, *cached)):
             return built
         try:
-            built = self._compile(shapes, values)
+            built = self._compile(regime, values)
         except ValuesNeeded as needed:
             self._cache.put(name, needed)
             return needed
-        self._cache.put(name, (built.variant, built.code))
+        self._cache.put(name, (built.variant, built.code, built.others))
         return built
 
-    def _compile(self, shapes: dict[str, Shape], values: dict[str, np.ndarray]) -> Built:
+    def _compile(self, regime: Regime, values: dict[str, np.ndarray]) -> Built:
         if self._cache_is_writable:
             with suppress(NoRoom):
-                if built := self._compile_into(self._cache, shapes, values):
+                if built := self._compile_into(self._cache, regime, values):
                     return built
         # The cache is full or read-only, or it has lost a weight. Mapped files outlive the folder.
         try:
             with tempfile.TemporaryDirectory(prefix="berth-") as folder:
-                if built := self._compile_into(Cache(Path(folder)), shapes, values):
+                if built := self._compile_into(Cache(Path(folder)), regime, values):
                     return built
             reason: object = "they can't be read back"
         except (NoRoom, OSError) as error:
@@ -127,7 +126,7 @@ class ModelCompiler:
         )
 
     def _compile_into(
-        self, cache: Cache, shapes: dict[str, Shape], values: dict[str, np.ndarray]
+        self, cache: Cache, regime: Regime, values: dict[str, np.ndarray]
     ) -> Built | None:
         with self._lock:
             known = dict(self._weights)
@@ -135,7 +134,7 @@ class ModelCompiler:
         request = Compile(
             model,
             self.target,
-            shapes,
+            regime,
             values,
             options.dump_ir and options.dump_ir.absolute(),
             options.disabled_passes,
@@ -143,12 +142,14 @@ class ModelCompiler:
             self._fingerprint,
             frozenset(known),
         )
-        variant, code = self._ask(model, request)
-        built = self._with_weights(cache, variant, code)
+        variant, code, others = self._ask(model, request)
+        built = self._with_weights(cache, variant, code, others)
         self._cache.note_growth(sum(w.nbytes for w in variant.weights if w.key not in known))
         return built
 
-    def _with_weights(self, cache: Cache, variant: Variant, code: Code) -> Built | None:
+    def _with_weights(
+        self, cache: Cache, variant: Variant, code: Code, others: tuple[Regime, ...]
+    ) -> Built | None:
         weights = {}
         for weight in variant.weights:
             blob = self._weights.get(weight.key)
@@ -157,4 +158,4 @@ class ModelCompiler:
         with self._lock:
             self._weights.update(weights)
         is_complete = all(weight.key in weights for weight in variant.weights)
-        return Built(variant, code, weights) if is_complete else None
+        return Built(variant, code, weights, others) if is_complete else None

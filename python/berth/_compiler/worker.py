@@ -22,6 +22,7 @@ import numpy as np
 
 from .._errors import ArtifactError, CompilerError, Error, InputError, OutOfMemoryError
 from .._plan import Code, Variant
+from .._sizes import Regime
 from .._weights import PackedWeight
 from .cache import Cache
 from .messages import (
@@ -56,7 +57,9 @@ class _Compiler:
     def forget(self) -> None:
         self._models.clear()
 
-    def answer(self, request: Describe | Compile) -> Description | tuple[Variant, Code]:
+    def answer(
+        self, request: Describe | Compile
+    ) -> Description | tuple[Variant, Code, tuple[Regime, ...]]:
         if isinstance(request, Compile):
             return self._compile(request)
         model = self._load(request)
@@ -74,7 +77,7 @@ class _Compiler:
             self._models[request.token] = model
         return model
 
-    def _compile(self, request: Compile) -> tuple[Variant, Code]:
+    def _compile(self, request: Compile) -> tuple[Variant, Code, tuple[Regime, ...]]:
         model = self._load(request.model)
         from .driver import compile_variant
 
@@ -82,7 +85,7 @@ class _Compiler:
             compiled = compile_variant(
                 model,
                 request.target,
-                request.shapes,
+                request.regime,
                 request.values,
                 dump_ir=request.dump_ir,
                 disabled_passes=request.disabled_passes,
@@ -96,7 +99,7 @@ class _Compiler:
         for weight in compiled.weights:
             if weight.key not in request.known_weights:
                 _store(weight, Cache(request.folder), weight_entry(request.fingerprint, weight.key))
-        return compiled.variant, compiled.code
+        return compiled.variant, compiled.code, compiled.others
 
 
 def _store(weight: PackedWeight, cache: Cache, name: str) -> None:

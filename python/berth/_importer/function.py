@@ -12,6 +12,7 @@ from .._errors import InputError, ModelError, ShapeError, ValuesNeeded
 from .._ir.locations import node_location
 from .._ir.types import element_type
 from .._plan import TensorSpec
+from .._sizes import Regime
 from .._weights import WeightStore
 from . import dtypes, limits
 from .constants import ConstantPool
@@ -29,20 +30,20 @@ class Imported:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     fixed_values: dict[str, str]
+    others: tuple[Regime, ...] = ()  # for the sizes that its optional guards leave out
 
 
 def import_model(
     model: Model,
-    shapes: Mapping[str, tuple[int, ...]],
+    regime: Regime,
     values: Mapping[str, np.ndarray],
     store: WeightStore,
 ) -> Imported:
-    """`shapes` has every input that will be fed.
+    """Of `values`, only those that decide a shape are used.
 
-    Of `values`, only those that decide a shape are used. `ValuesNeeded` names all that are known
-    to; with them, more may come to light.
+    `ValuesNeeded` names all that are known to; with them, more may come to light.
     """
-    inputs = _input_specs(model, shapes)
+    inputs = _input_specs(model, regime.shapes)
     fixable = frozenset(spec.name for spec in inputs if _is_fixable(spec))
     fixed: dict[str, np.ndarray] = {}
     while True:

@@ -8,6 +8,8 @@ from enum import Enum
 from functools import cache
 from typing import Any, TypeVar
 
+from .._sizes import Polynomial, parse
+
 T = TypeVar("T")
 _Decoder = Callable[[Any], Any]
 
@@ -19,6 +21,8 @@ def encode(value: Any) -> Any:
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [encode(item) for item in value]
+    if isinstance(value, Polynomial):
+        return str(value)
     if isinstance(value, Enum):
         return value.value
     return value.item() if hasattr(value, "item") else value  # a NumPy scalar
@@ -48,6 +52,8 @@ def _decoder(kind: Any) -> _Decoder:
         return _first_that_fits([_decoder(part) for part in parts])
     if dataclasses.is_dataclass(kind):
         return lambda value: _decode_fields(kind, _expect(dict, value))
+    if kind is Polynomial:
+        return lambda value: parse(_expect(str, value))
     if issubclass(kind, Enum):
         return kind
     return lambda value: _expect(kind, value)

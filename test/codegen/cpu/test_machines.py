@@ -12,6 +12,7 @@ from berth._codegen.cpu.machine import NEON, machine_for
 from berth._codegen.emitters import backend_for
 from berth._compiler.driver import compile_variant
 from berth._importer import load_model
+from berth._sizes import Regime
 from support.cases import case, merged
 
 MACHINES = {level: machine_for(f"cpu:x86-64-{level}") for level in ("v2", "v3", "v4")}
@@ -42,7 +43,7 @@ def assembly(cases, machine, monkeypatch):
     monkeypatch.setattr(backend, "compile_objects", compile_and_keep)
     model, feeds = merged(cases)
     shapes = {name: array.shape for name, array in feeds.items()}
-    compile_variant(load_model(model.SerializeToString()), "cpu", shapes, {})
+    compile_variant(load_model(model.SerializeToString()), "cpu", Regime(shapes), {})
     target = llvm.target_machine(machine.llvm)
     return [target.emit_assembly(binding.parse_assembly(each.optimized_ir)) for each in objects]
 

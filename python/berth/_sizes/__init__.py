@@ -1,0 +1,67 @@
+"""Sizes that are known only at run time, and what can be proved of them. See docs/sizes.md."""
+
+from .dims import Axis, Dimension, Dims, Guard, active_dims, least, most, typical
+from .functions import (
+    ceil_div,
+    evaluate,
+    indicator,
+    maximum,
+    minimum,
+    multiple_of,
+    names_in,
+    scaled,
+    substitute,
+)
+from .polynomial import (
+    Atom,
+    Claim,
+    Condition,
+    Polynomial,
+    Shape,
+    Size,
+    Undecided,
+    equals,
+    exact_quotient,
+    known,
+    named,
+    same,
+    strictly,
+)
+from .regime import OpenAxis, Regime
+from .text import parse
+
+__all__ = [
+    "Atom",
+    "Axis",
+    "Claim",
+    "Condition",
+    "Dimension",
+    "Dims",
+    "Guard",
+    "OpenAxis",
+    "Polynomial",
+    "Regime",
+    "Shape",
+    "Size",
+    "Undecided",
+    "active_dims",
+    "ceil_div",
+    "equals",
+    "evaluate",
+    "exact_quotient",
+    "indicator",
+    "known",
+    "least",
+    "maximum",
+    "minimum",
+    "most",
+    "multiple_of",
+    "named",
+    "names_in",
+    "parse",
+    "same",
+    "scaled",
+    "strictly",
+    "substitute",
+    "typical",
+]

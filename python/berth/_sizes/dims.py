@@ -1,0 +1,163 @@
+"""A module's dims, and the guards that its sizes must pass."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from random import Random
+from typing import Self
+
+from .functions import evaluate
+from .polynomial import FACTS, Atom, Condition, Polynomial, Size, named
+from .proofs import Prover, Sample
+
+_SAMPLES = 48
+_REACHES = (0, 2, 8, 8, 300, 100_000)  # how far above its least value a sample takes a dim
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Of the variant's input with this number."""
+
+    input: int
+    axis: int
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """`name` is an identifier, which sizes use, and `label` the model's own name for it.
+
+    The range of one that comes from an axis is checked in each run. That of one that comes from
+    earlier dims is a fact, wherever the guards hold.
+    """
+
+    name: str
+    source: Axis | Size
+    min: int = 0
+    max: int | None = None
+    typical: int = 1
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Guard:
+    """That `size` is at least 0, or with `is_equality` that it is 0, for the sake of `node`.
+
+    If it `is_required`, no variant could serve the sizes that pass the earlier guards and fail
+    this one, and `message` says why. `pins` names the dim that it fixes, if it does.
+    """
+
+    size: Size
+    is_equality: bool = False
+    node: str = ""
+    message: str = ""
+    is_required: bool = False
+    pins: str = ""
+
+    def holds(self, values: Mapping[str, int]) -> bool:
+        value = evaluate(self.size, values)
+        return value == 0 if self.is_equality else value >= 0
+
+    def __str__(self) -> str:
+        if isinstance(self.size, Polynomial):
+            return str(Condition(self.size, self.is_equality))
+        return f"{self.size} {'==' if self.is_equality else '>='} 0"
+
+
+class Dims:
+    """Like MLIR's context, the active one is implicit. The typical sizes must pass the guards."""
+
+    def __init__(self, dimensions: Iterable[Dimension] = (), guards: Iterable[Guard] = ()) -> None:
+        self.dimensions = {dimension.name: dimension for dimension in dimensions}
+        self.guards = list(guards)
+        # Functions of sizes that a guard has made equal to something else, with what to build.
+        self.rewrites: dict[Atom, Size] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[Self]:
+        token = FACTS.set(self)
+        try:
+            yield self
+        finally:
+            FACTS.reset(token)
+
+    def add(self, dimension: Dimension) -> Polynomial:
+        self.dimensions[dimension.name] = dimension
+        self.__dict__.pop("prover", None)
+        return named(dimension.name)
+
+    def add_guard(self, guard: Guard) -> None:
+        self.guards.append(guard)
+        self.__dict__.pop("prover", None)
+
+    def unused_name(self, stem: str) -> str:
+        names = (f"{stem}{number or ''}" for number in count())
+        return next(name for name in names if name not in self.dimensions)
+
+    def values(self, chosen: Mapping[str, int] | None = None) -> dict[str, int]:
+        """Every dim's size. One that comes from an axis is typical unless it is `chosen`."""
+        values: dict[str, int] = {}
+        for name, dimension in self.dimensions.items():
+            if isinstance(dimension.source, Axis):
+                values[name] = (chosen or {}).get(name, dimension.typical)
+            else:
+                values[name] = evaluate(dimension.source, values)
+        return values
+
+    def proves(self, size: Size, given: tuple[Size, ...]) -> bool:
+        return self.prover.assuming(given).proves(size)
+
+    @cached_property
+    def prover(self) -> Prover:
+        facts: list[Size] = []
+        for name, dimension in self.dimensions.items():
+            facts += [named(name) - dimension.min]
+            facts += [] if dimension.max is None else [dimension.max - named(name)]
+        for guard in self.guards:
+            facts += [guard.size, -guard.size] if guard.is_equality else [guard.size]
+        prover = Prover([]).assuming(tuple(facts))
+        prover.samples = self._samples(prover, facts)
+        return prover
+
+    def _samples(self, prover: Prover, facts: list[Size]) -> list[Sample]:
+        """The typical sizes, and then others that pass the guards, to refute claims quickly."""
+        samples, random = [Sample(self.values())], Random(0)
+        ranges = {name: prover.bounds(named(name)) for name in self.dimensions}
+        for number in range(_SAMPLES if ranges else 0):
+            sample = Sample()
+            for name, dimension in self.dimensions.items():
+                low, high = ranges[name]
+                reach = random.choice(_REACHES) if number else 0
+                if isinstance(dimension.source, Axis):
+                    sample[name] = int(min(low + random.randint(0, reach), high))
+                else:
+                    sample[name] = sample.value(dimension.source)
+            if all(sample.value(fact) >= 0 for fact in facts):
+                samples.append(sample)
+        return samples
+
+
+def active_dims() -> Dims:
+    dims = FACTS.get()
+    assert isinstance(dims, Dims), "no dims are active"
+    return dims
+
+
+def typical(size: Size) -> int:
+    """For heuristics only: what is chosen by it must be right at every size."""
+    return active_dims().prover.samples[0].value(size) if isinstance(size, Polynomial) else size
+
+
+def least(size: Size) -> int | None:
+    """A number that the size is never below, if one is known."""
+    return _finite(active_dims().prover.bounds(size)[0]) if isinstance(size, Polynomial) else size
+
+
+def most(size: Size) -> int | None:
+    """A number that the size is never above, if one is known."""
+    return _finite(active_dims().prover.bounds(size)[1]) if isinstance(size, Polynomial) else size
+
+
+def _finite(bound: float) -> int | None:
+    return bound if isinstance(bound, int) else None

@@ -1,0 +1,29 @@
+"""What one variant is compiled for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class OpenAxis:
+    """An input's axis whose size each run gives. `name` is the model's, and only a hint."""
+
+    name: str | None = None
+    min: int = 0
+    max: int | None = None
+    typical: int | None = None
+
+
+@dataclass(frozen=True)
+class Regime:
+    """`shapes` has every input that will be fed.
+
+    Where the importer must choose, it chooses what serves `example`, or else sizes of its own.
+    """
+
+    shapes: Mapping[str, tuple[int | OpenAxis, ...]]
+    example: Mapping[str, tuple[int, ...]] | None = None
+    # Whether to build what serves all sizes even where a guard would give simpler code.
+    is_general: bool = False
+    # Whether an op that can't take an open size may fix it. If not, it raises `SizesNeeded`.
+    may_pin: bool = True
