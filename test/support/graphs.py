@@ -6,6 +6,10 @@ import onnxruntime
 
 import berth
 
+# Shares of the largest expected value. Each is a few times the largest error that right kernels
+# show, so an f32 result that was rounded to f16 on the way fails.
+TOLERANCES = {"float64": 1e-13, "float32": 2e-5, "float16": 3e-3, "bfloat16": 2e-2}
+
 
 def parse_model(graph, opset=20, **weights):
     """A model from ONNX's text syntax, with the keyword arguments as its initializers."""
@@ -40,12 +44,11 @@ def run_onnxruntime(model, feeds):
 
 
 def assert_close(actual, expected):
-    """Floats may differ by 5e-4 of the largest expected value, and 16-bit floats by 2e-2."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
         return
-    tolerance = 2e-2 if expected.dtype.itemsize == 2 else 5e-4
+    tolerance = TOLERANCES[expected.dtype.name]
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * largest)
