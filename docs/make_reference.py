@@ -10,7 +10,8 @@ from mlir import ir
 from berth._ir import ops
 from berth.passes._pipeline import OPTIONAL, PIPELINE
 from berth.passes._registry import registered_passes
-from berth.tools._opt.pipeline import pass_documentation, pass_options, spell_option
+from berth.passes._steps import pass_options
+from berth.tools._opt.help import pass_documentation, spell_option
 
 PAGE = Path(__file__).with_name("reference.md")
 _DIALECT = Path(__file__).parents[1] / "dialects" / "berth"

@@ -2,9 +2,14 @@
 
 import importlib
 import pkgutil
+import runpy
+import traceback
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
+
+from berth._errors import InputError
 
 Pass = Callable[..., None]
 _P = TypeVar("_P", bound=Pass)
@@ -24,6 +29,20 @@ def register_pass(name: str) -> Callable[[_P], _P]:
         return function
 
     return register
+
+
+def load_plugin(path: Path) -> list[str]:
+    """Runs a Python file, and returns the names of the passes that it registered."""
+    before = registered_passes()
+    try:
+        runpy.run_path(str(path))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        line = next((f":{f.lineno}" for f in reversed(frames) if f.filename == str(path)), "")
+        raise InputError(
+            f"the plugin {path}{line} failed: {type(error).__name__}: {error}"
+        ) from error
+    return [name for name, function in _PASSES.items() if before.get(name) is not function]
 
 
 def find_pass(name: str) -> Pass | None:

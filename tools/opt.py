@@ -1,28 +1,17 @@
 """The `berth-opt` command: runs passes on IR text, as `mlir-opt` does."""
 
 import argparse
-import os
-import runpy
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from berth import __version__
+from berth._compiler import toolchain
 from berth._errors import Error
-from berth._targets import check_target
+from berth._native import check_library
 
-from ._opt import driver, pipeline
-from ._opt.diagnostics import Source
+from ._cli.text import printable_lines
 
-_EPILOG = """\
-Any pass of upstream MLIR may stand beside these, such as --cse or --canonicalize.
-
-examples:
-  berth-opt model.mlir --adjust-allocation --cse
-  berth-opt model.mlir --plan-memory="reorder=false" --verify-memory -o planned.mlir
-  berth-opt --pass-pipeline='builtin.module(func.func(cse),plan-memory)' < model.mlir
-"""
 _SWITCHES = {
     "--split-input-file": "treat the parts between `// -----` lines as separate inputs",
     "--verify-diagnostics": "check the diagnostics against the input's `expected-error` comments",
@@ -51,15 +40,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     own, flags = _separate_passes(sys.argv[1:] if argv is None else argv)
     options = parser.parse_args(own)
     try:
-        if options.load_pass_plugin:
-            runpy.run_path(options.load_pass_plugin)
-        if options.help:
-            print(f"{parser.format_help()}\npasses:\n{pipeline.describe_passes()}\n\n{_EPILOG}")
-            return 0
-        steps = _steps(parser, options, flags)
-        return _run_in_child(_read(options.input), steps, options)
-    except OSError as error:
-        print(f"berth-opt: error: {error}", file=sys.stderr)
+        toolchain.require()
+        check_library("dialect")
+        from ._opt.command import run  # which loads MLIR, so only once that is known to work
+
+        return run(parser, options, flags, _OPTIONS)
+    except (OSError, Error) as error:
+        print(f"berth-opt: error: {printable_lines(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -96,43 +83,3 @@ def _separate_passes(argv: Sequence[str]) -> tuple[list[str], list[str]]:
         else:
             flags.append(argument.lstrip("-"))
     return own, flags
-
-
-def _steps(
-    parser: argparse.ArgumentParser, options: argparse.Namespace, flags: list[str]
-) -> list[pipeline.Step]:
-    try:
-        if options.target is not None:
-            check_target(options.target)
-        steps = [pipeline.parse_flag(flag, _OPTIONS) for flag in flags]
-        if options.pass_pipeline is None:
-            return steps
-        if steps:
-            parser.error("--pass-pipeline can't be combined with single passes")
-        return pipeline.parse_pipeline(options.pass_pipeline)
-    except Error as error:
-        parser.error(str(error))
-
-
-def _read(path: str) -> Source:
-    data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    return Source("<stdin>" if path == "-" else path, data.decode("utf-8-sig", "replace"))
-
-
-def _run_in_child(source: Source, steps: list[pipeline.Step], options: argparse.Namespace) -> int:
-    """MLIR ends the process on some bad input, and only a parent can report that."""
-    if (child := os.fork()) == 0:
-        status = 1
-        try:
-            status = driver.run(source, steps, options)
-            sys.stdout.flush()
-        except OSError as error:
-            status = 1
-            print(f"berth-opt: error: {error}", file=sys.stderr)
-        finally:
-            os._exit(status)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    if status < 0:
-        reason = signal.strsignal(-status)
-        print(f"{source.name}:1:1: error: MLIR gave up on this input ({reason})", file=sys.stderr)
-    return 1 if status else 0

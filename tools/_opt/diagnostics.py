@@ -9,6 +9,7 @@ from functools import cached_property
 
 from mlir import ir
 
+from berth._errors import ModelError
 from berth._ir.locations import node_names
 from berth.passes._support import PassError
 
@@ -24,6 +25,17 @@ _PARSED_TEXT = "-"  # what the bindings call the file that a string came from
 class Source:
     name: str
     text: str
+
+    @staticmethod
+    def decode(name: str, data: bytes) -> Source:
+        try:
+            return Source(name, data.decode("utf-8-sig"))
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise ModelError(
+                f"{name}:{line}: the byte {error.object[error.start]:#04x} is not UTF-8, "
+                "which MLIR's text must be"
+            ) from None
 
     def split(self) -> Iterator[Source]:
         """The parts between separators, padded so that each line keeps its number."""

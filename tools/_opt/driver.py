@@ -1,5 +1,6 @@
 """Parses each part of the input, runs the passes on it, and reports what they say."""
 
+import re
 import sys
 import time
 import traceback
@@ -13,10 +14,11 @@ from mlir import ir
 
 from berth._errors import Error
 from berth._ir.ops import create_context
+from berth.passes._steps import Step
 from berth.passes._support import PassError
 
+from .._cli.text import printable_lines
 from .diagnostics import Diagnostic, Source, from_mlir, from_pass, unexpected
-from .pipeline import Step
 
 
 def run(source: Source, steps: Sequence[Step], options: Namespace) -> int:
@@ -27,7 +29,7 @@ def run(source: Source, steps: Sequence[Step], options: Namespace) -> int:
         if options.verify_diagnostics:
             diagnostics = unexpected(part, diagnostics)
         for diagnostic in diagnostics:
-            print(diagnostic.format(part), file=sys.stderr)
+            print(printable_lines(diagnostic.format(part)), file=sys.stderr)
         failed |= any(diagnostic.severity == "error" for diagnostic in diagnostics)
         outputs.append(output)
     text = "\n// -----\n".join(outputs)
@@ -38,6 +40,11 @@ def run(source: Source, steps: Sequence[Step], options: Namespace) -> int:
     if options.mlir_timing:
         driver.report_times()
     return int(failed)
+
+
+def _is_among(step: Step, names: str | None) -> bool:
+    """Whether one of these names, which stand between commas, is that of the step's pass."""
+    return not set(re.findall(r"[\w-]+", step.name)).isdisjoint((names or "").split(","))
 
 
 class _Driver:
@@ -79,11 +86,11 @@ class _Driver:
             module.operation.attributes["berth.target"] = ir.StringAttr.get(self._options.target)
         options = self._options
         for step in self._steps:
-            if options.mlir_print_ir_before_all or step.is_among(options.mlir_print_ir_before):
+            if options.mlir_print_ir_before_all or _is_among(step, options.mlir_print_ir_before):
                 self._dump(f"Before {step.name}", module, source)
             with self._timed(step.name):
                 step.run(module.operation)
-            if options.mlir_print_ir_after_all or step.is_among(options.mlir_print_ir_after):
+            if options.mlir_print_ir_after_all or _is_among(step, options.mlir_print_ir_after):
                 self._dump(f"After {step.name}", module, source)
             with self._timed("Verifier"):
                 module.operation.verify()

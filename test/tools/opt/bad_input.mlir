@@ -11,6 +11,9 @@
 // RUN: %python -c "print('module {' * 200000)" | not berth-opt 2>&1 | FileCheck %s --check-prefix=CRASH
 // CRASH: <stdin>:1:1: error: MLIR gave up on this input
 
+// RUN: printf '\n// caf\351' | not berth-opt 2>&1 | FileCheck %s --check-prefix=BYTES
+// BYTES: <stdin>:2: the byte 0xe9 is not UTF-8
+
 func.func @undefined() -> f32 {
   // CHECK: bad_input.mlir:[[@LINE+2]]:10: error: use of undeclared
   // expected-error @+1 {{use of undeclared SSA value}}

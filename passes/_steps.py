@@ -1,9 +1,8 @@
-"""Reads passes and their options from the command line."""
+"""Reads passes and their options from text, as `berth-opt` and `run_passes` take them."""
 
 import inspect
 import re
 import shlex
-import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,10 +12,12 @@ from mlir.passmanager import PassManager
 
 from berth._errors import InputError, did_you_mean
 from berth._ir.pipelines import run_upstream
-from berth.passes._registry import Pass, find_pass, registered_passes
+
+from ._registry import Pass, find_pass, registered_passes
 
 _NESTING = re.compile(r"([\w.]+)\s*\((.*)\)", re.DOTALL)
 _ELEMENT = re.compile(r"([\w.-]+)\s*(?:\{(.*)\})?", re.DOTALL)
+_FLAG = re.compile(r"""-{0,2}([\w.-]+)(?:=(["']?)(.*)\2)?""", re.DOTALL)
 _BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
 # The bindings can't list upstream's passes, so only the usual ones are suggested.
 _USUAL_UPSTREAM = ("canonicalize", "cse", "inline", "symbol-dce")
@@ -24,26 +25,20 @@ _USUAL_UPSTREAM = ("canonicalize", "cse", "inline", "symbol-dce")
 
 @dataclass(frozen=True)
 class Step:
-    name: str
+    name: str  # of one of Berth's passes, or else upstream's text for the step
     run: Callable[[ir.Operation], None]
 
-    def is_among(self, names: str | None) -> bool:
-        """Whether one of these names, which stand between commas, is that of its pass."""
-        return not set(re.findall(r"[\w-]+", self.name)).isdisjoint((names or "").split(","))
 
+def parse_steps(text: str, suggestions: Iterable[str] = ()) -> list[Step]:
+    """`name`, `name=option=value`, or a pipeline such as `func.func(cse),name{option=value}`.
 
-def parse_flag(flag: str, other_flags: Iterable[str]) -> Step:
-    """`name` or `name=option=value ...`. A misspelt one may have meant one of `other_flags`."""
-    name, _, options = flag.partition("=")
-    if function := find_pass(name):
-        return _python_step(name, function, options)
-    suggestions = [other.lstrip("-") for other in other_flags]
-    return _upstream_step(f"{name}{{{options}}}" if options else name, suggestions)
-
-
-def parse_pipeline(text: str) -> list[Step]:
-    """Passes between commas, with or without `builtin.module(...)` around them."""
-    nesting = _NESTING.fullmatch(text.strip())
+    A misspelt name may have meant one of `suggestions`.
+    """
+    if flag := _FLAG.fullmatch(text := text.strip()):
+        name, _, options = flag.groups("")
+        element = f"{name}{{{options}}}" if options else name
+        return [_own_step(element) or _upstream_step(element, suggestions)]
+    nesting = _NESTING.fullmatch(text)
     is_anchored = nesting and nesting[1] in ("builtin.module", "any")
     elements = _split_at_commas(nesting[2] if nesting and is_anchored else text)
     return [step for element in elements for step in _element_steps(element)]
@@ -69,25 +64,6 @@ def pass_options(function: Pass) -> dict[str, object]:
     """The defaults of a pass's options, by their names on the command line."""
     parameters = inspect.signature(function).parameters.values()
     return {p.name.replace("_", "-"): p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-
-
-def pass_documentation(function: Pass) -> str:
-    return inspect.getdoc(inspect.getmodule(function)) or inspect.getdoc(function) or ""
-
-
-def spell_option(name: str, value: object) -> str:
-    return f"{name}={str(value).lower() if isinstance(value, bool) else value}"
-
-
-def describe_passes() -> str:
-    lines = []
-    for name, function in registered_passes().items():
-        summary = pass_documentation(function).partition("\n\n")[0]
-        if options := [spell_option(*option) for option in pass_options(function).items()]:
-            summary += f" Options: {' '.join(options)}"
-        flag = f"  --{name} ".ljust(26)
-        lines.append(textwrap.fill(summary, 100, initial_indent=flag, subsequent_indent=" " * 26))
-    return "\n".join(lines)
 
 
 def _split_at_commas(text: str) -> Iterator[str]:
@@ -140,4 +116,6 @@ def _unknown_pass(name: str, suggestions: Iterable[str]) -> str:
     if find_pass(name):
         return f"{name} runs on the whole module, so only func.func(...) may stand around it"
     known = [*registered_passes(), *_USUAL_UPSTREAM, *suggestions]
-    return f"unknown pass or option {name!r}{did_you_mean(name, known)} --help lists them"
+    return (
+        f"unknown pass or option {name!r}{did_you_mean(name, known)} `berth-opt --help` lists them"
+    )
