@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -47,15 +46,26 @@ def link(objects: Sequence[bytes], flags: Sequence[str] = ("--no-undefined",)) -
     """A shared object; with the default flags, one that needs no other library."""
     if not objects:
         return b""
-    with tempfile.TemporaryDirectory(prefix="berth-link-") as folder:
-        names = [f"{number}.o" for number in range(len(objects))]
-        for name, data in zip(names, objects, strict=True):
-            Path(folder, name).write_bytes(data)
-        command = [*find_linker(), "-shared", "--threads=1", "-o", "code", *names, *flags]
+    # Nothing goes through the file system, where an interrupted compile would leave it.
+    with open(os.memfd_create("berth-objects"), "wb") as archive:
+        archive.write(_archive(objects))
+        archive.flush()
+        inputs = ["--whole-archive", f"/proc/self/fd/{archive.fileno()}", "--no-whole-archive"]
+        command = [*find_linker(), "-shared", "--threads=1", "-o", "-", *inputs, *flags]
         try:
-            result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            result = subprocess.run(command, pass_fds=[archive.fileno()], capture_output=True)
         except OSError as error:
             raise CompilerError(f"can't run the linker {command[0]}: {error.strerror}") from None
-        if result.returncode:
-            raise CompilerError(f"linking failed: {shlex.join(command)}\n{result.stderr}")
-        return Path(folder, "code").read_bytes()
+    if result.returncode:
+        complaint = result.stderr.decode(errors="replace")
+        raise CompilerError(f"linking failed: {shlex.join(command)}\n{complaint}")
+    return result.stdout
+
+
+def _archive(objects: Sequence[bytes]) -> bytes:
+    """In the format of `ar`, so that any number of objects take one descriptor."""
+    parts = [b"!<arch>\n"]
+    for number, data in enumerate(objects):
+        header = f"{f'{number}.o/':<16}{0:<12}{0:<6}{0:<6}{644:<8}{len(data):<10}`\n"
+        parts += [header.encode(), data, b"\n" * (len(data) % 2)]
+    return b"".join(parts)

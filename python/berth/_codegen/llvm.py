@@ -1,10 +1,6 @@
 """From the `llvm` dialect to object files, with the LLVM in llvmlite."""
 
-import multiprocessing
-import os
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -13,9 +9,12 @@ from mlir import ir
 from mlir.dialects import llvm
 
 from .._errors import CompilerError
+from .._runtime.machine import usable_cores
+from .forking import forked_map
 
-# Below this much LLVM IR, starting processes costs more than it saves.
-_PARALLEL_CHARACTERS = 60_000
+# For less LLVM IR than this, starting a process costs more than it saves.
+_CHARACTERS_PER_PROCESS = 30_000
+_MOST_PROCESSES = 16
 
 
 @dataclass(frozen=True)
@@ -49,19 +48,21 @@ def translate(module: ir.OpView) -> str:
 
 
 def compile_objects(modules: Sequence[str], target: LlvmTarget) -> list[MachineObject]:
-    """Optimises and compiles each module, on all cores."""
+    """Optimises and compiles each module, on as many cores as the work is worth."""
     compile_one = partial(_compile_object, target=target)
-    workers = min(len(os.sched_getaffinity(0)), len(modules))
-    if workers < 2 or sum(map(len, modules)) < _PARALLEL_CHARACTERS:
+    worthwhile = sum(map(len, modules)) // _CHARACTERS_PER_PROCESS
+    processes = min(usable_cores(), len(modules), worthwhile, _MOST_PROCESSES)
+    if processes < 2:
         return list(map(compile_one, modules))
     target_machine(target)
     # llvmlite lets one thread into LLVM at a time, so the workers are processes.
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
-        longest_first = sorted(modules, key=len, reverse=True)
-        try:
-            done = dict(zip(longest_first, pool.map(compile_one, longest_first), strict=True))
-        except BrokenProcessPool:
-            raise CompilerError(f"LLVM crashed while it compiled for {target.cpu}") from None
+    longest_first = sorted(modules, key=len, reverse=True)
+    try:
+        done = dict(
+            zip(longest_first, forked_map(compile_one, longest_first, processes), strict=True)
+        )
+    except ChildProcessError:
+        raise CompilerError(f"LLVM crashed while it compiled for {target.cpu}") from None
     return [done[module] for module in modules]
 
 
