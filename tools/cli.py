@@ -10,6 +10,8 @@ from collections.abc import Sequence
 import berth
 from berth._errors import did_you_mean
 
+from ._cli.text import printable_lines
+
 _COMMANDS = {
     "compile": "compile a model to an artifact",
     "run": "run a model or an artifact once",
@@ -46,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         is_expected = isinstance(error, berth.Error | OSError)
         message = str(error) if is_expected else f"unexpected {error!r}; --traceback shows where"
-        print(f"berth: error: {message}", file=sys.stderr)
+        print(f"berth: error: {printable_lines(message)}", file=sys.stderr)
         return 1
 
 

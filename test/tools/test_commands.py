@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 import berth
+from berth._targets import check_target
 from berth.tools._cli.arguments import named_sizes
 from support.graphs import assert_close, parse_model, run_onnxruntime
 
@@ -45,6 +46,20 @@ def test_what_is_not_a_shape(text):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "GFX942",
+        "gfx942:xnack-",
+        "amdgcn-amd-amdhsa--gfx942:sramecc+:xnack-",
+        "mi300x",
+        "AMD Instinct MI325X",
+    ],
+)
+def test_spellings_of_a_target(text):
+    assert check_target(text) == "gfx942"
+
+
+@pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
         ("", 2, "required"),
@@ -60,6 +75,10 @@ def test_what_is_not_a_shape(text):
         ("compile MODEL -o OUT --shape ids=1x7", 1, "the model takes [batch, 6]"),
         ("compile MODEL -o OUT --target gfx924", 1, "did you mean 'gfx942'?"),
         ("compile MODEL -o OUT --dim batch=1 --disable-pass elide", 1, "elide-copies"),
+        ("compile MODEL -o OUT --target gfx1010", 1, "compile for the GPU gfx1010. The targets"),
+        ("compile MODEL -o other.onnx", 1, "writes no .onnx file; end the name in .berth"),
+        ("run MODEL -o out.csv", 1, "end the name in .npz or .npy or .json"),
+        ("inspect ARTIFACT --html page.png", 1, "as in page.html"),
         ("compile MODEL -o MODEL", 1, "one of this command's inputs"),
         ("compile MODEL -o missing/out.berth", 1, "there is no folder missing"),
         ("compile missing.onnx -o OUT", 1, "missing.onnx"),

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -96,3 +98,19 @@ def test_a_model_whose_files_are_links_into_a_hubs_cache(
     for name in ("m.onnx", "data"):
         (snapshot / name).symlink_to(blobs / name)
     assert berth_command("verify", snapshot / "m.onnx", "--against", against).status == 0
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("y = Neg(x)", "0.0005 of an output's largest magnitude, the default"),
+        ("h = Cast<to = 10>(x) y = Cast<to = 1>(h)", "0.02 of .* has 16-bit floats"),
+        (
+            "q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)",
+            "0.02 of .* quantises",
+        ),
+    ],
+)
+def test_it_says_which_tolerance_holds_and_why(berth_command, tmp_path, body, reason):
+    onnx.save(parse_model(f"g (float[8] x) => (float[8] y) {{ {body} }}"), tmp_path / "m.onnx")
+    assert re.search(f"Allowed: {reason}", berth_command("verify", tmp_path / "m.onnx").out)

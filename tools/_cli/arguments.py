@@ -6,7 +6,7 @@ from argparse import Action, ArgumentError, ArgumentParser, ArgumentTypeError, N
 from pathlib import Path
 from typing import Any
 
-from berth._targets import AMD_TARGETS, CPU_TARGETS
+from berth._targets import TARGETS
 
 _BRACKETS = re.compile(r"\[(.*)\]|\((.*)\)|\{(.*)\}", re.DOTALL)
 _SEPARATOR = re.compile(r"\s*[,;xX*\N{MULTIPLICATION SIGN}]\s*|\s+")
@@ -18,7 +18,7 @@ def add_model(parser: ArgumentParser, *, or_artifact: bool) -> None:
     """The model, and what to compile it for."""
     text = "an ONNX file" + (", or an artifact" if or_artifact else "")
     parser.add_argument("model", type=Path, metavar="MODEL", help=text)
-    targets = ", ".join(CPU_TARGETS + AMD_TARGETS)
+    targets = ", ".join(TARGETS)
     parser.add_argument("--target", metavar="T", help=f"one of {targets} (default: cpu)")
     parser.add_argument(
         "--shape",
@@ -41,7 +41,12 @@ def add_model(parser: ArgumentParser, *, or_artifact: bool) -> None:
 def add_session(parser: ArgumentParser) -> None:
     """What to feed the model, and where to run it."""
     parser.add_argument(
-        "--inputs", type=Path, metavar="IN.npz", help="arrays by input name (default: made up)"
+        "--inputs",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="IN.npz",
+        help="an .npz, .npy or .pb file, or a folder of such; may be repeated (default: made up)",
     )
     parser.add_argument("--seed", type=whole_number, default=0, help="for made-up inputs")
     parser.add_argument(

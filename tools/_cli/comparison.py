@@ -20,6 +20,10 @@ class Tolerance:
     absolute: float
     covers_integers: bool
 
+    def __str__(self) -> str:
+        absolute = f"{self.absolute:g} plus " if self.absolute else ""
+        return f"{absolute}{self.relative:g} of an output's largest magnitude"
+
 
 @dataclass(frozen=True)
 class Difference:

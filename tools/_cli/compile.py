@@ -10,14 +10,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from .arguments import add_model
-from .files import check_output
+from .files import choose_output, make_folder
 from .opening import build_program, require_model
 from .text import count_text, size_text
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_model(parser, or_artifact=False)
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.berth")
+    parser.add_argument("-o", "--output", required=True, metavar="OUT.berth")
     parser.add_argument("--dump-ir", type=Path, metavar="DIR", help="write the IR after each pass")
     parser.add_argument(
         "--disable-pass", action="append", default=[], metavar="NAME", help="leave a pass out"
@@ -26,13 +26,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(options: Namespace) -> None:
     require_model(options.model, "compiling")
-    check_output(options.output, options.model)
+    path = choose_output(options.output, [".berth"], options.model)
     program = build_program(options, options.dump_ir, tuple(options.disable_pass))
-    program.save(options.output)
+    make_folder(path.parent)
+    program.save(path)
     report = program.report()
     memory = {name: size_text(nbytes) for name, nbytes in report["memory"].items()}
     print(
-        f"{options.output}: {program.target}, {count_text(len(report['variants']), 'variant')}, "
+        f"{path}: {program.target}, {count_text(len(report['variants']), 'variant')}, "
         f"{count_text(report['launches'], 'launch')}, weights {memory['weight_bytes']}, "
         f"arena {memory['arena_bytes']} ({memory['unshared_bytes']} without reuse)"
     )

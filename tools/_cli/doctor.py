@@ -1,6 +1,7 @@
 """Checks the installation, the CPU and the GPUs, and says how to mend what is missing.
 
-The exit status is 1 if Berth can't compile and run on this CPU. A GPU is optional.
+The exit status is 1 if Berth can't compile and run on this CPU. A GPU is optional, and so
+is the whole compiler: artifacts run without it.
 """
 
 import itertools
@@ -16,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import berth
-from berth._codegen.linker import find_linker
+from berth._compiler import toolchain
 from berth._compiler.cache import Cache, cache_folder, cache_limit
 from berth._native import check_library
 from berth._runtime.devices import find_device
@@ -25,8 +26,7 @@ from berth._runtime.machine import cpu_features, cpu_name, usable_cores
 from .tables import print_table
 from .text import count_text, progress, size_text
 
-_PACKAGES = ("numpy", "onnx", "llvmlite", "xtc-mlir-python-bindings")
-_LIBRARIES = ("dialect", "thread_pool", "simulator")
+_PACKAGES = ("onnx", "llvmlite", "xtc-mlir-python-bindings")
 _VECTOR_FEATURES = ("sse4_2", "avx2", "fma", "f16c", "avx512f", "asimd")
 
 
@@ -38,18 +38,22 @@ def main(options: Namespace) -> int:
     required: dict[str, Callable[[], str]] = {
         "Berth": lambda: f"{berth.__version__} in {Path(berth.__file__).parent}",
         "Python": lambda: f"{platform.python_version()} on {platform.platform()}",
-        **{name: partial(_version, name) for name in _PACKAGES},
-        "Native libraries": _native_libraries,
-        "Linker": lambda: shlex.join(find_linker()),
+        "numpy": lambda: np.__version__,
+        "Runtime": partial(_native_libraries, "thread_pool"),
         "CPU": _cpu,
-        "Trial run": _trial_run,
     }
-    optional: dict[str, Callable[[], str]] = {
-        "Cache": _cache,
-        "onnxruntime": partial(_version, "onnxruntime", " for --against onnxruntime"),
-        "ROCm": _rocm,
-        "GPUs": _gpus,
-    }
+    optional: dict[str, Callable[[], str]] = {"ROCm": _rocm, "GPUs": _gpus}
+    if toolchain.is_absent():
+        optional["Compiler"] = _compiler
+    else:
+        required |= {
+            **{name: partial(_version, name) for name in _PACKAGES},
+            "Compiler": _compiler,
+            "Linker": _linker,
+            "Trial run": _trial_run,
+        }
+        optional["Cache"] = _cache
+        optional["onnxruntime"] = partial(_version, "onnxruntime", " for --against onnxruntime")
     rows = []
     with progress("Checking") as step:
         for name, check in (required | optional).items():
@@ -70,10 +74,19 @@ def _version(package: str, purpose: str = "") -> str:
         raise berth.Error(f"run `pip install {package}`{purpose}") from None
 
 
-def _native_libraries() -> str:
-    for name in _LIBRARIES:
-        check_library(name)
-    return ", ".join(_LIBRARIES)
+def _native_libraries(*names: str) -> str:
+    return ", ".join(check_library(name).name for name in names)
+
+
+def _compiler() -> str:
+    toolchain.require()
+    return _native_libraries("dialect", "simulator")
+
+
+def _linker() -> str:
+    from berth._codegen.linker import find_linker
+
+    return shlex.join(find_linker())
 
 
 def _cpu() -> str:

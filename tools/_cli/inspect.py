@@ -9,7 +9,6 @@ examples:
 import json
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from berth import Program
@@ -18,7 +17,7 @@ from berth._runtime.names import shape_text, shapes_text
 
 from .arena_page import arena_page
 from .arguments import add_model
-from .files import check_output, output_file
+from .files import choose_output, output_file
 from .opening import allowed_variants, build_program, load_program
 from .tables import print_table
 from .text import count_text, nodes_text, size_text
@@ -43,24 +42,23 @@ _STATISTICS = {
 def add_arguments(parser: ArgumentParser) -> None:
     add_model(parser, or_artifact=True)
     parser.add_argument("--json", action="store_true", help="print the whole report as JSON")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="draw the arena on one page")
+    parser.add_argument("--html", metavar="FILE", help="draw the arena on one page")
 
 
 def main(options: Namespace) -> None:
-    if options.html:
-        check_output(options.html, options.model)
+    page = options.html and choose_output(options.html, [".html"], options.model)
     if is_artifact(options.model):
         whole = load_program(options)
         program = Program(replace(whole._bundle, variants=allowed_variants(whole, options)))
     else:
         program = build_program(options)
-    if options.html:
-        with output_file(options.html) as file:
+    if page:
+        with output_file(page) as file:
             file.write(arena_page(options.model.name, program).encode())
     if options.json:
         print(json.dumps(program.report(), indent=2))
-    elif options.html:
-        print(f"Wrote {options.html}")
+    elif page:
+        print(f"Wrote {page}")
     else:
         _print_report(program.report())
 

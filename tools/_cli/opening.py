@@ -21,7 +21,7 @@ from berth._runtime.names import unknown_name
 from berth._sizes import Regime
 from berth._targets import check_target
 
-from .files import read_arrays
+from .arrays import read_arrays
 from .made_up import choose_inputs, make_feed
 from .text import progress
 
@@ -38,7 +38,7 @@ def build_program(
 ) -> Program:
     with progress(f"Compiling {options.model.name}") as step:
         settings = CompileOptions(dump_ir, disabled_passes, step)
-        target = options.target or "cpu"
+        target = check_target(options.target or "cpu")
         return compile_program(options.model, target, options.shapes, options.dims, settings)
 
 

@@ -7,14 +7,15 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 import numpy as np
 
+from berth import InputError
 from berth._runtime.names import shape_text
 
 from .arguments import add_model, add_session
-from .files import check_output, write_arrays
+from .arrays import SUFFIXES, write_arrays, write_into_folder
+from .files import choose_output, is_folder
 from .opening import open_session
 from .tables import print_table
 
@@ -22,21 +23,31 @@ from .tables import print_table
 def add_arguments(parser: ArgumentParser) -> None:
     add_model(parser, or_artifact=True)
     add_session(parser)
-    parser.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs")
+    parser.add_argument(
+        "-o", "--output", metavar="OUT", help="save the outputs: .npz, .npy, .json or a folder"
+    )
     parser.add_argument(
         "--check-memory", action="store_true", help="poison each buffer and guard its ends"
     )
 
 
 def main(options: Namespace) -> None:
-    if options.output:
-        check_output(options.output, options.model, options.inputs)
+    path = options.output and choose_output(
+        options.output, SUFFIXES, options.model, *options.inputs
+    )
     with open_session(options, check_memory=options.check_memory) as (session, feed):
         names = [output.name for output in session.get_outputs()]
+        if path and path.suffix.lower() == ".npy" and len(set(names)) > 1:
+            raise InputError(
+                f"an .npy file holds one array, but the model has {len(names)} outputs; "
+                "name an .npz file or a folder"
+            )
         outputs = dict(zip(names, session.run(None, feed), strict=True))
         title = f"Outputs on {session.device}" + ("" if options.inputs else ", for made-up inputs")
-    if options.output:
-        write_arrays(options.output, outputs)
+    if path and is_folder(options.output):
+        write_into_folder(path.parent, outputs)
+    elif path:
+        write_arrays(path, outputs)
     rows = [(name, a.dtype, shape_text(a.shape), *_figures(a)) for name, a in outputs.items()]
     print_table(title, ("Name", "Type", "Shape", ">Least", ">Mean", ">Greatest"), rows)
 

@@ -1,16 +1,13 @@
-"""Tables on standard output."""
+"""Tables on standard output. They need no library, since an artifact's host may have none."""
 
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
-
-from rich import box
-from rich.console import Console, JustifyMethod
-from rich.table import Table
-from rich.text import Text
 
 from .text import printable
 
-_UNLIMITED = 10_000  # columns, so that a file or a pipe gets one line per row
+_GAP = "  "
 _PROSE_WIDTH = 120
 _LEAST_FOLDED_WIDTH = 24
 
@@ -23,18 +20,21 @@ def print_table(
     On a narrow terminal a last column of text is folded, and with `is_prose` in a file too.
     Nothing is ever cut off.
     """
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in headings:
-        side: JustifyMethod = "right" if heading.startswith(">") else "left"
-        table.add_column(heading.removeprefix(">"), justify=side, overflow="fold", no_wrap=True)
-    for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
-    console, last = Console(width=_UNLIMITED), table.columns[-1]
-    if (sys.stdout.isatty() or is_prose) and last.justify == "left":
-        width = Console().width if sys.stdout.isatty() else _PROSE_WIDTH
-        excess = console.measure(table).maximum - width
-        widest = max(console.measure(cell).maximum for cell in (last.header, *last.cells))
-        last.no_wrap, last.max_width = False, max(widest - excess, _LEAST_FOLDED_WIDTH)
-    with console.capture() as capture:
-        console.print(Text(printable(title), style="bold"), table)
-    print(*(line.rstrip() for line in capture.get().splitlines()), sep="\n", end="\n\n")
+    lines = [[heading.removeprefix(">") for heading in headings]]
+    lines += [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    start = sum(widths[:-1]) + len(_GAP) * (len(widths) - 1)
+    if (sys.stdout.isatty() or is_prose) and not headings[-1].startswith(">"):
+        screen = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PROSE_WIDTH
+        widths[-1] = min(widths[-1], max(screen - start, _LEAST_FOLDED_WIDTH))
+    print(f"\x1b[1m{printable(title)}\x1b[0m" if sys.stdout.isatty() else printable(title))
+    for number, cells in enumerate(lines):
+        folded = textwrap.wrap(cells[-1], widths[-1]) if len(cells[-1]) > widths[-1] else cells[-1:]
+        padded = (
+            cell.rjust(width) if heading.startswith(">") else cell.ljust(width)
+            for cell, width, heading in zip([*cells[:-1], *folded], widths, headings, strict=False)
+        )
+        print(_GAP.join(padded).rstrip(), *(" " * start + rest for rest in folded[1:]), sep="\n")
+        if number == 0:
+            print("-" * (start + widths[-1]))
+    print()

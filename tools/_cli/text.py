@@ -1,8 +1,14 @@
 """Figures and names as people read them, and progress on a terminal."""
 
+import shutil
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+
+_ERASE_LINE = "\x1b[K"
+_REDRAW_SECONDS = 0.2
 
 
 def size_text(nbytes: float) -> str:
@@ -27,8 +33,15 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(
+        printable(line.removesuffix("\r").replace("\t", " ")) for line in text.split("\n")
+    )
+
+
 def note(message: str) -> None:
-    print(f"berth: note: {printable(message)}", file=sys.stderr)
+    erase = _ERASE_LINE if sys.stderr.isatty() else ""
+    print(f"{erase}berth: note: {printable(message)}", file=sys.stderr)
 
 
 @contextmanager
@@ -37,11 +50,22 @@ def progress(title: str) -> Iterator[Callable[[str], None]]:
     if not sys.stderr.isatty():
         yield lambda step: None
         return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    steps, start, has_ended = [""], time.monotonic(), threading.Event()
 
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    console = Console(stderr=True)
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
-        task = display.add_task(title)
-        yield lambda step: display.update(task, description=f"{title}: {step}")
+    def show() -> None:
+        while True:
+            line = printable(f"{time.monotonic() - start:3.0f} s  {title}{steps[-1]}")
+            width = shutil.get_terminal_size().columns - 1
+            # The cursor goes back to the margin, so that a note takes the line's place.
+            print(f"{line[:width]}{_ERASE_LINE}", end="\r", file=sys.stderr, flush=True)
+            if has_ended.wait(_REDRAW_SECONDS):
+                return
+
+    display = threading.Thread(target=show, daemon=True)
+    display.start()
+    try:
+        yield lambda step: steps.append(f": {step}")
+    finally:
+        has_ended.set()
+        display.join()
+        print(end=_ERASE_LINE, file=sys.stderr, flush=True)

@@ -15,14 +15,14 @@ from berth._api import hooks
 from berth._plan import Launch, Variant, launches
 
 from .arguments import add_model, add_session, amount
-from .comparison import Divergence, Tolerance, compare, first_divergence
+from .comparison import Divergence, compare, first_divergence
 from .opening import open_session, require_model
 from .references import NAMES, reference_values, require_onnxruntime
 from .tables import print_table
 from .text import nodes_text, printable, progress
+from .tolerance import COARSE_RTOL, RTOL, choose_tolerance
 
 _MISMATCH = 3
-_RTOL, _RTOL_16_BIT = 5e-4, 2e-2
 _MOST_NODES = 20
 
 
@@ -35,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="reference",
         help="ONNX's reference evaluator (the default), or ONNX Runtime, which is much faster",
     )
-    usual = f"default: {_RTOL}, or {_RTOL_16_BIT} for a model with 16-bit floats"
+    usual = f"default: {RTOL}, or {COARSE_RTOL} for a model with 16-bit floats or quantisation"
     parser.add_argument("--rtol", type=amount, metavar="R", help=usual)
     parser.add_argument("--atol", type=amount, metavar="A", help="default: 0")
 
@@ -46,7 +46,8 @@ def main(options: Namespace) -> int:
         require_onnxruntime()
     with open_session(options) as (session, feed):
         variant, reference = hooks.variant_for(session, feed), NAMES[options.against]
-        tolerance, names = _tolerance(options, variant), [spec.name for spec in variant.outputs]
+        tolerance, reason = choose_tolerance(options.model, options.rtol, options.atol)
+        names = [output.name for output in session.get_outputs()]
         with progress("Running") as step:
             outputs = dict(zip(names, session.run(None, feed), strict=True))
             step(reference)
@@ -58,6 +59,7 @@ def main(options: Namespace) -> int:
         ]
         title = f"{session.target} on {session.device}, against {reference}"
         print_table(title, ("Output", ">Largest error", ">Allowed", "Result"), rows)
+        print(f"Allowed: {tolerance}, {reason}.")
         if not any(result.complaint for result in results.values()):
             print("All outputs match.")
             return 0
@@ -67,15 +69,6 @@ def main(options: Namespace) -> int:
             divergence = first_divergence(session, feed, expected, tolerance)
     print(*map(printable, _explain(divergence, variant)), sep="\n")
     return _MISMATCH
-
-
-def _tolerance(options: Namespace, variant: Variant) -> Tolerance:
-    types = {o.dtype for launch in launches(variant.commands) for o in launch.operands}
-    usual = _RTOL_16_BIT if types & {"float16", "bfloat16"} else _RTOL
-    if options.rtol is None and options.atol is None:
-        return Tolerance(usual, 0, covers_integers=False)
-    relative = usual if options.rtol is None else options.rtol
-    return Tolerance(relative, options.atol or 0, covers_integers=True)
 
 
 def _explain(divergence: Divergence | None, variant: Variant) -> list[str]:

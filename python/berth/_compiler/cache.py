@@ -5,6 +5,7 @@ processes need no lock, a kill or a power cut leaves nothing that would be trust
 may be deleted at any time.
 """
 
+import errno
 import os
 import pickle
 import re
@@ -16,11 +17,13 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from .._errors import InputError
+from .._errors import InputError, OutOfMemoryError
 from .._runtime.blob import Blob, checksum
 from .._runtime.files import map_file, write_atomically
 
 DEFAULT_LIMIT_BYTES = 10 << 30
+# As in GNU's tools: G and GiB count in 1024s, and GB in thousands.
+_SIZE = re.compile(r"(?P<number>\d{1,20}(\.\d+)?)\s*(?P<prefix>[kmgt])?(?P<unit>i?b?)")
 _CHECKSUM_BYTES = 32
 _MAP_FROM_BYTES = 64 << 10  # a process may have only so many mappings
 # Nothing else is ever deleted, wherever the user points the cache.
@@ -38,9 +41,12 @@ def cache_folder() -> Path:
 
 def cache_limit() -> int:
     text = os.environ.get("BERTH_CACHE_MAX_BYTES") or str(DEFAULT_LIMIT_BYTES)
-    if not text.isdecimal():
-        raise InputError(f"BERTH_CACHE_MAX_BYTES must be a number of bytes, not {text!r}")
-    return int(text)
+    if not (size := _SIZE.fullmatch(text.strip().lower())):
+        raise InputError(
+            f"BERTH_CACHE_MAX_BYTES must be a size such as 10G, 500MB or 4096, not {text!r}"
+        )
+    base = 1000 if size["unit"] == "b" else 1024
+    return int(float(size["number"]) * base ** " kmgt".index(size["prefix"] or " "))
 
 
 def entry_name(kind: str, *key: object) -> str:
@@ -56,7 +62,7 @@ class Cache:
     def is_writable(self) -> bool:
         with suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return self.folder.is_dir() and os.access(self.folder, os.W_OK | os.X_OK)
+        return os.path.isdir(self.folder) and os.access(self.folder, os.W_OK | os.X_OK)
 
     def touch(self, name: str) -> bool:
         """Marks an entry as used just now, and says whether it exists."""
@@ -79,7 +85,9 @@ class Cache:
             with open(self.folder / name, "rb") as file:
                 is_large = os.fstat(file.fileno()).st_size >= _MAP_FROM_BYTES
                 data = map_file(file) if is_large else np.frombuffer(file.read(), np.uint8)
-        except OSError:
+        except OSError as error:
+            if error.errno == errno.ENOMEM:
+                raise OutOfMemoryError(f"there is no room to map {self.folder / name}") from None
             return None
         expected = data[-_CHECKSUM_BYTES:].tobytes().decode("latin-1")
         blob = Blob.verified(data[:-_CHECKSUM_BYTES], expected)

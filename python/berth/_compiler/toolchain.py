@@ -8,6 +8,7 @@ from pathlib import Path
 
 import xxhash
 
+from .._errors import CompilerError
 from .._native import expected_stamp
 from .._runtime.machine import cpu_features, cpu_name
 from .._version import __version__
@@ -22,6 +23,20 @@ def settings() -> tuple[tuple[str, str], ...]:
     return tuple((name, os.environ[name]) for name in sorted(names) if "_CACHE_" not in name)
 
 
+def is_absent() -> bool:
+    """Whether this installation is meant only to run artifacts."""
+    return "mlir" in _missing_libraries()
+
+
+def require() -> None:
+    if missing := _missing_libraries():
+        raise CompilerError(
+            f"this installation runs artifacts, but can't compile: it lacks {', '.join(missing)}. "
+            "Install the whole of Berth, with `pip install .` in a clone, or run `berth compile` "
+            "where it is installed and open the artifact here"
+        )
+
+
 def fingerprint(target: str = "") -> str:
     host = (cpu_name(), sorted(cpu_features())) if target == "cpu" else None
     return xxhash.xxh3_128_hexdigest(ascii((_installation(), settings(), target, host)).encode())
@@ -30,6 +45,7 @@ def fingerprint(target: str = "") -> str:
 @cache
 def _installation() -> str:
     """Hashes Berth's source, as a checkout changes without a new version number."""
+    require()
     digest = xxhash.xxh3_128(f"{__version__} {sys.version_info[:2]} {os.uname().machine}".encode())
     for folder, subfolders, names in os.walk(PACKAGE, followlinks=True):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__", "tools"})
@@ -40,6 +56,10 @@ def _installation() -> str:
     for library in _LIBRARIES:
         digest.update(ascii(_versions(library)).encode())
     return digest.hexdigest()
+
+
+def _missing_libraries() -> list[str]:
+    return [library for library in _LIBRARIES if not importlib.util.find_spec(library)]
 
 
 def _versions(library: str) -> list[str]:
