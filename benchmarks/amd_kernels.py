@@ -16,8 +16,8 @@ import numpy as np
 from models import SOURCES, Feed, load_feed
 
 import berth
+from berth._targets import AMD_TARGETS
 
-TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
 COLUMNS = "model", "target", "launches", "kernels", "arena bytes", "most VGPRs", "spilling"
 
 
@@ -63,14 +63,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME", default=list(SOURCES))
-    parser.add_argument("--target", action="append", choices=TARGETS)
+    parser.add_argument("--target", action="append", choices=AMD_TARGETS)
     parser.add_argument("--simulate", action="store_true", help="also run each model on `sim`")
     arguments = parser.parse_args()
     print_row(*COLUMNS, *(("error", "sim seconds") if arguments.simulate else ()))
     passed = [
         check(arguments.folder, name, target, arguments.simulate)
         for name in arguments.names
-        for target in arguments.target or TARGETS
+        for target in arguments.target or AMD_TARGETS
     ]
     return 0 if all(passed) else 1
 

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from ._errors import InputError, did_you_mean
 
 CPU_TARGETS = ("cpu", "cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4")
-AMD_TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
+AMD_TARGETS = (
+    *("gfx908", "gfx90a", "gfx942", "gfx950"),
+    *("gfx1030", "gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151", "gfx1200", "gfx1201"),
+)
 TARGETS = CPU_TARGETS + AMD_TARGETS
 
 
@@ -23,10 +26,17 @@ CPU = TargetKind("berth._codegen.cpu.backend:CpuBackend", ("cpu",), ".so")
 AMD = TargetKind("berth._codegen.amd.backend:AmdBackend", ("hip", "sim"), ".hsaco")
 
 _CARDS = {
+    "gfx908": r"mi100",
     "gfx90a": r"mi2[15]0x?",
     "gfx942": r"mi30[08][ax]?|mi325x?",
     "gfx950": r"mi35[05]x?",
+    "gfx1030": r"(rx)?6(800|900|950)(xt)?|w6800",
     "gfx1100": r"(rx)?7900(xtx?|gre)?|w7[89]00",
+    "gfx1101": r"(rx)?7[78]00(xt)?|w7700",
+    "gfx1102": r"(rx)?7600(xt)?|w7[56]00",
+    "gfx1150": r"8[89]0m",
+    "gfx1151": r"80[456]0s",
+    "gfx1200": r"(rx)?9060(xt)?",
     "gfx1201": r"(rx)?9070(xt|gre)?|r9700",
 }
 # As `rocminfo` prints it. Berth's code runs with either setting of these features.

@@ -5,7 +5,6 @@ import pytest
 
 import berth
 from berth._runtime import devices
-from berth._targets import AMD_TARGETS
 from support.graphs import assert_close, normal, parse_model, random_feeds, run_onnxruntime
 from support.hip.child import Child
 from support.hip.kernels import HAS_EMULATOR, emulate
@@ -59,7 +58,7 @@ def check(tmp_path_factory):
 
 @pytest.mark.parametrize("element", TYPES)
 @pytest.mark.parametrize("emitter", KERNELS)
-@pytest.mark.parametrize("target", AMD_TARGETS)
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"])
 def test_each_emitter(check, target, emitter, element):
     inputs, shape, nodes = KERNELS[emitter]
     signature = f"({inputs}) => (T[{shape}] y)".replace("T[", f"{element}[")

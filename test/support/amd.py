@@ -10,6 +10,9 @@ from berth._runtime.devices.host import aligned_bytes
 from berth._runtime.thread_pool import ThreadPool
 from berth._sizes import Regime
 
+# One for each set of matrix instructions. The other targets differ from these only in their counts.
+FAMILIES = ("gfx908", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201")
+
 
 def compile_here(model, target, **options):
     shapes = {

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from berth._codegen.amd.attention import emitter, tiling
-from berth._targets import AMD_TARGETS
-from support.amd import simulate
+from support.amd import FAMILIES, simulate
 from support.attention import AttentionCase
 from support.graphs import assert_close, normal
 
@@ -23,11 +22,11 @@ def check(case, target):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-@pytest.mark.parametrize("target", AMD_TARGETS)
+@pytest.mark.parametrize("target", FAMILIES)
 def test_ragged_sizes(target, dtype):
     case = AttentionCase.random((2, 2), 37, 150, 24, 20, dtype, bias=(2, 1, 37, 150))
     (code,) = check(case, target).code.llvm_ir
-    has_instruction = target.startswith("gfx9") or dtype is np.float16
+    has_instruction = target.startswith("gfx9") or (dtype is np.float16 and target != "gfx1030")
     assert ("amdgcn.mfma" in code or "amdgcn.wmma" in code) == has_instruction
 
 
@@ -80,7 +79,7 @@ def tiled_at_random(seed, monkeypatch):
     dtype = generator.choice([np.float32, np.float16])
     case = AttentionCase.random((2,), queries, keys, depth, values, dtype, bias)
     case.transposed = transposed
-    return case, AMD_TARGETS[seed % len(AMD_TARGETS)]
+    return case, FAMILIES[seed % len(FAMILIES)]
 
 
 @pytest.mark.parametrize("seed", range(10))

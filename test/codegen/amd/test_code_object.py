@@ -13,19 +13,20 @@ from elftools.elf.elffile import ELFFile
 import berth
 from berth._codegen.amd.targets import TARGETS
 from berth._targets import AMD_TARGETS
-from support.amd import compile_here
+from support.amd import FAMILIES, compile_here
 from support.graphs import assert_matches_onnxruntime, normal, parse_model
 
 OBJDUMP = next(filter(None, map(shutil.which, ["llvm-objdump-22", "llvm-objdump"])), None)
 INSTRUCTIONS = {
-    "gfx90a": "v_mfma_f32_16x16x16f16",
+    "gfx908": "v_mfma_f32_16x16x16f16",
     "gfx942": "v_mfma_f32_16x16x16_f16",
     "gfx950": "v_mfma_f32_16x16x32_f16",
+    "gfx1030": "v_fmac_f32",
     "gfx1100": "v_wmma_f32_16x16x16_f16",
     "gfx1201": "v_wmma_f32_16x16x16_f16",
 }
 
-each_target = pytest.mark.parametrize("target", AMD_TARGETS)
+each_target = pytest.mark.parametrize("target", FAMILIES)
 
 
 @cache
@@ -78,7 +79,8 @@ def test_a_model_without_kernels_needs_no_code():
 @each_target
 def test_nothing_spills(target):
     statistics = [kernel.statistics for kernel in large_layer(target).variant.kernels]
-    assert max(facts["vgprs"] for facts in statistics) > 100
+    # On gfx908 two waves of a SIMD share half as many registers.
+    assert max(facts["vgprs"] for facts in statistics) > (32 if target == "gfx908" else 100)
     assert not any(facts["spills"] or facts["scratch_bytes"] for facts in statistics)
 
 
@@ -107,8 +109,9 @@ def test_it_uses_matrix_instructions_and_native_atomics(target, tmp_path):
     if "s_endpgm" not in listing:
         pytest.skip(f"needs an llvm-objdump that knows {target}")
     assert INSTRUCTIONS[target] in listing
-    assert "global_atomic_add_f32" in listing
-    assert "cmpswap" not in listing
+    has_instruction = target != "gfx1030"
+    assert ("global_atomic_add_f32" in listing) == has_instruction
+    assert ("cmpswap" in listing) != has_instruction
     assert "flat_" not in listing
 
 

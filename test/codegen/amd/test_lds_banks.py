@@ -40,7 +40,8 @@ def conflicts(slots, schedule):
 
 def cores(target):
     with ir.Context():
-        return [core_for(target, element.get()) for element in (ir.F32Type, ir.F16Type)]
+        elements = [ir.F32Type.get()] + [ir.F16Type.get()] * ("f16" in target.matrix)
+        return [core_for(target, element) for element in elements]
 
 
 def test_the_count_sees_a_tile_without_the_swizzle():

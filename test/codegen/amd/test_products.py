@@ -9,8 +9,7 @@ import pytest
 
 import berth
 from berth._codegen.amd import product, tiling
-from berth._targets import AMD_TARGETS
-from support.amd import compile_here, simulate
+from support.amd import FAMILIES, compile_here, simulate
 from support.graphs import (
     assert_close,
     assert_matches_onnxruntime,
@@ -49,7 +48,7 @@ def ragged_layer(element):
 
 
 @pytest.mark.parametrize("element", ["float", "float16"])
-@pytest.mark.parametrize("target", AMD_TARGETS)
+@pytest.mark.parametrize("target", FAMILIES)
 def test_a_ragged_layer_with_an_epilogue(target, element):
     check(ragged_layer(element), target, 1)
 
@@ -59,7 +58,7 @@ def test_doubles(target):
     check(ragged_layer("double"), target, 1)
 
 
-@pytest.mark.parametrize("target", ["gfx90a", "gfx950", "gfx1100", "gfx1201"])
+@pytest.mark.parametrize("target", ["gfx908", "gfx90a", "gfx950", "gfx1100", "gfx1201"])
 def test_bfloat16(target):
     x, w = (normal(*shape, dtype=ml_dtypes.bfloat16) for shape in ((20, 96), (96, 24)))
     model = parse_model("g (bfloat16[20, 96] x) => (bfloat16[20, 24] y) { y = MatMul (x, w) }", w=w)
@@ -193,7 +192,7 @@ def tiled_at_random(seed, monkeypatch):
         }}""",
         w=normal(columns, 32, 3, 3, dtype=TYPES[element]) / 16,
     )
-    return model, AMD_TARGETS[seed % len(AMD_TARGETS)]
+    return model, FAMILIES[seed % len(FAMILIES)]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -12,7 +12,7 @@ from ..indexing import address, extract
 
 _Kind = arith.AtomicRMWKind
 
-# What all targets do in one instruction, by combining op and element type.
+# What takes one instruction, by combining op and element type. gfx1030 adds floats in a loop.
 _NATIVE = {("arith.addf", "f32"): _Kind.addf} | {
     (f"arith.{op}", element): kind
     for element in ("i32", "i64")

@@ -20,11 +20,11 @@ def kernel_statistics(binary: bytes, target: Target) -> dict[str, dict[str, int 
     (metadata,) = _metadata(ELFFile(io.BytesIO(binary)))
     for kernel in metadata[_KERNELS]:
         threads, lds = kernel[".max_flat_workgroup_size"], kernel[".group_segment_fixed_size"]
-        # The count of VGPRs includes the AGPRs, which come from the same file.
+        # The count of VGPRs includes the AGPRs, where they come from the same file.
         registers, agprs = kernel[".vgpr_count"], kernel.get(".agpr_count", 0)
         resident = target.resident_workgroups(threads, registers, lds)
         statistics[kernel[".name"]] = {
-            "vgprs": registers - agprs,
+            "vgprs": registers if target.has_own_agprs else registers - agprs,
             "agprs": agprs,
             "sgprs": kernel[".sgpr_count"],
             "lds_bytes": lds,

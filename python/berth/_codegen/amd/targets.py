@@ -32,6 +32,8 @@ class Target:
     workgroup_lds_bytes: int = 64 << 10
     registers: int = 512  # that the waves of a SIMD share, per lane
     register_granule: int = 8
+    has_own_agprs: bool = False  # as many again, where other targets take them from `registers`
+    barriers_wait_for_loads: bool = False
     # What a tiling may plan for, of the 256 that an instruction can name. LLVM needs some room,
     # and more where operands are vectors of eight registers.
     register_budget: int = 232
@@ -39,6 +41,11 @@ class Target:
 
     def instruction(self, element: ir.Type) -> MatrixInstruction | None:
         return self.matrix.get(str(element))
+
+    def register_limit(self, threads: int) -> int:
+        """What a tiling may plan for, if a unit is to hold a workgroup of this size."""
+        waves = -(-threads // (self.wave_size * SIMDS))
+        return min(self.registers // waves, 256) * self.register_budget // 256
 
     @property
     def lanes(self) -> int:
@@ -64,7 +71,50 @@ class Target:
         return per_simd * SIMDS * self.units * self.gigahertz * 1e9
 
 
+def _radeon(
+    name: str,
+    card: str,
+    wmma: MatrixInstruction | None,
+    units: int,
+    gigahertz: float,
+    gigabytes_per_second: int,
+    registers: int = 1536,
+    vector_flops: int = 128,
+) -> Target:
+    return Target(
+        name,
+        card,
+        wave_size=32,
+        matrix={"f16": wmma, "bf16": wmma} if wmma else {},
+        units=units,
+        gigahertz=gigahertz,
+        gigabytes_per_second=gigabytes_per_second,
+        vector_flops=vector_flops,
+        unit_lds_bytes=128 << 10,
+        registers=registers,
+        register_granule=registers // 64,
+        register_budget=200,
+        max_waves=16,
+    )
+
+
 _ROWS = (
+    Target(
+        "gfx908",
+        card="MI100",
+        wave_size=64,
+        matrix={"f32": mfma(4, cycles=32), "f16": mfma(16, cycles=32), "bf16": mfma(8, cycles=32)},
+        units=120,
+        gigahertz=1.5,
+        gigabytes_per_second=1229,
+        vector_flops=32,
+        registers=256,
+        register_granule=4,
+        has_own_agprs=True,
+        barriers_wait_for_loads=True,
+        register_budget=200,
+        max_waves=10,
+    ),
     Target(
         "gfx90a",
         card="MI210",
@@ -99,36 +149,14 @@ _ROWS = (
         unit_lds_bytes=160 << 10,
         workgroup_lds_bytes=160 << 10,
     ),
-    Target(
-        "gfx1100",
-        card="RX 7900 XTX",
-        wave_size=32,
-        matrix={"f16": WMMA_RDNA3, "bf16": WMMA_RDNA3},
-        units=48,
-        gigahertz=2.5,
-        gigabytes_per_second=960,
-        vector_flops=128,
-        unit_lds_bytes=128 << 10,
-        registers=1536,
-        register_granule=24,
-        register_budget=200,
-        max_waves=16,
-    ),
-    Target(
-        "gfx1201",
-        card="RX 9070 XT",
-        wave_size=32,
-        matrix={"f16": WMMA_RDNA4, "bf16": WMMA_RDNA4},
-        units=32,
-        gigahertz=2.97,
-        gigabytes_per_second=640,
-        vector_flops=128,
-        unit_lds_bytes=128 << 10,
-        registers=1536,
-        register_granule=24,
-        register_budget=200,
-        max_waves=16,
-    ),
+    _radeon("gfx1030", "RX 6900 XT", None, 40, 2.25, 512, registers=1024, vector_flops=64),
+    _radeon("gfx1100", "RX 7900 XTX", WMMA_RDNA3, 48, 2.5, 960),
+    _radeon("gfx1101", "RX 7800 XT", WMMA_RDNA3, 30, 2.43, 624),
+    _radeon("gfx1102", "RX 7600", WMMA_RDNA3, 16, 2.66, 288, registers=1024),
+    _radeon("gfx1150", "Radeon 890M", WMMA_RDNA3, 8, 2.9, 120, registers=1024),
+    _radeon("gfx1151", "Radeon 8060S", WMMA_RDNA3, 20, 2.9, 256),
+    _radeon("gfx1200", "RX 9060 XT", WMMA_RDNA4, 16, 3.13, 320),
+    _radeon("gfx1201", "RX 9070 XT", WMMA_RDNA4, 32, 2.97, 640),
 )
 
 TARGETS = {target.name: target for target in _ROWS}

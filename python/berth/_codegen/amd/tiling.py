@@ -225,6 +225,6 @@ def _fits(tiling: Tiling, target: Target) -> bool:
         (unrolled <= _MOST_UNROLLED or not core.reads_once)
         and all(tiling.loaded_chunks(side) for side in (0, 1))
         and tiling.loads(0) + tiling.loads(1) <= _MOST_LOADS
-        and tiling.registers <= target.register_budget
+        and tiling.registers <= target.register_limit(tiling.threads)
         and tiling.lds_bytes <= target.workgroup_lds_bytes
     )

@@ -79,8 +79,15 @@ class Workgroup:
         return Buffer(self.evaluator, view, ACCESS_BYTES)
 
     def barrier(self) -> None:
-        """Orders accesses to LDS. Loads from global memory stay in flight across it."""
-        amdgpu.lds_barrier()
+        """Orders accesses to LDS. On most targets, global loads stay in flight across it."""
+        if self.target.barriers_wait_for_loads:
+            self.global_barrier()
+        else:
+            amdgpu.lds_barrier()
+
+    def global_barrier(self) -> None:
+        """Also orders the workgroup's accesses to global memory."""
+        gpu.barrier()
 
     def shuffle_xor(self, value: Scalar, mask: int) -> Scalar:
         """The value, of any type, that lane `lane ^ mask` has."""
