@@ -1,3 +1,4 @@
+import errno
 import os
 import resource
 import shutil
@@ -9,7 +10,9 @@ import pytest
 
 import berth
 from berth._compiler import client, source, toolchain
-from berth._compiler.cache import Cache, entry_name
+from berth._compiler.cache import Cache, cache_limit, entry_name
+from berth._compiler.model_compiler import CompileOptions, ModelCompiler
+from berth._sizes import Regime
 from support.processes import in_forked_child
 from support.small_models import adding, amount_added, assert_runs_two_layers, two_layers
 
@@ -95,6 +98,25 @@ def test_a_cache_that_cannot_be_written_is_done_without(empty_cache):
     assert open_and_add(adding(3)) == 3
 
 
+def test_a_home_that_cannot_be_entered(tmp_path, monkeypatch):
+    def refuse(*arguments, **options):  # as for any user but root
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", refuse)
+        patch.setattr(os, "mkdir", refuse)
+        assert not Cache(tmp_path / ".cache").is_writable()
+
+
+@pytest.mark.parametrize(
+    ("text", "nbytes"),
+    [("10G", 10 << 30), ("1.5 GiB", 3 << 29), ("500MB", 500 * 10**6), ("64", 64)],
+)
+def test_spellings_of_the_limit(monkeypatch, text, nbytes):
+    monkeypatch.setenv("BERTH_CACHE_MAX_BYTES", text)
+    assert cache_limit() == nbytes
+
+
 def test_no_room_anywhere(empty_cache):
     def compile_without_room():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -121,37 +143,58 @@ def is_small(request, monkeypatch):
     return request.param == "kept in memory"
 
 
+def compile_and_add(compiler, count):
+    """The amount that the variant for this many rows adds."""
+    built = compiler.build(Regime({"x": (count, 4)}), {})
+    (weight,) = built.weights.values()
+    return weight.data.view("float32")[0]
+
+
 def test_a_model_file_that_is_replaced_or_deleted(empty_cache, tmp_path, is_small):
     path = tmp_path / "model.onnx"
     onnx.save(adding(1), path)
-    with berth.Session(path) as session:
-        berth.Session(adding(9))  # the worker moves on to another model
-        path.unlink()
-        assert amount_added(session, 1) == 1
-        onnx.save(adding(2), path)
-        assert amount_added(session, 2) == 1
+    compiler = ModelCompiler(path, "cpu")
+    ModelCompiler(adding(9), "cpu")  # the worker moves on to another model
+    path.unlink()
+    assert compile_and_add(compiler, 1) == 1
+    onnx.save(adding(2), path)
+    assert compile_and_add(compiler, 2) == 1
+
+
+@pytest.mark.parametrize("amount", [1, 2], ids=["an equal copy", "another model"])
+def test_a_model_file_that_is_replaced_during_a_compile(empty_cache, tmp_path, is_small, amount):
+    def replace(step):
+        if step == "import":
+            onnx.save(adding(amount), tmp_path / "new")
+            os.replace(tmp_path / "new", path)
+
+    path = tmp_path / "model.onnx"
+    onnx.save(adding(1), path)
+    assert compile_and_add(ModelCompiler(path, "cpu", CompileOptions(progress=replace)), 1) == 1
 
 
 def test_a_model_file_that_is_overwritten(empty_cache, tmp_path, is_small):
     path = tmp_path / "model.onnx"
     onnx.save(adding(1), path)
-    with berth.Session(path, dims={"n": 1}) as session:
+    compiler = ModelCompiler(path, "cpu")
+    with berth.Session(compiler, dims={"n": 1}) as session:
         onnx.save(adding(2), path)
         if is_small:
-            assert amount_added(session, 2) == 1
+            assert compile_and_add(compiler, 2) == 1
         else:
             with pytest.raises(berth.ModelError, match="has changed since"):
-                amount_added(session, 2)
+                compile_and_add(compiler, 2)
         assert amount_added(session, 1) == 1
 
 
 def test_external_data_that_changes_or_goes(empty_cache, tmp_path):
     path, data = save_external(adding(1), tmp_path / "model.onnx"), tmp_path / "weights"
-    with berth.Session(path, dims={"n": 1}) as session:
+    compiler = ModelCompiler(path, "cpu")
+    with berth.Session(compiler, dims={"n": 1}) as session:
         for change in (lambda: data.write_bytes(bytes(16)), data.unlink):
             change()
             with pytest.raises(berth.ModelError, match="weights has changed since"):
-                amount_added(session, 2)
+                compile_and_add(compiler, 2)
             assert amount_added(session, 1) == 1
     with pytest.raises(berth.ModelError, match=r"weights.* is missing"):
         berth.Session(path)

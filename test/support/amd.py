@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from berth._compiler.driver import compile_variant
+from berth._driver.compile import compile_variant
 from berth._importer import load_model
 from berth._runtime.devices import find_device
 from berth._runtime.devices.base import Bindings

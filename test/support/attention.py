@@ -7,8 +7,8 @@ from mlir import ir
 from mlir.dialects import func
 
 from berth._codegen.emitters import TARGET
-from berth._compiler.assemble import assemble
-from berth._compiler.driver import Compiled
+from berth._driver.assemble import assemble
+from berth._driver.compile import Compiled
 from berth._importer.function import Imported
 from berth._ir import ops, views
 from berth._ir.types import element_type

@@ -7,8 +7,8 @@ import numpy as np
 from mlir import ir
 
 from .._codegen.emitters import TARGET
-from .._compiler.assemble import assemble
 from .._compiler.source import ModelSource
+from .._driver.assemble import assemble
 from .._errors import CompilerError, InputError
 from .._importer import Imported, import_model, load_model
 from .._runtime.blob import Blob, aligned_copy, checksum

@@ -1,1 +1,1 @@
-"""Drives one compile, from a model to a variant's plan, code and weights."""
+"""The compiler as a client sees it: the cache, and requests to workers. None of it loads MLIR."""

@@ -3,15 +3,16 @@
 import os
 import tempfile
 import weakref
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._errors import ArtifactError, ModelError, ValuesNeeded
+from .._errors import ArtifactError, InputError, ModelError, ShapeError, SizesNeeded, ValuesNeeded
 from .._plan import Code, Variant
 from .._runtime.blob import Blob, checksum
 from .._runtime.locks import new_lock
@@ -19,7 +20,7 @@ from .._sizes import Regime
 from . import client, toolchain
 from .cache import Cache, cache_folder, entry_name
 from .messages import Compile, Describe, Description, NoRoom, Progress, weight_entry
-from .source import ModelSource
+from .source import ModelSource, SourceChanged
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class ModelCompiler:
         self._cache = Cache(cache_folder())
         self._cache_is_writable = self._cache.is_writable()
         self._fingerprint = toolchain.fingerprint(target)
-        self._lock = new_lock()
+        self._lock, self._dumping = new_lock(), new_lock()
+        self._others: list[Regime] = []
         self._weights: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
         description = self._describe()
         self.inputs, self.outputs = description.inputs, description.outputs
@@ -56,11 +58,13 @@ class ModelCompiler:
     def build(self, regime: Regime, feeds: Mapping[str, np.ndarray]) -> Built:
         """Raises ValuesNeeded if the value of an input that `feeds` lacks decides a shape."""
         values: dict[str, np.ndarray] = {}
-        while isinstance(outcome := self._build(regime, values), ValuesNeeded):
-            if not set(outcome.names) <= feeds.keys() or set(outcome.names) <= values.keys():
-                raise outcome
-            values |= {name: feeds[name] for name in outcome.names}
-        return outcome
+        while True:
+            try:
+                return self._build(regime, values)
+            except ValuesNeeded as needed:
+                if not set(needed.names) <= feeds.keys() or set(needed.names) <= values.keys():
+                    raise
+                values |= {name: feeds[name] for name in needed.names}
 
     def _describe(self) -> Description:
         source = self._source
@@ -69,23 +73,27 @@ class ModelCompiler:
             with suppress(ModelError):  # the importer has the better message
                 source.watch_external_files(description.external_files)
                 return description
-        model = self._model()
-        description = self._ask(model, model)
+        description = self._ask(lambda model: model)
         source.watch_external_files(description.external_files)
         self._cache.put(name, description)
         return description
 
-    def _model(self) -> Describe:
-        return Describe(self._source.contents(), self._source.name, self._token)
-
-    def _ask(self, model: Describe, request: Describe | Compile) -> Any:
-        self._source.check_unchanged(model.contents)
+    def _ask(self, request_for: Callable[[Describe], Describe | Compile]) -> Any:
+        source = self._source
+        model = Describe(source.contents(), source.name, self._token)
         try:
-            return client.ask(request, self._options.progress)
-        finally:
-            self._source.check_unchanged(model.contents)
+            source.check_unchanged(model.contents)
+            try:
+                return client.ask(request_for(model), self._options.progress)
+            finally:
+                source.check_unchanged(model.contents)
+        except SourceChanged:
+            self._token = os.urandom(16)  # the worker may have read another model under the old one
+            if not source.has_moved_on(model.contents):
+                raise
+        return self._ask(request_for)
 
-    def _build(self, regime: Regime, values: dict[str, np.ndarray]) -> Built | ValuesNeeded:
+    def _build(self, regime: Regime, values: dict[str, np.ndarray]) -> Built:
         name = entry_name(
             "variant",
             self._fingerprint,
@@ -95,15 +103,15 @@ class ModelCompiler:
             sorted(self._options.disabled_passes),
         )
         cached = None if self._options.dump_ir else self._cache.get(name)
-        if isinstance(cached, ValuesNeeded):
-            return cached
+        if isinstance(cached, InputError):
+            raise cached
         if cached and (built := self._with_weights(self._cache, *cached)):
             return built
         try:
             built = self._compile(regime, values)
-        except ValuesNeeded as needed:
-            self._cache.put(name, needed)
-            return needed
+        except (ValuesNeeded, SizesNeeded, ShapeError) as outcome:
+            self._cache.put(name, outcome)  # a session that opens may expect one of these
+            raise
         self._cache.put(name, (built.variant, built.code, built.others))
         return built
 
@@ -130,22 +138,30 @@ class ModelCompiler:
     ) -> Built | None:
         with self._lock:
             known = dict(self._weights)
-        model, options = self._model(), self._options
-        request = Compile(
-            model,
-            self.target,
-            regime,
-            values,
-            options.dump_ir and options.dump_ir.absolute(),
-            options.disabled_passes,
-            cache.folder,
-            self._fingerprint,
-            frozenset(known),
+        request_for = partial(
+            Compile,
+            target=self.target,
+            regime=regime,
+            values=values,
+            dump_ir=self._dump_folder(regime),
+            disabled_passes=self._options.disabled_passes,
+            folder=cache.folder,
+            fingerprint=self._fingerprint,
+            known_weights=frozenset(known),
         )
-        variant, code, others = self._ask(model, request)
+        with self._dumping if self._options.dump_ir else nullcontext():
+            variant, code, others = self._ask(request_for)
+        self._others += others if self._options.dump_ir else ()
         built = self._with_weights(cache, variant, code, others)
         self._cache.note_growth(sum(w.nbytes for w in variant.weights if w.key not in known))
         return built
+
+    def _dump_folder(self, regime: Regime) -> Path | None:
+        """The variant for the usual sizes gets the folder itself."""
+        if not (folder := self._options.dump_ir):
+            return None
+        name = f"variant{self._others.index(regime) + 1}" if regime in self._others else ""
+        return folder.absolute() / name
 
     def _with_weights(
         self, cache: Cache, variant: Variant, code: Code, others: tuple[Regime, ...]

@@ -43,8 +43,11 @@ class WatchedFile:
         return os.fstat(self._file.fileno()).st_size
 
     def is_at_path(self) -> bool:
+        """Whether its path leads to it, or to an equal copy."""
         try:
-            return os.path.samestat(os.stat(self.path), os.fstat(self._file.fileno()))
+            if os.path.samestat(os.stat(self.path), os.fstat(self._file.fileno())):
+                return True
+            return WatchedFile(self.path).digest == self.digest
         except OSError:
             return False
 
@@ -123,6 +126,11 @@ class ModelSource:
             return self._bytes
         assert self._file
         return self._file.read()  # deleted or replaced, but still open
+
+    def has_moved_on(self, contents: Path | bytes) -> bool:
+        """Whether the path that `contents` gave now leads elsewhere, but the bytes are at hand."""
+        is_by_path = isinstance(contents, Path) and not self._needs_folder
+        return is_by_path and self._file is not None and not self._file.is_at_path()
 
     def check_unchanged(self, contents: Path | bytes) -> None:
         for file in [self._file, *self._external] if self._file else []:

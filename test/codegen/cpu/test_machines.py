@@ -10,7 +10,7 @@ from berth._codegen import llvm
 from berth._codegen.cpu import backend
 from berth._codegen.cpu.machine import NEON, machine_for
 from berth._codegen.emitters import backend_for
-from berth._compiler.driver import compile_variant
+from berth._driver.compile import compile_variant
 from berth._importer import load_model
 from berth._sizes import Regime
 from support.cases import case, merged

@@ -1,6 +1,6 @@
 """The process in which the compiler runs. It has one thread, because code generation forks.
 
-    python -m berth._compiler.worker FILE.request
+    python -m berth._driver.worker FILE.request
 
 repeats a request that failed, with nothing to catch its exceptions.
 """
@@ -20,12 +20,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._errors import ArtifactError, CompilerError, Error, InputError, OutOfMemoryError
-from .._plan import Code, Variant
-from .._sizes import Regime
-from .._weights import PackedWeight
-from .cache import Cache
-from .messages import (
+from .._compiler.cache import Cache
+from .._compiler.messages import (
     Compile,
     Describe,
     Description,
@@ -35,17 +31,23 @@ from .messages import (
     Started,
     weight_entry,
 )
+from .._errors import ArtifactError, CompilerError, Error, InputError, OutOfMemoryError
+from .._plan import Code, Variant
+from .._sizes import Regime
+from .._weights import PackedWeight
 
 if TYPE_CHECKING:
     from .._importer import Model
 
 _PIECE_BYTES = 4 << 20
-_KEEP_MODEL_SECONDS = 20
+_IDLE_SECONDS = 20
+# LLVM keeps some memory from each compile, which only the end of the process gives back.
+_MOST_COMPILES = 100
 _SHARED_MODULES = (Error.__module__, NoRoom.__module__)
 
 
 class _Compiler:
-    """Keeps the last model for a while, as its next shape often follows."""
+    """Keeps the last model, as its next variant often follows."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
@@ -53,9 +55,6 @@ class _Compiler:
 
     def has_model(self) -> bool:
         return bool(self._models)
-
-    def forget(self) -> None:
-        self._models.clear()
 
     def answer(
         self, request: Describe | Compile
@@ -71,7 +70,7 @@ class _Compiler:
         self._progress("read-model")
         from .._importer import load_model
 
-        self.forget()
+        self._models.clear()
         model = load_model(request.contents, request.name)
         if not model.external_files:  # those would stay mapped
             self._models[request.token] = model
@@ -79,7 +78,7 @@ class _Compiler:
 
     def _compile(self, request: Compile) -> tuple[Variant, Code, tuple[Regime, ...]]:
         model = self._load(request.model)
-        from .driver import compile_variant
+        from .compile import compile_variant
 
         try:
             compiled = compile_variant(
@@ -149,19 +148,19 @@ def serve(socket: int, lifeline: int) -> None:
     gc.set_threshold(100_000)  # a compile makes many objects and few cycles
     connection = Connection(socket)
     os.register_at_fork(after_in_child=connection.close)  # or a child would hide this one's death
-    compiler = _Compiler(lambda step: connection.send(Started(step)))
-    while True:
-        if not connection.poll(_KEEP_MODEL_SECONDS):
-            compiler.forget()
-            gc.collect()
-        request = connection.recv()
+    ticket, compiles = b"", 0
+    compiler = _Compiler(lambda step: connection.send((ticket, Started(step))))
+    while compiles < _MOST_COMPILES and connection.poll(_IDLE_SECONDS):
+        ticket, request = connection.recv()
         try:
-            connection.send(request and compiler.answer(request))  # None asks if it is alive
+            connection.send((ticket, request and compiler.answer(request)))  # None asks if it lives
         except Exception as error:
-            connection.send(_failure(error))
+            connection.send((ticket, _failure(error)))
+        compiles += isinstance(request, Compile)
         if isinstance(request, Compile) and not compiler.has_model():
             gc.collect()  # a cycle could keep gigabytes of external data mapped
         del request
+    os._exit(0)  # tearing MLIR down takes a while, and the parent may be waiting to learn of this
 
 
 if __name__ == "__main__":
