@@ -9,7 +9,7 @@ export ORT_DISABLE_TELEMETRY ?= 1
 NATIVE := pyproject.toml CMakeLists.txt $(shell find dialects native -type f)
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint conformance models bench test-gpu clean
+.PHONY: demo test lint conformance fuzz mutants models bench test-gpu clean
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -25,6 +25,12 @@ lint: $(INSTALLED)
 
 conformance: $(INSTALLED)
 	cd test && $(BIN)/python -m conformance $(ARGS)
+
+fuzz: $(INSTALLED)
+	cd test && $(BIN)/python -m fuzz $(ARGS)
+
+mutants: $(INSTALLED)
+	cd test && $(BIN)/python -m fuzz.mutants $(ARGS)
 
 models: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/models.py $(MODELS)

@@ -20,7 +20,7 @@ from berth._compiler.model_compiler import CompileOptions, ModelCompiler
 from berth._driver import worker
 from berth._sizes import Regime
 from support.processes import in_forked_child, run_python
-from support.small_models import adding
+from support.small_models import adding, amount_added
 
 
 def compile_adding(count, *, on_import=lambda: None):
