@@ -11,9 +11,15 @@
 #include "mlir/Interfaces/ViewLikeInterface.h"
 
 namespace berth {
-/// Whether `type` is a memref with a static offset and static strides, none of them negative.
+/// Whether `type` is a memref that says where its elements are, with no negative stride.
 bool isBuffer(mlir::Type type);
 bool isPacked(mlir::Type type);
+/// Whether `type` is a tensor that says what its sizes are.
+bool isTensor(mlir::Type type);
+/// Whether some size, stride or offset of `type` is known only at run time.
+bool isOpen(mlir::Type type);
+bool isSize(mlir::Attribute attribute);
+bool isSizeList(mlir::Attribute attribute);
 } // namespace berth
 
 #include "BerthDialect.h.inc"

@@ -16,6 +16,8 @@ bool berth::isBuffer(Type type) {
   int64_t offset;
   if (!memref || !memref.getElementType().isIntOrFloat())
     return false;
+  if (isOpen(memref) || !memref.hasStaticShape())
+    return isOpen(memref);
   // Far below 2^63, so that no address arithmetic on a buffer overflows.
   constexpr double mostElements = 1e17;
   double elements = 1;
@@ -38,7 +40,7 @@ bool berth::isBuffer(Type type) {
 
 bool berth::isPacked(Type type) {
   auto memref = dyn_cast<MemRefType>(type);
-  return memref && isa<PackedAttr>(memref.getLayout());
+  return memref && memref.hasStaticShape() && isa<PackedAttr>(memref.getLayout());
 }
 
 /// Whether two indices can have one address. Strides that interleave count as overlapping.
@@ -60,13 +62,18 @@ static bool overlapsItself(MemRefType type) {
 }
 
 static LogicalResult verifyWritable(Operation *op, MemRefType type) {
-  if (overlapsItself(type))
+  if (!isOpen(type) && overlapsItself(type))
     return op->emitOpError() << "writes " << type << ", whose elements overlap each other";
   return success();
 }
 
 LogicalResult AllocOp::verify() {
-  if (getType().getNumElements() > 0 && getType().getStridesAndOffset().second != 0)
+  if (getOffset() && getSlot())
+    return emitOpError("takes an offset or a slot, not both");
+  for (int64_t lower : getAbove().value_or(ArrayRef<int64_t>()))
+    if (!getSlot() || lower < 0 || uint64_t(lower) >= *getSlot())
+      return emitOpError("can lie only above slots with lower numbers than its own");
+  if (!llvm::is_contained(getType().getShape(), 0) && getType().getStridesAndOffset().second != 0)
     return emitOpError() << "must start at offset 0, but has type " << getType();
   return success();
 }
@@ -100,7 +107,17 @@ static std::optional<Strides> reshapedStrides(MemRefType source, ArrayRef<int64_
   return strides;
 }
 
+/// The starts of a slice; those that are open count as 0.
+static Strides leastStarts(ViewOp op) {
+  if (auto fixed = dyn_cast<DenseI64ArrayAttr>(*op.getStarts()))
+    return Strides(fixed.asArrayRef());
+  return llvm::map_to_vector(cast<ArrayAttr>(*op.getStarts()), [](Attribute start) -> int64_t {
+    return isa<IntegerAttr>(start) ? cast<IntegerAttr>(start).getInt() : 0;
+  });
+}
+
 static LogicalResult verifyViewShape(ViewOp op, ShapedType source, ShapedType result) {
+  bool isStatic = source.hasStaticShape() && result.hasStaticShape();
   StringRef kind = op.getKind();
   int64_t rank = source.getRank();
   if (op.getPermutation().has_value() != (kind == "transpose") ||
@@ -109,7 +126,7 @@ static LogicalResult verifyViewShape(ViewOp op, ShapedType source, ShapedType re
     return op.emitOpError("takes `by` for a transpose only, and `from` and `step` for a slice only");
   bool fits = true;
   if (kind == "reshape") {
-    fits = source.getNumElements() == result.getNumElements();
+    fits = !isStatic || source.getNumElements() == result.getNumElements();
   } else if (kind == "transpose") {
     ArrayRef<int64_t> order = *op.getPermutation();
     auto dimensions = llvm::to_vector(llvm::seq<int64_t>(rank));
@@ -119,20 +136,20 @@ static LogicalResult verifyViewShape(ViewOp op, ShapedType source, ShapedType re
              return result.getDimSize(dim) == source.getDimSize(order[dim]);
            });
   } else if (kind == "slice") {
-    ArrayRef<int64_t> starts = *op.getStarts(), steps = *op.getSteps();
+    Strides starts = leastStarts(op), steps(*op.getSteps());
     if (int64_t(starts.size()) != rank || int64_t(steps.size()) != rank ||
         llvm::any_of(starts, [](int64_t start) { return start < 0; }) ||
         llvm::any_of(steps, [](int64_t step) { return step < 1; }))
       return op.emitOpError("needs a start of at least 0 and a step of at least 1 per dimension");
     fits = result.getRank() == rank;
-    if (fits && isa<TensorType>(source) && result.getNumElements() > 0)
+    if (fits && isStatic && isa<TensorType>(source) && result.getNumElements() > 0)
       for (int64_t dim = 0; dim < rank; ++dim)
         fits &= starts[dim] + steps[dim] * (result.getDimSize(dim) - 1) < source.getDimSize(dim);
   } else if (kind == "broadcast") {
     fits = result.getRank() >= rank;
     for (auto [from, to] :
          llvm::zip(llvm::reverse(source.getShape()), llvm::reverse(result.getShape())))
-      fits &= from == 1 || from == to;
+      fits &= from == 1 || from == to || ShapedType::isDynamic(from);
   } else {
     return op.emitOpError() << "must be a reshape, transpose, slice or broadcast, not " << kind;
   }
@@ -154,7 +171,7 @@ static LogicalResult verifyViewLayout(ViewOp op, MemRefType source, MemRefType r
       stride = old[dim];
   } else if (op.getKind() == "slice") {
     for (auto [dim, stride] : llvm::enumerate(old)) {
-      offset += stride * (*op.getStarts())[dim];
+      offset += stride * leastStarts(op)[dim];
       strides[dim] = stride * (*op.getSteps())[dim];
     }
   } else {
@@ -179,7 +196,10 @@ LogicalResult ViewOp::verify() {
     return emitOpError("must keep the element type, and stay a tensor or a memref");
   if (failed(verifyViewShape(*this, source, result)))
     return failure();
-  if (isa<TensorType>(source) || source.getNumElements() == 0 || result.getNumElements() == 0)
+  if (isa<TensorType>(source) || isOpen(source) || isOpen(result) ||
+      isa_and_present<ArrayAttr>(getStartsAttr()))
+    return success();
+  if (source.getNumElements() == 0 || result.getNumElements() == 0)
     return success();
   return verifyViewLayout(*this, cast<MemRefType>(source), cast<MemRefType>(result));
 }
@@ -188,7 +208,8 @@ Value ViewOp::getViewSource() { return getSource(); }
 
 LogicalResult CopyOp::verify() {
   MemRefType source = getSource().getType();
-  if (source.getNumElements() != getType().getNumElements())
+  if (source.hasStaticShape() && getType().hasStaticShape() &&
+      source.getNumElements() != getType().getNumElements())
     return emitOpError() << "copies " << source.getNumElements() << " elements to "
                          << getType().getNumElements();
   if (isa<FloatType>(source.getElementType()) != isa<FloatType>(getType().getElementType()))
@@ -216,7 +237,10 @@ LogicalResult LaunchOp::verify() {
 
 static Type logicalType(Type buffer) {
   auto memref = cast<MemRefType>(buffer);
-  return RankedTensorType::get(memref.getShape(), memref.getElementType());
+  ShapeAttr sizes;
+  if (!memref.hasStaticShape())
+    sizes = ShapeAttr::get(buffer.getContext(), cast<LayoutAttr>(memref.getLayout()).getSizes());
+  return RankedTensorType::get(memref.getShape(), memref.getElementType(), sizes);
 }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
@@ -246,7 +270,8 @@ void LaunchOp::getEffects(Effects &effects) {
 
 LogicalResult IfOp::verify() {
   MemRefType condition = getCondition().getType();
-  if (condition.getNumElements() != 1 || !condition.getElementType().isInteger(8))
+  if (!condition.hasStaticShape() || condition.getNumElements() != 1 ||
+      !condition.getElementType().isInteger(8))
     return emitOpError() << "needs a condition of one i8, not " << condition;
   if (!llvm::equal(getDestinations().getTypes(), getResultTypes()))
     return emitOpError("needs one result per destination, of the same type");
@@ -265,6 +290,8 @@ void IfOp::getEffects(Effects &effects) {
 }
 
 LogicalResult WeightOp::verify() {
+  if (isOpen(getType()))
+    return emitOpError("needs static sizes and strides");
   if (!getStrides())
     return success();
   if (int64_t(getStrides()->size()) != cast<ShapedType>(getType()).getRank() ||

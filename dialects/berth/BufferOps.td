@@ -10,16 +10,22 @@ def AllocOp : Berth_Op<"alloc"> {
   let summary = "A buffer with undefined contents";
   let description = [{
     The buffer lives from its first write to its last use; nothing frees it. `plan-memory` gives
-    it a byte offset in the arena.
+    it a byte offset in the arena. Where sizes are open it gives a slot instead: the buffer starts
+    where the highest of the slots that it lies `above` ends.
 
     ```mlir
     %a = berth.alloc : memref<4x8xf32>
     %b = berth.alloc at 128 : memref<4x8xf32, strided<[1, 4]>>
+    %c = berth.alloc slot 2 above [0, 1] : memref<?x8xf32, #berth.layout<["n", 8], [8, 1], 0>>
     ```
   }];
-  let arguments = (ins OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$offset);
+  let arguments = (ins OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$offset,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$slot,
+                       OptionalAttr<DenseI64ArrayAttr>:$above);
   let results = (outs Res<Berth_Buffer, "", [MemAlloc]>:$result);
-  let assemblyFormat = "(`at` $offset^)? attr-dict `:` type($result)";
+  let assemblyFormat = [{
+    (`at` $offset^)? (`slot` $slot^)? (`above` $above^)? attr-dict `:` type($result)
+  }];
   let hasVerifier = 1;
 }
 
@@ -50,7 +56,8 @@ def ViewOp : Berth_Op<"view", [Pure, DeclareOpInterfaceMethods<ViewLikeOpInterfa
     - `slice` takes, in each dimension, as many elements as the result has, from `starts` in
       positive `steps`. Whether a buffer holds them is for `verify-memory` to say, because an
       allocation may be stale until `adjust-allocation`.
-    - `broadcast` follows NumPy's rules. It can't be written to.
+    - `broadcast` follows NumPy's rules. It can't be written to. An open size may become another
+      if a guard makes it that or 1; its stride is then 0 in the runs where it is 1.
 
     ```mlir
     %t = berth.view transpose %a by [1, 0] : memref<4x8xf32> to memref<8x4xf32, strided<[1, 8]>>
@@ -58,15 +65,15 @@ def ViewOp : Berth_Op<"view", [Pure, DeclareOpInterfaceMethods<ViewLikeOpInterfa
         : memref<4x8xf32> to memref<2x4xf32, strided<[8, 2], offset: 8>>
     ```
   }];
-  let arguments = (ins AnyTypeOf<[Berth_Buffer, AnyStaticShapeTensor]>:$source,
+  let arguments = (ins AnyTypeOf<[Berth_Buffer, Berth_Tensor]>:$source,
                        StrAttr:$kind,
                        OptionalAttr<DenseI64ArrayAttr>:$permutation,
-                       OptionalAttr<DenseI64ArrayAttr>:$starts,
+                       OptionalAttr<Berth_Sizes>:$starts,
                        OptionalAttr<DenseI64ArrayAttr>:$steps);
-  let results = (outs AnyTypeOf<[Berth_Buffer, AnyStaticShapeTensor]>:$result);
+  let results = (outs AnyTypeOf<[Berth_Buffer, Berth_Tensor]>:$result);
   let assemblyFormat = [{
-    custom<Keyword>($kind) $source (`by` $permutation^)? (`from` $starts^)? (`step` $steps^)?
-    attr-dict `:` type($source) `to` type($result)
+    custom<Keyword>($kind) $source (`by` $permutation^)? (`from` custom<Sizes>($starts)^)?
+    (`step` $steps^)? attr-dict `:` type($source) `to` type($result)
   }];
   let hasVerifier = 1;
 }

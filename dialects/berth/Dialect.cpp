@@ -20,6 +20,43 @@ static void printKeyword(OpAsmPrinter &printer, Operation *, StringAttr keyword)
   printer << keyword.getValue();
 }
 
+static ParseResult parseSize(AsmParser &parser, Attribute &size) {
+  return parser.parseAttribute(size);
+}
+
+static void printSize(AsmPrinter &printer, Attribute size) {
+  printer.printAttributeWithoutType(size);
+}
+
+static void printSize(OpAsmPrinter &printer, Operation *, Attribute size) {
+  printSize(printer, size);
+}
+
+/// A list without an open size is an array of i64.
+static ParseResult parseSizes(OpAsmParser &parser, Attribute &sizes) {
+  ArrayAttr list;
+  if (parser.parseAttribute(list))
+    return failure();
+  sizes = list;
+  if (isSizeList(list) && llvm::all_of(list, llvm::IsaPred<IntegerAttr>))
+    sizes = parser.getBuilder().getDenseI64ArrayAttr(llvm::map_to_vector(
+        list.getAsRange<IntegerAttr>(), [](IntegerAttr size) { return size.getInt(); }));
+  return success();
+}
+
+static void printSizes(OpAsmPrinter &printer, Operation *op, Attribute sizes) {
+  auto fixed = dyn_cast<DenseI64ArrayAttr>(sizes);
+  printer << (fixed ? Builder(op).getI64ArrayAttr(fixed.asArrayRef()) : sizes);
+}
+
+static ParseResult parseElement(OpAsmParser &parser, TypedAttr &element) {
+  return parser.parseOptionalKeyword("undefined") ? parser.parseAttribute(element) : success();
+}
+
+static void printElement(OpAsmPrinter &printer, Operation *, TypedAttr element) {
+  element ? printer << element : printer << "undefined";
+}
+
 #include "BerthDialect.cpp.inc"
 
 #define GET_ATTRDEF_CLASSES
@@ -37,21 +74,6 @@ void BerthDialect::initialize() {
 #define GET_OP_LIST
 #include "BerthOps.cpp.inc"
       >();
-}
-
-// Only its recipe knows where a packed weight's elements are.
-AffineMap PackedAttr::getAffineMap() const { return AffineMap::get(getContext()); }
-
-bool PackedAttr::isIdentity() const { return false; }
-
-LogicalResult PackedAttr::verifyLayout(ArrayRef<int64_t>,
-                                       function_ref<InFlightDiagnostic()>) const {
-  return success();
-}
-
-LogicalResult PackedAttr::getStridesAndOffset(ArrayRef<int64_t>, SmallVectorImpl<int64_t> &,
-                                              int64_t &) const {
-  return failure();
 }
 
 extern "C" void berth_register_dialect(DialectRegistry *registry) {

@@ -24,6 +24,18 @@ static LogicalResult verifyCombiner(Operation *op, Type element) {
   return success();
 }
 
+LogicalResult SplatOp::verify() {
+  if (getValue() && getValue()->getType() != getType().getElementType())
+    return emitOpError() << "needs a value of type " << getType().getElementType();
+  return success();
+}
+
+LogicalResult CheckIndexOp::verify() {
+  if (auto size = dyn_cast<IntegerAttr>(getSize()); size && size.getInt() < 1)
+    return emitOpError("needs a size whose value is positive");
+  return success();
+}
+
 LogicalResult AttentionOp::verify() {
   ArrayRef<int64_t> query = shapeOf(getQuery()), value = shapeOf(getValue());
   auto has = [&](Value tensor, int64_t rows, int64_t columns) {
@@ -61,8 +73,9 @@ LogicalResult TopKOp::verify() {
     return failure();
   SmallVector<int64_t> shape(shapeOf(getInput()));
   ArrayRef<int64_t> kept = shapeOf(getValues());
-  if (kept.size() == shape.size())
-    shape[getAxis()] = std::min(shape[getAxis()], kept[getAxis()]);
+  int64_t &length = shape[getAxis()];
+  if (kept.size() == shape.size() && (ShapedType::isDynamic(length) || kept[getAxis()] < length))
+    length = kept[getAxis()];
   if (kept != ArrayRef(shape))
     return emitOpError("needs results of the input's shape, but no longer on the axis");
   return success();

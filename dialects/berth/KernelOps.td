@@ -6,7 +6,36 @@
 include "BerthDialect.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-def Berth_FloatTensor : StaticShapeTensorOf<[AnyFloat]>;
+def Berth_FloatTensor : Berth_TensorOf<AnyFloat>;
+
+def SizeOp : Berth_Op<"size", [Pure]> {
+  let summary = "The value that a size has in this run";
+  let description = [{
+    For a payload that computes with a size, and for the amounts of a `tensor.pad`.
+
+    ```mlir
+    %last = berth.size "past + s - 1"
+    ```
+  }];
+  let arguments = (ins StrAttr:$size);
+  let results = (outs Index:$result);
+  let assemblyFormat = "$size attr-dict";
+}
+
+def SplatOp : Berth_Op<"splat", [Pure]> {
+  let summary = "A tensor of open shape whose elements are all one value, or undefined";
+  let description = [{
+    It stands for a splat `arith.constant` or, with `undefined` for its value, for `tensor.empty`.
+
+    ```mlir
+    %zeros = berth.splat 0.0 : f32 -> tensor<?x8xf32, #berth.shape<["n", 8]>>
+    ```
+  }];
+  let arguments = (ins OptionalAttr<TypedAttrInterface>:$value);
+  let results = (outs Berth_Tensor:$result);
+  let assemblyFormat = "custom<Element>($value) attr-dict `->` type($result)";
+  let hasVerifier = 1;
+}
 
 def CheckIndexOp : Berth_Op<"check_index", [AlwaysSpeculatable, NoMemoryEffect]> {
   let summary = "Turns a user's index into one that is safe to use";
@@ -18,9 +47,10 @@ def CheckIndexOp : Berth_Op<"check_index", [AlwaysSpeculatable, NoMemoryEffect]>
     %row = berth.check_index %token size 30522
     ```
   }];
-  let arguments = (ins I64:$index, ConfinedAttr<I64Attr, [IntPositive]>:$size);
+  let arguments = (ins I64:$index, Berth_Size:$size);
   let results = (outs I64:$result);
-  let assemblyFormat = "$index `size` $size attr-dict";
+  let assemblyFormat = "$index `size` custom<Size>($size) attr-dict";
+  let hasVerifier = 1;
 }
 
 def AttentionOp : Berth_Op<"attention", [Pure]> {
@@ -65,9 +95,9 @@ def ScatterOp : Berth_Op<"scatter", [Pure, SingleBlock, AllTypesMatch<["data", "
     } : tensor<2x8xf32>, tensor<2x8xi64> into tensor<4x8xf32>
     ```
   }];
-  let arguments = (ins AnyStaticShapeTensor:$updates, StaticShapeTensorOf<[I64]>:$positions,
-                       AnyStaticShapeTensor:$data, DenseI64ArrayAttr:$independent);
-  let results = (outs AnyStaticShapeTensor:$result);
+  let arguments = (ins Berth_Tensor:$updates, Berth_TensorOf<I64>:$positions,
+                       Berth_Tensor:$data, DenseI64ArrayAttr:$independent);
+  let results = (outs Berth_Tensor:$result);
   let regions = (region SizedRegion<1>:$combine);
   let assemblyFormat = [{
     $updates `at` $positions `into` $data `independent` $independent $combine attr-dict
@@ -91,9 +121,9 @@ def ScanOp : Berth_Op<"scan", [Pure, SingleBlock, AllTypesMatch<["input", "resul
     } {reverse} : tensor<4x8xf32>
     ```
   }];
-  let arguments = (ins AnyStaticShapeTensor:$input, I64Attr:$axis, TypedAttrInterface:$identity,
+  let arguments = (ins Berth_Tensor:$input, I64Attr:$axis, TypedAttrInterface:$identity,
                        UnitAttr:$exclusive, UnitAttr:$reverse);
-  let results = (outs AnyStaticShapeTensor:$result);
+  let results = (outs Berth_Tensor:$result);
   let regions = (region SizedRegion<1>:$combine);
   let assemblyFormat = "$input `axis` $axis `from` $identity $combine attr-dict `:` type($result)";
   let hasVerifier = 1;
@@ -111,9 +141,9 @@ def TopKOp : Berth_Op<"top_k", [Pure, AllShapesMatch<["values", "indices"]>,
     %values, %indices = berth.top_k %x axis 1 : (tensor<4x8xf32>) -> (tensor<4x2xf32>, tensor<4x2xi64>)
     ```
   }];
-  let arguments = (ins AnyStaticShapeTensor:$input, I64Attr:$axis, UnitAttr:$smallest,
+  let arguments = (ins Berth_Tensor:$input, I64Attr:$axis, UnitAttr:$smallest,
                        UnitAttr:$is_unsigned);
-  let results = (outs AnyStaticShapeTensor:$values, StaticShapeTensorOf<[I64]>:$indices);
+  let results = (outs Berth_Tensor:$values, Berth_TensorOf<I64>:$indices);
   let assemblyFormat = "$input `axis` $axis attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }

@@ -54,7 +54,9 @@ def _emit(site: Site, backend: Backend, name: str) -> None:
     device_module = backend.create_device_module(name)
     with ir.InsertionPoint(device_module.regions[0].blocks[0]):
         entries = tuple(emitter.emit(name))
-    kernel = Kernel(name, emitter.name, entries, site.kernel.flops, _bytes_moved(site))
+    kernel = Kernel(
+        name, emitter.name, entries, site.kernel.flops, _bytes_moved(site), sizes=(*emitter.sizes,)
+    )
     describe_kernel(device_module, kernel, _arithmetic_type(site))
 
 

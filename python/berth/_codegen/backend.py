@@ -1,20 +1,28 @@
 """What the passes ask of a target. A back end implements `Backend` and its `Emitter`s."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from mlir import ir
+from mlir.dialects import memref
 
 from .._ir import ops
 from .._ir.buffers import accumulated
+from .._ir.control import as_index
 from .._ir.kernel import KernelFunction
-from .._ir.layout import Layout, Packing, Shape
-from .._ir.types import i, itemsize
+from .._ir.layout import Layout, Order, Packing
+from .._ir.scalar import Scalar, sizes_from
+from .._ir.types import i, itemsize, shape_of
 from .._ir.views import weight_source
 from .._plan import Code, Entry
+from .._sizes import Claim, Polynomial, Size, active_dims
 from .._weights import RECIPES
+
+# A bare pointer needs a memref of static size, and nothing is made of what that size is.
+_ANY_COUNT = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -29,13 +37,13 @@ class Port:
 
     @classmethod
     def of(cls, buffer: ir.Value) -> Self:
-        packing, shape = Packing.of(buffer), buffer.type.shape
+        packing, shape = Packing.of(buffer), shape_of(buffer)
         layout = Layout.dense(shape) if packing else Layout.of(buffer).at_offset(0)
         is_weight = weight_source(buffer) is not None
         return cls(layout, buffer.type.element_type, packing, is_weight)
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Size:
         if self.packing:
             recipe = RECIPES[self.packing.recipe]
             size = itemsize(self.element)
@@ -62,6 +70,11 @@ class Site:
         """One port per argument of the kernel's function."""
         return self.inputs + tuple(self.results[number] for number in self.accumulates)
 
+    @property
+    def is_open(self) -> bool:
+        """Whether its code takes a table of sizes, as all code of a module with dims does."""
+        return bool(active_dims().dimensions)
+
 
 class Emitter(ABC):
     """Generates one site's code, which must be right whatever strides the site has.
@@ -74,8 +87,9 @@ class Emitter(ABC):
 
     def __init__(self, site: Site) -> None:
         self.site = site
+        self.sizes: dict[Polynomial, int] = {}  # those that its code reads, with their places
 
-    def result_order(self) -> Shape | None:
+    def result_order(self) -> Order | None:
         """The results' best order of dimensions, outermost first. None: that of the inputs."""
         return None
 
@@ -86,15 +100,19 @@ class Emitter(ABC):
         """
         return {}
 
-    def workspace_bytes(self) -> int:
+    def workspace_bytes(self) -> Size:
         return 0
 
-    def scratch_bytes(self) -> int:
+    def scratch_bytes(self) -> Size:
         """Per CPU thread."""
         return 0
 
+    def conditions(self) -> list[Claim]:
+        """What its code needs of the sizes. A run at any others is refused."""
+        return []
+
     def parameter_types(self) -> list[ir.Type]:
-        """A flat memref per pointer: inputs, results, then the workspace and status word, if any.
+        """A flat memref per pointer: inputs, results, then any workspace, status word and sizes.
 
         A packed weight's elements are counted as if they had the weight's type.
         """
@@ -104,7 +122,33 @@ class Emitter(ABC):
             sizes.append((workspace, i(8)))
         if self.site.kernel.checks:
             sizes.append((1, i(32)))
-        return [ir.MemRefType.get([count], element) for count, element in sizes]
+        if self.site.is_open:
+            sizes.append((_ANY_COUNT, i(64)))
+        return [
+            ir.MemRefType.get([_ANY_COUNT if isinstance(count, Polynomial) else count], element)
+            for count, element in sizes
+        ]
+
+    @contextmanager
+    def reading_sizes(self, table: ir.Value) -> Iterator[None]:
+        """In this block, a size that becomes a value is loaded from the last parameter.
+
+        The host computes it. Each is loaded once, here, before all code of the block.
+        """
+        loaded: dict[Polynomial, Scalar] = {}
+        here = as_index(0).value.owner
+
+        def load(size: Polynomial) -> Scalar:
+            assert self.site.is_open
+            if size not in loaded:
+                with ir.InsertionPoint(here):
+                    place = as_index(self.sizes.setdefault(size, len(self.sizes)))
+                    loaded[size] = Scalar(memref.load(table, [place.value]))
+            return loaded[size]
+
+        with sizes_from(load):
+            yield
+        here.erase()
 
     @abstractmethod
     def emit(self, symbol: str) -> list[Entry]:

@@ -2,7 +2,7 @@
 
 from mlir import ir
 
-from .._ir.types import i
+from .._ir.attributes import read_size, read_sizes, size_array, size_attribute
 from .._plan import Entry, Kernel
 
 CODE = "berth.code"  # on a launch: the device module that it runs
@@ -16,7 +16,7 @@ def device_modules(module: ir.Operation) -> list[ir.OpView]:
 
 def describe_kernel(device_module: ir.OpView, kernel: Kernel, element: str) -> None:
     """`element` names the type of the kernel's arithmetic."""
-    text, sizes = ir.StringAttr.get, ir.DenseI64ArrayAttr.get
+    text, sizes = ir.StringAttr.get, size_array
     entries = [
         ir.DictAttr.get({"symbol": text(e.symbol), "grid": sizes(e.grid), "block": sizes(e.block)})
         for e in kernel.entries
@@ -26,8 +26,9 @@ def describe_kernel(device_module: ir.OpView, kernel: Kernel, element: str) -> N
             "emitter": text(kernel.emitter),
             "entries": ir.ArrayAttr.get(entries),
             "element": text(element),
-            "flops": ir.IntegerAttr.get(i(64), kernel.flops),
-            "bytes_moved": ir.IntegerAttr.get(i(64), kernel.bytes_moved),
+            "flops": size_attribute(kernel.flops),
+            "bytes_moved": size_attribute(kernel.bytes_moved),
+            "sizes": sizes(kernel.sizes),
         }
     )
 
@@ -36,9 +37,10 @@ def read_kernel(device_module: ir.OpView) -> tuple[Kernel, str]:
     """What `describe_kernel` was given."""
     facts = device_module.attributes[_KERNEL]
     entries = tuple(
-        Entry(entry["symbol"].value, (*entry["grid"],), (*entry["block"],))
+        Entry(entry["symbol"].value, read_sizes(entry["grid"]), read_sizes(entry["block"]))  # type: ignore[arg-type]
         for entry in facts["entries"]
     )
     name, emitter = device_module.sym_name.value, facts["emitter"].value
-    kernel = Kernel(name, emitter, entries, facts["flops"].value, facts["bytes_moved"].value)
+    work = read_size(facts["flops"]), read_size(facts["bytes_moved"])
+    kernel = Kernel(name, emitter, entries, *work, sizes=read_sizes(facts["sizes"]))
     return kernel, facts["element"].value

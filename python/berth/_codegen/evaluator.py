@@ -10,11 +10,14 @@ from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
 from .._ir import ops
+from .._ir.attributes import is_open, read_size
 from .._ir.control import fold, when
 from .._ir.generic import Access, Linear, splat_value
 from .._ir.kernel import payload, yielded
+from .._ir.padding import low_padding
 from .._ir.scalar import Scalar, align, constant, select, shaped
 from .._ir.types import i, shape_of
+from .._sizes import Size, typical
 from .backend import Site
 from .indexing import Buffer, Variables, address, assemble, extract
 
@@ -37,7 +40,8 @@ class Evaluator(Variables):
         buffers = [Buffer(self, parameters[n], port.alignment) for n, port in enumerate(ports)]
         self.inputs, self.results = buffers[: len(site.inputs)], buffers[len(site.inputs) :]
         self.arguments = self.inputs + [self.results[number] for number in site.accumulates]
-        self._status = Buffer(self, parameters[-1]) if self.kernel.checks else None
+        status = parameters[-2 if site.is_open else -1]
+        self._status = Buffer(self, status) if self.kernel.checks else None
         self._known: dict[tuple[ir.Value, Access], tuple[ir.Block, Scalar]] = {}
 
     def bind(self, value: ir.Value, position: Sequence[Linear], element: Scalar) -> None:
@@ -57,7 +61,7 @@ class Evaluator(Variables):
             assert not port.packing, "only the emitter that asked for a packing can read it"
             element = self.arguments[value.arg_number].load(address(port.layout, position))
         elif isinstance(op, tensor.PadOp):
-            inner = [at + -low for at, low in zip(position, op.static_low, strict=True)]
+            inner = [at + -low for at, low in zip(position, low_padding(op), strict=True)]
             element = self.padded(op, inner)
         elif isinstance(op, linalg.GenericOp):
             for result, each in zip(op.results, self._generic(op, position), strict=True):
@@ -103,7 +107,7 @@ class Evaluator(Variables):
         return [self._scalar(self._term(terms, value), value.type) for value in yielded(block)]
 
     def reduction_loop(
-        self, extents: Sequence[int], totals: list[Scalar], body: ReductionStep
+        self, extents: Sequence[Size], totals: list[Scalar], body: ReductionStep
     ) -> list[Scalar]:
         """Builds the outermost loop of a nest with those extents."""
         return fold(0, extents[0], totals, body)
@@ -159,8 +163,11 @@ class Evaluator(Variables):
             return self.element(op.tensor, position)
         linear = _as_linear(op, operands)
         # An index may have only 32 bits, which a payload's i64 arithmetic must not notice.
-        if linear and (bounds := self.bounds(linear)) and max(map(abs, bounds)) < 2**31:
+        bounds = linear and self.bounds(linear)
+        if linear and bounds and all(abs(typical(bound)) < 2**31 for bound in bounds):
             return linear
+        if isinstance(op, ops.SizeOp):
+            return constant(read_size(op.size), op.result.type)
         types = (operand.type for operand in op.operands)
         scalars = align(*map(self._scalar, operands, types))
         if isinstance(op, ops.CheckIndexOp):
@@ -174,7 +181,7 @@ class Evaluator(Variables):
         if at.lanes:
             return assemble([self._checked(op, extract(at, lane)) for lane in range(at.lanes)])
         assert self._status
-        size = op.size.value
+        size = read_size(op.size)
         at = select(at < 0, at + size, at)
         fits = at.unsigned() < size
         with when(~fits):
@@ -192,7 +199,9 @@ class Evaluator(Variables):
     def _scalar(self, term: _Term, element: ir.Type) -> Scalar:
         if not isinstance(term, Linear):
             return term
-        return self.value(term).cast(element) if term.terms else constant(term.constant, element)
+        if term.terms and not is_open(self.bounds(term) or ()):
+            return self.value(term).cast(element)
+        return self.value(term, element)
 
 
 def _as_linear(op: ir.OpView, operands: list[_Term]) -> Linear | None:
@@ -201,6 +210,8 @@ def _as_linear(op: ir.OpView, operands: list[_Term]) -> Linear | None:
         return None
     if isinstance(op, arith.ConstantOp):
         return Linear((), op.value.value)
+    if isinstance(op, ops.SizeOp):
+        return Linear((), read_size(op.size))
     linear = [operand for operand in operands if isinstance(operand, Linear)]
     if len(linear) != len(operands):
         return None
@@ -215,7 +226,7 @@ def _as_linear(op: ir.OpView, operands: list[_Term]) -> Linear | None:
 
 def _without_unit_dimensions(value: ir.Value, position: Sequence[Linear]) -> Access:
     sizes = shape_of(value)
-    return tuple(at if size > 1 else Linear() for at, size in zip(position, sizes, strict=True))
+    return tuple(at if size != 1 else Linear() for at, size in zip(position, sizes, strict=True))
 
 
 def _is_in_scope(block: ir.Block) -> bool:

@@ -8,11 +8,12 @@ from math import gcd
 from mlir import ir
 from mlir.dialects import arith, memref, vector
 
-from .._ir.control import Bound, as_index, counted
+from .._ir.control import counted
 from .._ir.generic import Access, Linear
 from .._ir.layout import Layout
-from .._ir.scalar import Scalar, shaped
+from .._ir.scalar import Scalar, constant, shaped
 from .._ir.types import index, itemsize
+from .._sizes import Size, known, multiple_of
 
 # Up to this step between lanes, loading the gaps too beats a load per lane.
 _WIDEST_SHUFFLED_STEP = 3
@@ -26,10 +27,10 @@ class Variables:
 
     def __init__(self) -> None:
         self._values: list[Scalar | None] = []
-        self._extents: list[int | None] = []
+        self._extents: list[Size | None] = []
         self._lanes: dict[int, Linear] = {}
 
-    def variable(self, value: Scalar, extent: int | None = None) -> Linear:
+    def variable(self, value: Scalar, extent: Size | None = None) -> Linear:
         """An index value, with the promise that it is in `range(extent)`."""
         return Linear() if extent == 1 else self._add(value, extent)
 
@@ -39,12 +40,12 @@ class Variables:
             self._lanes[count] = Linear() if count == 1 else self._add(None, count)
         return self._lanes[count]
 
-    def _add(self, value: Scalar | None, extent: int | None) -> Linear:
+    def _add(self, value: Scalar | None, extent: Size | None) -> Linear:
         self._values.append(value)
         self._extents.append(extent)
         return Linear(((len(self._values) - 1, 1),))
 
-    def unflatten(self, flat: Scalar, extents: Sequence[int]) -> list[Linear]:
+    def unflatten(self, flat: Scalar, extents: Sequence[Size]) -> list[Linear]:
         """The position that is number `flat` in a row-major box."""
         position: list[Linear] = []
         rest = flat.unsigned()
@@ -57,7 +58,7 @@ class Variables:
         return position
 
     @contextmanager
-    def loops(self, *extents: int) -> Iterator[list[Linear]]:
+    def loops(self, *extents: Size) -> Iterator[list[Linear]]:
         """`with variables.loops(4, 8) as (i, j):` builds the body of a loop nest."""
         with ExitStack() as nest:
             yield [
@@ -67,29 +68,33 @@ class Variables:
                 for extent in extents
             ]
 
-    def bounds(self, at: Linear) -> tuple[int, int] | None:
+    def bounds(self, at: Linear) -> tuple[Size, Size] | None:
         """The least and greatest value, if they are known."""
         low = high = at.constant
         for number, coefficient in at.terms:
-            if (extent := self._extents[number]) is None:
+            extent, rises = self._extents[number], known(coefficient >= 0)
+            if extent is None or not (rises or known(coefficient <= 0)):
                 return None
             reach = coefficient * (extent - 1)
-            low, high = low + min(reach, 0), high + max(reach, 0)
+            low, high = (low, high + reach) if rises else (low + reach, high)
         return low, high
 
-    def may_leave(self, at: Linear, size: int) -> bool:
+    def may_leave(self, at: Linear, size: Size) -> bool:
         """Unless it is known to stay in `range(size)`."""
         bounds = self.bounds(at)
-        return not bounds or bounds[0] < 0 or bounds[1] >= size
+        return not (bounds and known(bounds[0] >= 0) and known(bounds[1] < size))
 
     def lanes(self, *expressions: Linear) -> int | None:
         """The vector width of the expressions; None if they are all scalars."""
         for at in expressions:
             for number in at.loops:
                 value = self._values[number]
-                if count := self._extents[number] if value is None else value.lanes:
+                if count := self._lane_count(number) if value is None else value.lanes:
                     return count
         return None
+
+    def _lane_count(self, number: int) -> int:
+        return int(self._extents[number] or 1)
 
     def in_lane(self, at: Linear, lane: int) -> Linear:
         """The scalar expression for one lane."""
@@ -104,9 +109,9 @@ class Variables:
                 result += Linear(((number, coefficient),))
         return result
 
-    def lane_step(self, at: Linear) -> int | None:
+    def lane_step(self, at: Linear) -> Size | None:
         """How far apart neighbouring lanes are; None if that depends on data."""
-        step = 0
+        step: Size = 0
         for number, coefficient in at.terms:
             value = self._values[number]
             if value is None:
@@ -115,16 +120,20 @@ class Variables:
                 return None
         return step
 
-    def value(self, at: Linear) -> Scalar:
-        """Builds the arithmetic. The constant comes last, where addressing modes absorb it."""
+    def value(self, at: Linear, element: ir.Type | None = None) -> Scalar:
+        """Builds the arithmetic, on indices unless told.
+
+        The constant comes last, where addressing modes absorb it.
+        """
         total: Scalar | None = None
         for number, coefficient in at.terms:
             term = self._values[number]
-            term = _iota(self._extents[number] or 1) if term is None else Scalar(term.value)
+            term = _iota(self._lane_count(number)) if term is None else Scalar(term.value)
+            term = term if element is None else term.cast(element)
             term = term if coefficient == 1 else term * coefficient
             total = term if total is None else total + term
         if total is None:
-            return as_index(at.constant)
+            return constant(at.constant, element or index())
         return total + at.constant if at.constant else total
 
 
@@ -143,7 +152,7 @@ class Buffer:
         if lanes is None:
             return Scalar(memref.load(self.flat, [variables.value(address).value]))
         step = variables.lane_step(address)
-        if step is None or not 1 <= step <= _WIDEST_SHUFFLED_STEP:
+        if not isinstance(step, int) or not 1 <= step <= _WIDEST_SHUFFLED_STEP:
             return assemble([self.load(variables.in_lane(address, n)) for n in range(lanes)])
         start = variables.in_lane(address, 0)
         if step > 1:
@@ -172,7 +181,7 @@ class Buffer:
             vector.store(stored, self.flat, indices, alignment=self._alignment(start))
 
     def _alignment(self, address: Linear) -> int:
-        elements = gcd(address.constant, *(coefficient for _, coefficient in address.terms))
+        elements = gcd(multiple_of(address.constant), *(multiple_of(c) for _, c in address.terms))
         return gcd(self.alignment, elements * itemsize(self.element))
 
 
@@ -181,7 +190,7 @@ def address(layout: Layout, position: Access) -> Linear:
     return sum(terms, Linear((), layout.offset))
 
 
-def extract(value: Scalar, lane: Bound) -> Scalar:
+def extract(value: Scalar, lane: Scalar | int) -> Scalar:
     """One lane of a vector. A scalar is the same in every lane."""
     if value.lanes is None:
         return value

@@ -1,14 +1,14 @@
 """How a kernel walks through memory, which decides where lanes go and how results are laid out."""
 
 from dataclasses import dataclass
-from math import prod
 
 from mlir import ir
 from mlir.dialects import linalg
 
 from .._ir.generic import Linear
 from .._ir.kernel import Read
-from .._ir.layout import Layout, Shape
+from .._ir.layout import Layout, Order
+from .._sizes import product, typical
 from .backend import Site
 from .indexing import address
 
@@ -21,7 +21,7 @@ class _Stream:
 
 
 class Traffic:
-    """Loops are numbered as in `KernelFunction.reads`. Gathers are left out."""
+    """Loops are numbered as in `KernelFunction.reads`. Counts are typical, and omit gathers."""
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -46,7 +46,7 @@ class Traffic:
 
     def _count(self, reduction: linalg.GenericOp | None) -> int:
         kernel = self.site.kernel
-        return prod(kernel.loops[reduction].extents if reduction else kernel.shape)
+        return typical(product(kernel.loops[reduction].extents if reduction else kernel.shape))
 
     def is_contiguous(self, loop: int) -> bool:
         return all(stream.address.coefficient(loop) in (0, 1) for stream in self._streams)
@@ -59,17 +59,17 @@ class Traffic:
             if within is None or (stream.reduction is not None and stream.reduction == within)
         )
 
-    def input_order(self) -> Shape | None:
+    def input_order(self) -> Order | None:
         """The result's dimensions in the order of the largest input that varies along all."""
         shape = self.site.kernel.shape
         best: Layout | None = None
-        most = 0
+        most = -1
         for number, read in self._reads:
             port, at = self.site.arguments[number], self._address(number, read)
-            strides = tuple(abs(at.coefficient(dim)) for dim in range(len(shape)))
+            strides = tuple(at.coefficient(dim) for dim in range(len(shape)))
             covers = all(stride or size == 1 for stride, size in zip(strides, shape, strict=True))
-            if covers and not port.is_weight and port.layout.count > most:
-                best, most = Layout(shape, strides), port.layout.count
+            if covers and not port.is_weight and (count := typical(port.layout.count)) > most:
+                best, most = Layout(shape, strides), count
         return best.order if best else None
 
     def weight_layouts(self) -> dict[int, Layout]:
@@ -79,8 +79,7 @@ class Traffic:
         for number, read in self._reads if order else ():
             port = self.site.arguments[number]
             along = [d for d, at in enumerate(read.access or ()) if at.coefficient(order[-1])]
-            is_broadcast = port.layout.span < port.layout.count
-            if port.is_weight and not is_broadcast and len(along) == 1:
+            if port.is_weight and port.layout.span >= port.layout.count and len(along) == 1:
                 others = [dim for dim in port.layout.order if dim != along[0]]
                 layouts[number] = Layout.dense(port.layout.shape, [*others, *along])
         return layouts

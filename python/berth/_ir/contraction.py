@@ -1,14 +1,15 @@
 """Recognises products and convolutions by their indexing maps and payload."""
 
 from dataclasses import dataclass
-from math import prod
 
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
+from .._sizes import Shape, Size, product
 from .generic import Access, Loops, read_loops
 from .kernel import KernelFunction, combiner, payload, yielded
-from .types import is_float
+from .padding import low_padding
+from .types import is_float, shape_of
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Factor:
     tensor: ir.Value
     source: ir.Value
     access: Access  # into `tensor`, over the contraction's loops
-    low: tuple[int, ...]
+    low: Shape
 
     @property
     def is_padded(self) -> bool:
@@ -38,7 +39,7 @@ class Contraction:
     """
 
     op: linalg.GenericOp
-    extents: tuple[int, ...]
+    extents: Shape
     lhs: Factor
     rhs: Factor
     batch: tuple[int, ...]
@@ -46,8 +47,8 @@ class Contraction:
     n: tuple[int, ...]
     k: tuple[int, ...]
 
-    def size(self, loops: tuple[int, ...]) -> int:
-        return prod(self.extents[number] for number in loops)
+    def size(self, loops: tuple[int, ...]) -> Size:
+        return product(self.extents[number] for number in loops)
 
 
 def as_contraction(op: linalg.GenericOp, loops: Loops | None = None) -> Contraction | None:
@@ -56,14 +57,14 @@ def as_contraction(op: linalg.GenericOp, loops: Loops | None = None) -> Contract
     if not combine or combine.name != "arith.addf" or not is_float(op.result.type.element_type):
         return None
     total, (new_total,) = list(payload(op).arguments)[-1], yielded(payload(op))
-    product = next(term for term in new_total.owner.operands if term != total).owner
-    if not isinstance(product, arith.MulFOp):
+    term = next(each for each in new_total.owner.operands if each != total).owner
+    if not isinstance(term, arith.MulFOp):
         return None
-    lhs, rhs = (_factor(op, loops, operand) for operand in product.operands)
+    lhs, rhs = (_factor(op, loops, operand) for operand in term.operands)
     if not lhs or not rhs:
         return None
     left, right = ({n for at in factor.access for n in at.loops} for factor in (lhs, rhs))
-    moving = [number for number, extent in enumerate(loops.extents) if extent > 1]
+    moving = [number for number, extent in enumerate(loops.extents) if extent != 1]
     parallel = [number for number in moving if number < loops.rank]
     return Contraction(
         op,
@@ -84,7 +85,7 @@ def _factor(op: linalg.GenericOp, loops: Loops, element: ir.Value) -> Factor | N
         return None
     value, access = op.inputs[element.arg_number], loops.accesses[element.arg_number]
     if isinstance(value.owner, tensor.PadOp):
-        return Factor(value, value.owner.source, access, tuple(value.owner.static_low))
+        return Factor(value, value.owner.source, access, low_padding(value.owner))
     return Factor(value, value, access, (0,) * len(access))
 
 
@@ -97,7 +98,7 @@ def find_contraction(kernel: KernelFunction) -> Contraction | None:
         return None
     (op,) = kernel.reductions
     found = as_contraction(op, kernel.loops[op])
-    if not found or tuple(op.result.type.shape) != kernel.shape:
+    if not found or shape_of(op.result) != kernel.shape:
         return None
     factors = (found.lhs, found.rhs)
     if not all(isinstance(factor.source, ir.BlockArgument) for factor in factors):

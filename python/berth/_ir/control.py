@@ -6,14 +6,15 @@ from contextlib import contextmanager
 from mlir import ir
 from mlir.dialects import scf
 
+from .._sizes import Size
 from .scalar import Scalar, constant
 from .types import index
 
-Bound = Scalar | int
+Bound = Scalar | Size
 
 
 def as_index(value: Bound) -> Scalar:
-    return constant(value, index()) if isinstance(value, int) else value
+    return value if isinstance(value, Scalar) else constant(value, index())
 
 
 @contextmanager

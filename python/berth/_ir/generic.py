@@ -11,39 +11,49 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
+from .._sizes import Polynomial, Shape, Size, same
+from . import ops
+from .attributes import is_open
 from .scalar import Scalar
-from .types import i, shape_of
+from .types import i, shape_of, tensor_type
 
 
 @dataclass(frozen=True)
 class Linear:
-    """`constant + sum(coefficient * loop)` over `terms`, sorted pairs of loop and coefficient."""
+    """`constant + sum(coefficient * loop)` over `terms`, sorted pairs of loop and coefficient.
 
-    terms: tuple[tuple[int, int], ...] = ()
-    constant: int = 0
+    An address may have open sizes for those numbers, but an indexing map may not.
+    """
 
-    def __add__(self, other: "Linear | int") -> "Linear":
-        if isinstance(other, int):
+    terms: tuple[tuple[int, Size], ...] = ()
+    constant: Size = 0
+
+    def __add__(self, other: "Linear | Size") -> "Linear":
+        if not isinstance(other, Linear):
             return Linear(self.terms, self.constant + other)
         sums = dict(self.terms)
         for number, coefficient in other.terms:
             sums[number] = sums.get(number, 0) + coefficient
-        terms = tuple(sorted(term for term in sums.items() if term[1]))
+        terms = tuple(sorted(term for term in sums.items() if _is_nonzero(term[1])))
         return Linear(terms, self.constant + other.constant)
 
-    def __mul__(self, factor: int) -> "Linear":
-        terms = tuple((number, c * factor) for number, c in self.terms) if factor else ()
+    def __mul__(self, factor: Size) -> "Linear":
+        terms = tuple((n, c * factor) for n, c in self.terms) if _is_nonzero(factor) else ()
         return Linear(terms, self.constant * factor)
 
     @property
     def loops(self) -> tuple[int, ...]:
         return tuple(number for number, _ in self.terms)
 
-    def coefficient(self, number: int) -> int:
+    def coefficient(self, number: int) -> Size:
         return dict(self.terms).get(number, 0)
 
     def substitute(self, loops: Sequence["Linear"]) -> "Linear":
         return sum((loops[n] * c for n, c in self.terms), Linear((), self.constant))
+
+
+def _is_nonzero(size: Size) -> bool:
+    return isinstance(size, Polynomial) or size != 0
 
 
 Access = tuple[Linear, ...]  # one expression per dimension of a tensor
@@ -58,11 +68,11 @@ def identity(rank: int) -> Access:
     return tuple(map(loop, range(rank)))
 
 
-def broadcast_access(source: Sequence[int], result: Sequence[int]) -> Access:
+def broadcast_access(source: Sequence[Size], result: Sequence[Size]) -> Access:
     """How a tensor of shape `source` is read when NumPy's rules broadcast it to `result`."""
     added = len(result) - len(source)
     return tuple(
-        loop(added + d) if n == result[added + d] else Linear() for d, n in enumerate(source)
+        loop(added + d) if same(n, result[added + d]) else Linear() for d, n in enumerate(source)
     )
 
 
@@ -71,32 +81,41 @@ def loop_index(number: int) -> Scalar:
     return Scalar(linalg.IndexOp(number).result).cast(i(64))
 
 
-def splat(shape: Sequence[int], value: ir.Attribute) -> ir.Value:
+def splat(shape: Sequence[Size], value: ir.Attribute) -> ir.Value:
+    if is_open(shape):
+        return ops.SplatOp(tensor_type(shape, value.type), value=value).result
     dense = ir.DenseElementsAttr.get_splat(ir.RankedTensorType.get(shape, value.type), value)
     return arith.ConstantOp(dense.type, dense).result
 
 
+def empty(shape: Sequence[Size], element: ir.Type) -> ir.Value:
+    """A tensor whose elements are never read."""
+    if is_open(shape):
+        return ops.SplatOp(tensor_type(shape, element)).result
+    return tensor.EmptyOp(list(shape), element).result
+
+
 def splat_value(value: ir.Value) -> ir.Attribute | None:
     """The one element of a splat constant; None for any other tensor."""
-    if not isinstance(value.owner, arith.ConstantOp):
-        return None
-    dense = value.owner.value
+    if not isinstance(op := value.owner, arith.ConstantOp):
+        return op.value if isinstance(op, ops.SplatOp) else None
+    dense = op.value
     return dense.get_splat_value() if dense.is_splat else None
 
 
 def build_parallel(
-    shape: Sequence[int],
+    shape: Sequence[Size],
     inputs: Sequence[tuple[ir.Value, Access]],
     results: Sequence[ir.Type],
     payload: Payload,
 ) -> list[ir.Value]:
     """Tensors of `shape` with the element types `results`. `payload` takes one element an input."""
-    empties = [tensor.EmptyOp(list(shape), element).result for element in results]
+    empties = [empty(shape, element) for element in results]
     return _build(len(shape), 0, inputs, empties, lambda *v: payload(*v[: len(inputs)]))
 
 
 def build_reduction(
-    extents: Sequence[int],
+    extents: Sequence[Size],
     inputs: Sequence[tuple[ir.Value, Access]],
     initial: Sequence[ir.Value],
     payload: Payload,
@@ -106,7 +125,7 @@ def build_reduction(
     plain = {expression for _, access in inputs for expression in access}
     if any(loop(rank + number) not in plain for number in range(len(extents))):
         # linalg infers a loop's extent from a tensor that it indexes alone; a window has none.
-        window = tensor.EmptyOp(list(extents), i(8)).result
+        window = empty(extents, i(8))
         count = len(inputs)
         inputs = [*inputs, (window, identity(rank + len(extents))[rank:])]
         return _build(
@@ -137,8 +156,8 @@ def _build(
 def _affine(linear: Linear) -> ir.AffineExpr:
     expression = ir.AffineConstantExpr.get(0)
     for number, coefficient in linear.terms:
-        expression = expression + ir.AffineDimExpr.get(number) * coefficient
-    return expression + linear.constant
+        expression = expression + ir.AffineDimExpr.get(number) * int(coefficient)
+    return expression + int(linear.constant)
 
 
 def _linear(expression: ir.AffineExpr) -> Linear:
@@ -157,12 +176,12 @@ def _linear(expression: ir.AffineExpr) -> Linear:
 class Loops:
     """The loop nest of a `linalg.generic`."""
 
-    extents: tuple[int, ...]
+    extents: Shape
     rank: int  # how many of the loops are parallel
     accesses: tuple[Access, ...]  # one per input
 
     @property
-    def reduced(self) -> tuple[int, ...]:
+    def reduced(self) -> Shape:
         return self.extents[self.rank :]
 
 
@@ -173,7 +192,7 @@ def read_loops(op: linalg.GenericOp) -> Loops:
     count, rank = len(op.inputs), len(accesses[-1])
     if any(access != identity(rank) for access in accesses[count:]):
         raise ValueError("the first loops of a linalg.generic must be its results' dimensions")
-    extents: dict[Linear, int] = {}
+    extents: dict[Linear, Size] = {}
     for operand, access in zip(op.operands, accesses, strict=True):
         extents.update(zip(access, shape_of(operand), strict=True))
     return Loops(tuple(extents[d] for d in identity(maps[0].n_dims)), rank, tuple(accesses[:count]))

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf, prod
+from math import inf
 
 from mlir import ir
 from mlir.dialects import func, linalg, tensor
 
+from .._sizes import Size, product
 from . import ops
 from .generic import Access, Linear, Loops, loop, read_loops
+from .padding import low_padding
 from .scalar import Scalar, select
 from .types import shape_of
 
@@ -119,7 +121,7 @@ class KernelFunction:
     @property
     def point(self) -> Access:
         """The position of an element of the results. A dimension of size 1 needs no loop."""
-        return tuple(loop(dim) if size > 1 else Linear() for dim, size in enumerate(self.shape))
+        return tuple(loop(dim) if size != 1 else Linear() for dim, size in enumerate(self.shape))
 
     @cached_property
     def checks(self) -> list[ops.CheckIndexOp]:
@@ -127,15 +129,15 @@ class KernelFunction:
         return [op for g in self.loops for op in payload(g) if isinstance(op, ops.CheckIndexOp)]
 
     @cached_property
-    def flops(self) -> int:
+    def flops(self) -> Size:
         """Float operations as written, counting a call such as `exp` as one."""
-        total = 0
+        total: Size = 0
         for op, loops in self.loops.items():
             names = (inner.operation.name for inner in payload(op))
-            total += prod(loops.extents) * sum(name.startswith(_FLOAT_OPS) for name in names)
+            total += product(loops.extents) * sum(name.startswith(_FLOAT_OPS) for name in names)
         if isinstance(self.root, ops.AttentionOp):
             keys, depth = shape_of(self.root.key)[-2:]
-            total += 2 * prod(self.shape[:-1]) * keys * (depth + self.shape[-1])
+            total += 2 * product(self.shape[:-1]) * keys * (depth + self.shape[-1])
         return total
 
     @cached_property
@@ -156,13 +158,13 @@ class KernelFunction:
         earlier = self.reductions[: self.reductions.index(op)]
         first = len(self.shape) + sum(len(self.loops[other].reduced) for other in earlier)
         extents = self.loops[op].reduced
-        return tuple(loop(first + n) if size > 1 else Linear() for n, size in enumerate(extents))
+        return tuple(loop(first + n) if size != 1 else Linear() for n, size in enumerate(extents))
 
     def _sources(self, read: Read) -> Iterator[Read]:
         op, access, reduction = read.tensor.owner, read.access, read.reduction
         if isinstance(op, tensor.PadOp):
             if access is not None:
-                access = tuple(at + -low for at, low in zip(access, op.static_low, strict=True))
+                access = tuple(at + -low for at, low in zip(access, low_padding(op), strict=True))
             yield Read(op.source, access, reduction)
         elif isinstance(op, linalg.GenericOp):
             if self.loops[op].reduced:
@@ -189,7 +191,7 @@ class KernelFunction:
             and all(number < rank for at in read.access for number in at.loops)
         )
         used = {number for _, access in hoisted for at in access for number in at.loops}
-        inner = tuple(dim for dim in range(rank) if dim not in used and self.shape[dim] > 1)
+        inner = tuple(dim for dim in range(rank) if dim not in used and self.shape[dim] != 1)
         return Rows(tuple(sorted(used)), inner, tuple(hoisted))
 
     @cached_property

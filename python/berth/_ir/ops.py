@@ -18,11 +18,14 @@ from .._native._berth_ops_gen import (
     LaunchOp,
     ScanOp,
     ScatterOp,
+    SizeOp,
+    SplatOp,
     TopKOp,
     ViewOp,
     WeightOp,
     YieldOp,
 )
+from .attributes import forget_types, unwrap
 
 __all__ = [
     "AllocOp",
@@ -35,6 +38,8 @@ __all__ = [
     "LaunchOp",
     "ScanOp",
     "ScatterOp",
+    "SizeOp",
+    "SplatOp",
     "TopKOp",
     "ViewOp",
     "WeightOp",
@@ -48,9 +53,6 @@ _cext.globals.append_dialect_search_prefix(_native.__name__)
 @cache
 def _registry() -> ir.DialectRegistry:
     registry = ir.DialectRegistry()
-    unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
     pointer = unwrap(registry._CAPIPtr, b"mlir.ir.DialectRegistry._CAPIPtr")
     _native.load_library("dialect").berth_register_dialect(ctypes.c_void_p(pointer))
     return registry
@@ -58,6 +60,7 @@ def _registry() -> ir.DialectRegistry:
 
 def create_context() -> ir.Context:
     """A context with `berth` and upstream's dialects."""
+    forget_types()
     context = ir.Context()
     # Python passes hold the GIL, and the compiler forks to generate code.
     context.enable_multithreading(False)

@@ -1,23 +1,28 @@
 """Arithmetic with Python's operators, on scalars and on vectors alike.
 
-Python numbers become constants of the other operand's type, and a scalar that meets a vector is
-broadcast. Integers are signed unless marked `.unsigned()`.
+Python numbers and sizes become values of the other operand's type, and a scalar that meets a vector
+is broadcast. Integers are signed unless marked `.unsigned()`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from mlir import ir
 from mlir.dialects import arith, math, vector
 
+from .._sizes import Polynomial, Size
+from . import ops
 from .buffers import number
 from .types import compute_type, i, is_float
 
 _Float, _Integer = arith.CmpFPredicate, arith.CmpIPredicate
 _Builder = Callable[..., Any]
+Number = float | Size
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +49,7 @@ class Scalar:
     def unsigned(self) -> Scalar:
         return Scalar(self.value, signed=False)
 
-    def like(self, other: Scalar | float) -> Scalar:
+    def like(self, other: Scalar | Number) -> Scalar:
         """`other`, or the number as a constant of this value's type."""
         if isinstance(other, Scalar):
             return other
@@ -57,55 +62,55 @@ class Scalar:
         return Scalar(vector.broadcast(shaped(self.element, lanes), self.value), self.signed)
 
     def _binary(
-        self, other: Scalar | float, floats: _Builder, signed: _Builder, unsigned: _Builder | None
+        self, other: Scalar | Number, floats: _Builder, signed: _Builder, unsigned: _Builder | None
     ) -> Scalar:
         a, b = align(self, self.like(other))
         both_signed = a.signed and b.signed
         build = floats if a.is_float else signed if both_signed or unsigned is None else unsigned
         return Scalar(build(a.value, b.value).result, both_signed)
 
-    def __add__(self, other: Scalar | float) -> Scalar:
+    def __add__(self, other: Scalar | Number) -> Scalar:
         return self._binary(other, arith.AddFOp, arith.AddIOp, None)
 
-    def __sub__(self, other: Scalar | float) -> Scalar:
+    def __sub__(self, other: Scalar | Number) -> Scalar:
         return self._binary(other, arith.SubFOp, arith.SubIOp, None)
 
-    def __mul__(self, other: Scalar | float) -> Scalar:
+    def __mul__(self, other: Scalar | Number) -> Scalar:
         return self._binary(other, arith.MulFOp, arith.MulIOp, None)
 
-    def __truediv__(self, other: Scalar | float) -> Scalar:
+    def __truediv__(self, other: Scalar | Number) -> Scalar:
         """As in C: integers round towards zero, and the divisor must be safe."""
         return self._binary(other, arith.DivFOp, arith.DivSIOp, arith.DivUIOp)
 
-    def __mod__(self, other: Scalar | float) -> Scalar:
+    def __mod__(self, other: Scalar | Number) -> Scalar:
         """As in C: the result has the dividend's sign."""
         return self._binary(other, arith.RemFOp, arith.RemSIOp, arith.RemUIOp)
 
-    def __and__(self, other: Scalar | int) -> Scalar:
+    def __and__(self, other: Scalar | Size) -> Scalar:
         return self._binary(other, arith.AndIOp, arith.AndIOp, None)
 
-    def __or__(self, other: Scalar | int) -> Scalar:
+    def __or__(self, other: Scalar | Size) -> Scalar:
         return self._binary(other, arith.OrIOp, arith.OrIOp, None)
 
-    def __xor__(self, other: Scalar | int) -> Scalar:
+    def __xor__(self, other: Scalar | Size) -> Scalar:
         return self._binary(other, arith.XOrIOp, arith.XOrIOp, None)
 
-    def __lshift__(self, other: Scalar | int) -> Scalar:
+    def __lshift__(self, other: Scalar | Size) -> Scalar:
         return self._binary(other, arith.ShLIOp, arith.ShLIOp, None)
 
-    def __rshift__(self, other: Scalar | int) -> Scalar:
+    def __rshift__(self, other: Scalar | Size) -> Scalar:
         return self._binary(other, arith.ShRSIOp, arith.ShRSIOp, arith.ShRUIOp)
 
-    def __radd__(self, other: float) -> Scalar:
+    def __radd__(self, other: Number) -> Scalar:
         return self + other
 
-    def __rmul__(self, other: float) -> Scalar:
+    def __rmul__(self, other: Number) -> Scalar:
         return self * other
 
-    def __rsub__(self, other: float) -> Scalar:
+    def __rsub__(self, other: Number) -> Scalar:
         return self.like(other) - self
 
-    def __rtruediv__(self, other: float) -> Scalar:
+    def __rtruediv__(self, other: Number) -> Scalar:
         return self.like(other) / self
 
     def __neg__(self) -> Scalar:
@@ -119,36 +124,36 @@ class Scalar:
             return Scalar(math.absf(self.value))
         return self.maximum(-self) if self.signed else self
 
-    def maximum(self, other: Scalar | float) -> Scalar:
+    def maximum(self, other: Scalar | Number) -> Scalar:
         """NaN if either is."""
         return self._binary(other, arith.MaximumFOp, arith.MaxSIOp, arith.MaxUIOp)
 
-    def minimum(self, other: Scalar | float) -> Scalar:
+    def minimum(self, other: Scalar | Number) -> Scalar:
         """NaN if either is."""
         return self._binary(other, arith.MinimumFOp, arith.MinSIOp, arith.MinUIOp)
 
-    def _compare(self, other: Scalar | float, floats: Any, signed: Any, unsigned: Any) -> Scalar:
+    def _compare(self, other: Scalar | Number, floats: Any, signed: Any, unsigned: Any) -> Scalar:
         a, b = align(self, self.like(other))
         if a.is_float:
             return Scalar(arith.cmpf(floats, a.value, b.value))
         return Scalar(arith.cmpi(signed if a.signed and b.signed else unsigned, a.value, b.value))
 
-    def __lt__(self, other: Scalar | float) -> Scalar:
+    def __lt__(self, other: Scalar | Number) -> Scalar:
         return self._compare(other, _Float.OLT, _Integer.slt, _Integer.ult)
 
-    def __le__(self, other: Scalar | float) -> Scalar:
+    def __le__(self, other: Scalar | Number) -> Scalar:
         return self._compare(other, _Float.OLE, _Integer.sle, _Integer.ule)
 
-    def __gt__(self, other: Scalar | float) -> Scalar:
+    def __gt__(self, other: Scalar | Number) -> Scalar:
         return self._compare(other, _Float.OGT, _Integer.sgt, _Integer.ugt)
 
-    def __ge__(self, other: Scalar | float) -> Scalar:
+    def __ge__(self, other: Scalar | Number) -> Scalar:
         return self._compare(other, _Float.OGE, _Integer.sge, _Integer.uge)
 
-    def eq(self, other: Scalar | float) -> Scalar:
+    def eq(self, other: Scalar | Number) -> Scalar:
         return self._compare(other, _Float.OEQ, _Integer.eq, _Integer.eq)
 
-    def ne(self, other: Scalar | float) -> Scalar:
+    def ne(self, other: Scalar | Number) -> Scalar:
         return self._compare(other, _Float.UNE, _Integer.ne, _Integer.ne)
 
     def __bool__(self) -> bool:
@@ -196,7 +201,7 @@ class Scalar:
         flags = arith.FastMathFlags.contract
         return Scalar(arith.truncf(shaped(storage, self.lanes), self.value, fastmath=flags))
 
-    def apply(self, function: _Builder, *others: Scalar | float) -> Scalar:
+    def apply(self, function: _Builder, *others: Scalar | Number) -> Scalar:
         """Calls a builder, such as `math.exp`, with this value and the others."""
         return Scalar(function(*(s.value for s in align(self, *map(self.like, others)))))
 
@@ -205,7 +210,26 @@ def shaped(element: ir.Type, lanes: int | None) -> ir.Type:
     return element if lanes is None else ir.VectorType.get([lanes], element)
 
 
-def constant(value: float, element: ir.Type, lanes: int | None = None) -> Scalar:
+def _size_op(size: Polynomial) -> Scalar:
+    return Scalar(ops.SizeOp(str(size)).result)
+
+
+_READ_SIZE: ContextVar[Callable[[Polynomial], Scalar]] = ContextVar("read_size", default=_size_op)
+
+
+@contextmanager
+def sizes_from(read: Callable[[Polynomial], Scalar]) -> Iterator[None]:
+    """In this block an open size becomes what `read` builds, and not a `berth.size`."""
+    token = _READ_SIZE.set(read)
+    try:
+        yield
+    finally:
+        _READ_SIZE.reset(token)
+
+
+def constant(value: Number, element: ir.Type, lanes: int | None = None) -> Scalar:
+    if isinstance(value, Polynomial):
+        return _READ_SIZE.get()(value).cast(element).spread(lanes)
     attribute = number(element, value)
     if lanes is not None:
         attribute = ir.DenseElementsAttr.get_splat(shaped(element, lanes), attribute)
@@ -218,7 +242,7 @@ def align(*values: Scalar) -> list[Scalar]:
     return [value.spread(lanes) for value in values]
 
 
-def select(condition: Scalar, if_true: Scalar | float, if_false: Scalar | float) -> Scalar:
+def select(condition: Scalar, if_true: Scalar | Number, if_false: Scalar | Number) -> Scalar:
     """One of the two alternatives must be a `Scalar`."""
     model = if_true if isinstance(if_true, Scalar) else if_false
     assert isinstance(model, Scalar)
@@ -226,7 +250,7 @@ def select(condition: Scalar, if_true: Scalar | float, if_false: Scalar | float)
     return Scalar(arith.select(*(operand.value for operand in operands)), model.signed)
 
 
-def fma(a: Scalar, b: Scalar | float, c: Scalar | float) -> Scalar:
+def fma(a: Scalar, b: Scalar | Number, c: Scalar | Number) -> Scalar:
     """`a * b + c`, with one rounding where the target has such an instruction."""
     a, b, c = align(a, a.like(b), a.like(c))
     flags = arith.FastMathFlags.contract

@@ -6,23 +6,30 @@ from typing import Self
 
 from mlir import ir
 
+from .._sizes import Shape, Size, same
 from . import ops
-from .layout import Layout, Shape
-from .types import shape_of
+from .attributes import read_sizes
+from .layout import Layout, Order
+from .types import shape_of, tensor_type
 
 
 @dataclass(frozen=True)
 class View:
     kind: str
     shape: Shape  # of the result
-    permutation: Shape = ()
+    permutation: Order = ()
     starts: Shape = ()
-    steps: Shape = ()
+    steps: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, op: ops.ViewOp) -> Self:
-        details = (tuple(attribute or ()) for attribute in (op.permutation, op.starts, op.steps))
-        return cls(op.kind.value, shape_of(op.result), *details)
+        permutation, steps = tuple(op.permutation or ()), tuple(op.steps or ())
+        return cls(op.kind.value, shape_of(op.result), permutation, read_sizes(op.starts), steps)
+
+    def may_broadcast(self, source: Shape) -> bool:
+        """Whether it broadcasts some open size only in the runs where that is 1."""
+        sizes = zip(source[::-1], self.shape[::-1], strict=False)
+        return self.kind == "broadcast" and any(old not in (1, new) for old, new in sizes)
 
     def layout(self, source: Layout) -> Layout | None:
         """The result's layout, or None for a reshape that has no strided form."""
@@ -50,7 +57,7 @@ class View:
             assert layout is not None, f"{source.type} has no strided form as {self.shape}"
             result = layout.memref(element)
         else:
-            result = ir.RankedTensorType.get(self.shape, element)
+            result = tensor_type(self.shape, element)
         details = {
             "transpose": {"permutation": self.permutation},
             "slice": {"starts": self.starts, "steps": self.steps},
@@ -58,8 +65,8 @@ class View:
         return ops.ViewOp(result, source, self.kind, **details).result
 
 
-def reshape(source: ir.Value, shape: Sequence[int]) -> ir.Value:
-    if shape_of(source) == tuple(shape):
+def reshape(source: ir.Value, shape: Sequence[Size]) -> ir.Value:
+    if same(shape_of(source), shape):
         return source
     return View("reshape", tuple(shape)).build(source)
 
@@ -71,16 +78,16 @@ def transpose(source: ir.Value, permutation: Sequence[int]) -> ir.Value:
     return View("transpose", tuple(shape[d] for d in permutation), tuple(permutation)).build(source)
 
 
-def broadcast(source: ir.Value, shape: Sequence[int]) -> ir.Value:
-    if shape_of(source) == tuple(shape):
+def broadcast(source: ir.Value, shape: Sequence[Size]) -> ir.Value:
+    if same(shape_of(source), shape):
         return source
     return View("broadcast", tuple(shape)).build(source)
 
 
 def sliced(
-    source: ir.Value, starts: Sequence[int], shape: Sequence[int], steps: Sequence[int] = ()
+    source: ir.Value, starts: Sequence[Size], shape: Sequence[Size], steps: Sequence[int] = ()
 ) -> ir.Value:
-    if shape_of(source) == tuple(shape):
+    if same(shape_of(source), shape):
         return source
     steps = tuple(steps) or (1,) * len(shape)
     return View("slice", tuple(shape), starts=tuple(starts), steps=steps).build(source)
@@ -96,7 +103,10 @@ def view_chain(value: ir.Value) -> tuple[ir.Value, list[View]]:
 
 
 def weight_source(value: ir.Value) -> tuple[str, Layout] | None:
-    """For a weight or a view of one: the key of a stored array, and the elements' place in it."""
+    """For a weight or a view of one: the key of a stored array, and the elements' place in it.
+
+    None too if the view depends on the run, since such a weight can't be packed.
+    """
     root, chain = view_chain(value)
     weight = root.owner
     if not isinstance(weight, ops.WeightOp):
@@ -106,4 +116,4 @@ def weight_source(value: ir.Value) -> tuple[str, Layout] | None:
     layout: Layout | None = Layout(shape_of(root), tuple(strides), start)
     for view in chain:
         layout = layout and view.layout(layout)
-    return (weight.source.value, layout) if layout else None
+    return (weight.source.value, layout) if layout and not layout.is_open else None

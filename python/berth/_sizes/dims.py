@@ -140,8 +140,7 @@ class Dims:
 
 def active_dims() -> Dims:
     dims = FACTS.get()
-    assert isinstance(dims, Dims), "no dims are active"
-    return dims
+    return dims if isinstance(dims, Dims) else Dims()
 
 
 def typical(size: Size) -> int:

@@ -1,7 +1,7 @@
 """The functions of sizes that are no operators, and a size's value in a run."""
 
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
 from math import gcd, prod
 
@@ -19,6 +19,20 @@ from .polynomial import (
 
 # A scale with a numerator below this is exact in f32 for any size that an image has.
 _EXACT_NUMERATOR = 256
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return prod(sizes)  # type: ignore[type-var]
+
+
+def is_unit(size: Size) -> bool:
+    """Whether it is 1 in every run."""
+    return not isinstance(size, Polynomial) and size == 1
+
+
+def is_empty(shape: Iterable[Size]) -> bool:
+    """Whether it has no elements in every run."""
+    return any(not isinstance(size, Polynomial) and size == 0 for size in shape)
 
 
 def ceil_div(size: Size, divisor: Size) -> Size:
@@ -88,7 +102,7 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
 
     total: Size = 0
     for monomial, coefficient in size.terms:
-        total += prod(map(value, monomial), start=coefficient)  # type: ignore[arg-type]
+        total += product(map(value, monomial)) * coefficient
     return total
 
 

@@ -263,6 +263,8 @@ def exact_quotient(size: Size, divisor: Size) -> Size | None:
     """The polynomial that gives `size` when multiplied by `divisor`, if there is one."""
     if not (divisors := terms_of(divisor)):
         return None
+    if isinstance(size, int) and isinstance(divisor, int):
+        return None if size % divisor else size // divisor
     (leading, factor), quotient = divisors[0], from_terms({})
     while terms := terms_of(size):
         rest, coefficient = monomial_quotient(terms[0][0], leading), terms[0][1]
