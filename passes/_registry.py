@@ -5,11 +5,14 @@ import pkgutil
 import runpy
 import traceback
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from typing import TypeVar
 
+from mlir import ir
+
 from berth._errors import InputError
+from berth._ir.sizes import read_dims
 
 Pass = Callable[..., None]
 _P = TypeVar("_P", bound=Pass)
@@ -21,11 +24,17 @@ _GROUPS = ("graph", "memory", "lowering")
 def register_pass(name: str) -> Callable[[_P], _P]:
     """Registers `function(module: ir.Operation, *, option: int = 0, ...)`.
 
-    Its keyword arguments are its options, and the docstring of its module is its help.
+    Its keyword arguments are its options, and the docstring of its module is its help. The
+    module's dims are active while it runs.
     """
 
     def register(function: _P) -> _P:
-        _PASSES[name] = function
+        @wraps(function)
+        def with_dims(module: ir.Operation, **options: object) -> None:
+            with read_dims(module).active():
+                function(module, **options)
+
+        _PASSES[name] = with_dims
         return function
 
     return register

@@ -11,6 +11,7 @@ from .._compiler.source import ModelSource
 from .._driver.assemble import assemble
 from .._errors import CompilerError, InputError
 from .._importer import Imported, import_model, load_model
+from .._ir.sizes import read_dims
 from .._runtime.blob import Blob, aligned_copy, checksum
 from .._runtime.bundle import Bundle
 from .._runtime.feeds import Shape
@@ -47,7 +48,8 @@ class ScriptedModel:
                 run_passes(imported.module, pipeline)
             except ir.MLIRError as error:
                 raise CompilerError(f"a pass failed, or built invalid IR: {error}") from None
-            variant, code, weights = assemble(imported, self._store)
+            with read_dims(imported.module.operation).active():
+                variant, code, weights = assemble(imported, self._store)
             variants.append((variant, code))
             packed |= {weight.key: weight for weight in weights}
         blobs = {key: _pack(weight) for key, weight in packed.items()}

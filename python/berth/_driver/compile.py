@@ -11,6 +11,7 @@ from .._codegen.emitters import TARGET
 from .._errors import CompilerError, InputError, did_you_mean
 from .._importer import Model, import_model
 from .._ir.ops import create_context
+from .._ir.sizes import read_dims
 from .._plan import Code, Variant
 from .._sizes import Regime
 from .._weights import PackedWeight, WeightStore
@@ -74,4 +75,5 @@ def compile_variant(
             run_passes(module, stages[1:], finish)
         except ir.MLIRError as error:
             raise CompilerError(f"the compiler built invalid IR: {error}") from None
-        return Compiled(*assemble(imported, store), imported.others)
+        with read_dims(module.operation).active():
+            return Compiled(*assemble(imported, store), imported.others)
