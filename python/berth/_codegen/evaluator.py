@@ -4,26 +4,25 @@ Every emitter leaves fused producers and epilogues to this class. It computes wh
 (a tile of a product, a row's sum), `bind`s the result, and asks for the kernel's results.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
 from .._ir import ops
 from .._ir.attributes import is_open, read_size
-from .._ir.control import fold, when
+from .._ir.control import when
 from .._ir.generic import Access, Linear, splat_value
 from .._ir.kernel import payload, yielded
 from .._ir.padding import low_padding
 from .._ir.scalar import Scalar, align, constant, select, shaped
 from .._ir.types import i, shape_of
-from .._sizes import Size, typical
+from .._sizes import typical
 from .backend import Site
-from .indexing import Buffer, Variables, address, assemble, extract
+from .indexing import Buffer, NestStep, Variables, address, assemble, extract
 
 # A payload's value, or the index expression that it is known to equal.
 _Term = Scalar | Linear
-ReductionStep = Callable[[Scalar, list[Scalar]], list[Scalar]]
 
 
 class Evaluator(Variables):
@@ -106,29 +105,19 @@ class Evaluator(Variables):
             terms[op.results[0]] = self._inline_op(op, operands, loops)
         return [self._scalar(self._term(terms, value), value.type) for value in yielded(block)]
 
-    def reduction_loop(
-        self, extents: Sequence[Size], totals: list[Scalar], body: ReductionStep
-    ) -> list[Scalar]:
-        """Builds the outermost loop of a nest with those extents."""
-        return fold(0, extents[0], totals, body)
+    def reduce(self, op: linalg.GenericOp, totals: list[Scalar], step: NestStep) -> list[Scalar]:
+        """Builds the reduction's own loops around `step`."""
+        return self.fold(self.kernel.loops[op].reduced, totals, step)
 
     def _generic(self, op: linalg.GenericOp, position: Access) -> list[Scalar]:
-        extents = self.kernel.loops[op].reduced
-        if not extents:
+        if not self.kernel.loops[op].reduced:
             return self.step(op, position)
 
-        def reduce(loops: Access, totals: list[Scalar]) -> list[Scalar]:
-            if (depth := len(loops) - len(position)) == len(extents):
-                return [total.spread(lanes) for total in self.step(op, loops, totals)]
-            extent = extents[depth]
-            if extent == 1:
-                return reduce((*loops, Linear()), totals)
-            return self.reduction_loop(
-                extents[depth:], totals, lambda k, t: reduce((*loops, self.variable(k, extent)), t)
-            )
+        def step(own: Sequence[Linear], totals: list[Scalar]) -> list[Scalar]:
+            return [total.spread(lanes) for total in self.step(op, (*position, *own), totals)]
 
         lanes = self.lanes(*position)
-        return reduce(position, [self.element(v, position).spread(lanes) for v in op.outputs])
+        return self.reduce(op, [self.element(v, position).spread(lanes) for v in op.outputs], step)
 
     def padded(self, op: tensor.PadOp, position: Sequence[Linear]) -> Scalar:
         """The source's element, or the padding at any position outside it."""

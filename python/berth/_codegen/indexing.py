@@ -8,37 +8,47 @@ from math import gcd
 from mlir import ir
 from mlir.dialects import arith, memref, vector
 
-from .._ir.control import counted
+from .._ir.control import as_index, counted, fold
 from .._ir.generic import Access, Linear
 from .._ir.layout import Layout
-from .._ir.scalar import Scalar, constant, shaped
-from .._ir.types import index, itemsize
+from .._ir.scalar import Scalar, constant, select, shaped
+from .._ir.types import i, index, itemsize
 from .._sizes import Size, known, multiple_of
 
 # Up to this step between lanes, loading the gaps too beats a load per lane.
 _WIDEST_SHUFFLED_STEP = 3
+
+# The body of a nest of loops: from where they stand and the carried values, the next such values.
+NestStep = Callable[[Sequence[Linear], list[Scalar]], list[Scalar]]
 
 
 class Variables:
     """The SSA values that the "loops" of `Linear` expressions stand for in one function.
 
     A *lane* variable takes all its values at once: an expression that holds one is a vector.
+    If it is *masked*, only its first lanes are live. The others repeat lane 0, so whatever is
+    computed from it is valid in every lane, and only a reduction across lanes must mind the mask.
     """
 
     def __init__(self) -> None:
         self._values: list[Scalar | None] = []
         self._extents: list[Size | None] = []
-        self._lanes: dict[int, Linear] = {}
+        self._lanes: dict[tuple[int, Size], Linear] = {}
+        self._widths: dict[int, int] = {}  # of the lane variables, whose extents are the live lanes
 
     def variable(self, value: Scalar, extent: Size | None = None) -> Linear:
         """An index value, with the promise that it is in `range(extent)`."""
         return Linear() if extent == 1 else self._add(value, extent)
 
-    def lane(self, count: int) -> Linear:
-        """0, 1, ..., count - 1."""
-        if count not in self._lanes:
-            self._lanes[count] = Linear() if count == 1 else self._add(None, count)
-        return self._lanes[count]
+    def lane(self, count: int, live: Size | None = None) -> Linear:
+        """0, 1, ..., count - 1. Where it is used, `live` must be from 1 to `count`."""
+        live = count if live is None else live
+        if count == 1 or live == 1:
+            return Linear()
+        if (count, live) not in self._lanes:
+            self._widths[len(self._values)] = count
+            self._lanes[count, live] = self._add(None, live)
+        return self._lanes[count, live]
 
     def _add(self, value: Scalar | None, extent: Size | None) -> Linear:
         self._values.append(value)
@@ -68,6 +78,18 @@ class Variables:
                 for extent in extents
             ]
 
+    def fold(self, extents: Sequence[Size], initial: list[Scalar], body: NestStep) -> list[Scalar]:
+        """Builds a nest of loops that carries values."""
+        if not extents:
+            return body((), initial)
+
+        def inner(first: Linear, values: list[Scalar]) -> list[Scalar]:
+            return self.fold(extents[1:], values, lambda rest, values: body((first, *rest), values))
+
+        if extents[0] == 1:
+            return inner(Linear(), initial)
+        return fold(0, extents[0], initial, lambda k, v: inner(self.variable(k, extents[0]), v))
+
     def bounds(self, at: Linear) -> tuple[Size, Size] | None:
         """The least and greatest value, if they are known."""
         low = high = at.constant
@@ -89,12 +111,20 @@ class Variables:
         for at in expressions:
             for number in at.loops:
                 value = self._values[number]
-                if count := self._lane_count(number) if value is None else value.lanes:
+                if count := self._widths[number] if value is None else value.lanes:
                     return count
         return None
 
-    def _lane_count(self, number: int) -> int:
-        return int(self._extents[number] or 1)
+    def live_lanes(self, at: Linear) -> Size | None:
+        """How many they are, if the expression holds a masked variable."""
+        extents = ((self._extents[n], self._widths[n]) for n in at.loops if n in self._widths)
+        return next((live for live, width in extents if live != width), None)
+
+    def mask(self, at: Linear) -> Scalar:
+        """Which lanes of a masked expression are live."""
+        live, lanes = self.live_lanes(at), self.lanes(at)
+        assert live is not None and lanes
+        return _iota(lanes, i(32)) < live
 
     def in_lane(self, at: Linear, lane: int) -> Linear:
         """The scalar expression for one lane."""
@@ -102,12 +132,19 @@ class Variables:
         for number, coefficient in at.terms:
             value = self._values[number]
             if value is None:
-                result += coefficient * lane
+                result += self._lane_value(number, lane) * coefficient
             elif value.lanes:
                 result += self._add(extract(value, lane), self._extents[number]) * coefficient
             else:
                 result += Linear(((number, coefficient),))
         return result
+
+    def _lane_value(self, number: int, lane: int) -> Linear:
+        live = self._extents[number]
+        assert live is not None
+        if isinstance(live, int) or lane == 0:
+            return Linear((), lane if known(lane < live) else 0)
+        return self.variable(select(as_index(live) > lane, as_index(lane), 0), live)
 
     def lane_step(self, at: Linear) -> Size | None:
         """How far apart neighbouring lanes are; None if that depends on data."""
@@ -128,13 +165,18 @@ class Variables:
         total: Scalar | None = None
         for number, coefficient in at.terms:
             term = self._values[number]
-            term = _iota(self._lane_count(number)) if term is None else Scalar(term.value)
+            term = self._lane_values(number) if term is None else Scalar(term.value)
             term = term if element is None else term.cast(element)
             term = term if coefficient == 1 else term * coefficient
             total = term if total is None else total + term
         if total is None:
             return constant(at.constant, element or index())
         return total + at.constant if at.constant else total
+
+    def _lane_values(self, number: int) -> Scalar:
+        values, variable = _iota(self._widths[number], index()), Linear(((number, 1),))
+        is_masked = self.live_lanes(variable) is not None
+        return select(self.mask(variable), values, 0) if is_masked else values
 
 
 class Buffer:
@@ -154,18 +196,28 @@ class Buffer:
         step = variables.lane_step(address)
         if not isinstance(step, int) or not 1 <= step <= _WIDEST_SHUFFLED_STEP:
             return assemble([self.load(variables.in_lane(address, n)) for n in range(lanes)])
-        start = variables.in_lane(address, 0)
+        start, live = variables.in_lane(address, 0), variables.live_lanes(address)
         if step > 1:
-            run = self.load(start + variables.lane((lanes - 1) * step + 1)).value
+            spanned = variables.lane((lanes - 1) * step + 1, ((live or lanes) - 1) * step + 1)
+            run = self.load(start + spanned).value
             return Scalar(vector.shuffle(run, run, list(range(0, lanes * step, step))))
+        if live is not None:
+            return self._load_where(start, variables.mask(address), self.load(start))
         loaded, indices = shaped(self.element, lanes), [variables.value(start).value]
         return Scalar(vector.load(loaded, self.flat, indices, alignment=self._alignment(start)))
 
     def masked_load(self, address: Linear, mask: Scalar, otherwise: Scalar) -> Scalar:
         """Of neighbouring elements. Lanes that are masked off may lie outside the buffer."""
-        start = self.variables.value(self.variables.in_lane(address, 0)).value
-        rest = otherwise.spread(mask.lanes).value
-        return Scalar(vector.maskedload(rest.type, self.flat, [start], mask.value, rest))
+        start = self.variables.in_lane(address, 0)
+        if self.variables.live_lanes(address) is None:
+            return self._load_where(start, mask, otherwise)
+        live = self.variables.mask(address)
+        loaded = self._load_where(start, mask & live, otherwise)
+        return select(live, loaded, extract(loaded, 0))
+
+    def _load_where(self, start: Linear, mask: Scalar, otherwise: Scalar) -> Scalar:
+        indices, rest = [self.variables.value(start).value], otherwise.spread(mask.lanes).value
+        return Scalar(vector.maskedload(rest.type, self.flat, indices, mask.value, rest))
 
     def store(self, address: Linear, value: Scalar) -> None:
         variables = self.variables
@@ -178,7 +230,10 @@ class Buffer:
         else:
             start = variables.in_lane(address, 0)
             stored, indices = value.spread(lanes).value, [variables.value(start).value]
-            vector.store(stored, self.flat, indices, alignment=self._alignment(start))
+            if variables.live_lanes(address) is None:
+                vector.store(stored, self.flat, indices, alignment=self._alignment(start))
+            else:
+                vector.maskedstore(self.flat, indices, variables.mask(address).value, stored)
 
     def _alignment(self, address: Linear) -> int:
         elements = gcd(multiple_of(address.constant), *(multiple_of(c) for _, c in address.terms))
@@ -219,7 +274,7 @@ def reduce_lanes(value: Scalar, combine: Callable[[Scalar, Scalar], Scalar]) -> 
     return reduce(combine, odd_lanes, extract(value, 0))
 
 
-def _iota(count: int) -> Scalar:
-    numbers = [ir.IntegerAttr.get(index(), lane) for lane in range(count)]
-    dense = ir.DenseElementsAttr.get(numbers, shaped(index(), count))
+def _iota(count: int, element: ir.Type) -> Scalar:
+    numbers = [ir.IntegerAttr.get(element, lane) for lane in range(count)]
+    dense = ir.DenseElementsAttr.get(numbers, shaped(element, count))
     return Scalar(arith.ConstantOp(dense.type, dense).result)

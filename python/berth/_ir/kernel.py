@@ -1,6 +1,6 @@
 """What a kernel computes, read from its function. Nothing here knows a layout or a target."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
@@ -143,8 +143,12 @@ class KernelFunction:
     @cached_property
     def reads(self) -> list[Read]:
         """How the results read every tensor of the kernel; a tensor comes after its sources."""
+        return self.reads_of(self.results, self.point)
+
+    def reads_of(self, tensors: Sequence[ir.Value], access: Access) -> list[Read]:
+        """As `reads`, for the elements of any tensors at `access`."""
         found: dict[tuple[ir.Value, Access | None], Read] = {}
-        pending = [(Read(result, self.point, None), False) for result in self.results]
+        pending = [(Read(each, access, None), False) for each in tensors]
         while pending:
             read, is_expanded = pending.pop()
             if is_expanded:

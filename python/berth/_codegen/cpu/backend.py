@@ -15,8 +15,8 @@ from ..llvm import compile_objects, translate
 from ..serial import serial_kernel
 from .generic import GenericEmitter
 from .machine import machine_for
+from .serial import SerialEmitter
 from .tuned import tuned_emitter
-from .units import SerialEmitter
 
 _TO_LLVM = (
     "cse,convert-scf-to-cf,convert-vector-to-llvm,finalize-memref-to-llvm,convert-math-to-llvm,"
@@ -49,8 +49,8 @@ class CpuBackend(Backend):
         return self.machine.converts_f16
 
     def emitter(self, site: Site) -> Emitter:
-        if serial_kernel(site.kernel):
-            return SerialEmitter(site, self.machine)
+        if body := serial_kernel(site.kernel):
+            return SerialEmitter(site, self.machine, body)
         return tuned_emitter(site, self.machine) or GenericEmitter(site, self.machine)
 
     def create_device_module(self, name: str) -> ir.OpView:

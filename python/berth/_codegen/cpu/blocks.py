@@ -1,60 +1,73 @@
 """Splits the rows of a product, which several loops may number, into blocks for tasks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from math import prod
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from ..._ir.control import as_index, counted, when
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, select
+from ..._sizes import Size, ceil_div, known, maximum, most, multiple_of, product
 from ..indexing import Variables
 from .loops import Box, Steps
 from .tile import Tile
 
-_NO_LOOP = -1
+# A row's number times a divisor stays below 2 ** _SHIFT, so a product and a shift divide exactly.
+_SHIFT = 24
+
+
+def even_part(extent: Size, limit: Size) -> Size:
+    """The size of as few parts as possible that have at most `limit`, and are nearly equal."""
+    if limit == 1:
+        return 1
+    extent = maximum(extent, 1)
+    return extent if known(extent <= limit) else ceil_div(extent, ceil_div(extent, limit))
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """A block has one step of each `outer` loop, `step` steps of loop `split`, and all `inner`.
+    """A block has `box[loop]` steps of each loop, and at most `limit` rows in all.
 
-    The last block along `split` may be shorter.
+    At most one loop is cut, and the last block along it may be shorter. The loops inside that one
+    are whole, and those outside have one step. Which one it is may depend on the run.
     """
 
-    outer: Box
-    split: int
-    extent: int
-    step: int
-    inner: Box
+    extents: Box
+    box: Box
+    limit: int
 
     @classmethod
     def of(cls, rows: Box, limit: int) -> Self:
-        """As few as possible with at most `limit` rows, and as equal as possible."""
-        outer, inner = dict(rows) or {_NO_LOOP: 1}, dict[int, int]()
-        split, extent = outer.popitem()
-        while outer and extent * prod(inner.values()) <= limit:
-            inner = {split: extent} | inner
-            split, extent = outer.popitem()
-        count = -(-extent // (limit // prod(inner.values())))
-        return cls(outer, split, extent, -(-extent // count), inner)
+        box: dict[int, Size] = {}
+        room: Size = limit
+        for loop, extent in reversed([*rows.items()]):
+            box = {loop: even_part(extent, room)} | box
+            room //= box[loop]  # a part of a loop that is cut fills more than half of the room
+        return cls(rows, box, limit)
 
     @property
-    def box(self) -> dict[int, int]:
-        return {self.split: self.step, **self.inner}
+    def rows(self) -> Size:
+        return product(self.box.values())
 
     @property
-    def rows(self) -> int:
-        return prod(self.box.values())
+    def grid(self) -> tuple[Size, ...]:
+        return tuple(ceil_div(self.extents[loop], size) for loop, size in self.box.items())
 
-    @property
-    def last_rows(self) -> int:
-        return (self.extent - (self.grid[-1] - 1) * self.step) * prod(self.inner.values())
-
-    @property
-    def grid(self) -> tuple[int, ...]:
-        return (*self.outer.values(), -(-self.extent // self.step))
+    @cached_property
+    def possible_rows(self) -> set[int]:
+        """Holds the number of rows of any block, in any run."""
+        counts = {1}
+        for loop, size in self.box.items():
+            extent = self.extents[loop]
+            if isinstance(size, int) and isinstance(extent, int):
+                sizes = {size, extent % size or size}
+            else:
+                step = multiple_of(extent) if size == extent else 1
+                sizes = {*range(step, min(most(size) or self.limit, self.limit) + 1, step)}
+            counts = {count * n for count in counts for n in sizes if count * n <= self.limit}
+        return counts
 
 
 class TileRows(NamedTuple):
@@ -75,20 +88,37 @@ class TileRows(NamedTuple):
 class Block:
     """The block at a position of `Blocks.grid`, in the code of a task."""
 
-    def __init__(self, blocks: Blocks, variables: Variables, position: list[Linear]) -> None:
+    def __init__(self, blocks: Blocks, variables: Variables, position: Sequence[Linear]) -> None:
         self.blocks, self.variables = blocks, variables
-        *outer, number = position
-        self.origin = dict(zip(blocks.outer, outer, strict=True))
-        self.origin[blocks.split] = number * blocks.step
-        is_last = variables.value(number).eq(blocks.grid[-1] - 1)
-        self._rows = select(is_last, as_index(blocks.last_rows), blocks.rows).unsigned()
+        self.origin: dict[int, Linear] = {}
+        rows = as_index(1)
+        for (loop, size), number in zip(blocks.box.items(), position, strict=True):
+            self.origin[loop] = number * size
+            if blocks.extents[loop] % size == 0:
+                rows *= size
+            else:
+                rows *= variables.value(number * -size + blocks.extents[loop]).minimum(size)
+        self._rows = rows.unsigned()
+
+    def steps(self, row: Linear) -> Steps:
+        """A row's position in the block. What is contiguous in memory cancels in an address."""
+        steps: dict[int, Linear] = {}
+        inner: Size = 1
+        moving = [(loop, size) for loop, size in self.blocks.box.items() if size != 1]
+        lines = row
+        for loop, size in reversed(moving[1:]):
+            inner *= size
+            quotient = self.variables.value(row) * ceil_div(1 << _SHIFT, inner) >> _SHIFT
+            outer = self.variables.variable(quotient)
+            steps[loop], lines = lines + outer * -size, outer
+        return steps | {loop: lines for loop, _ in moving[:1]}
 
     @contextmanager
     def each_tile(self, tile: Tile) -> Iterator[TileRows]:
         """Builds a loop over the tiles, the taller ones first."""
         count = (self._rows + (tile.height - 1)) / tile.height
         low, taller = self._rows / count, self._rows % count
-        heights = tile.heights(self.blocks.rows) | tile.heights(self.blocks.last_rows)
+        heights = {height for rows in self.blocks.possible_rows for height in tile.heights(rows)}
         with counted(0, count) as number:
             first, height = (
                 number * low + number.minimum(taller),
@@ -100,11 +130,7 @@ class Block:
     @contextmanager
     def each_row(self, tile: TileRows | None = None) -> Iterator[tuple[Linear, Steps]]:
         """Builds a loop over the rows of the block or a tile; gives their number and position."""
-        box, variables = self.blocks.box, self.variables
         with counted(0, tile.height if tile else self._rows) as index:
-            number = variables.variable(index)
-            in_block = variables.value(number + tile.first) if tile else index
-            steps = dict(self.origin)
-            for loop, step in zip(box, variables.unflatten(in_block, [*box.values()]), strict=True):
-                steps[loop] = steps.get(loop, Linear()) + step
-            yield number, steps
+            number = self.variables.variable(index)
+            inside = self.steps(number + tile.first if tile else number)
+            yield number, {n: at + inside.get(n, Linear()) for n, at in self.origin.items()}

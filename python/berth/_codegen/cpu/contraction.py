@@ -2,23 +2,25 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from math import prod
 
 from ..._ir.contraction import Contraction, Factor
+from ..._ir.control import when
 from ..._ir.generic import Linear, splat_value
-from ..._ir.layout import Layout, Packing, Shape
+from ..._ir.layout import Layout, Order, Packing
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32
+from ..._sizes import Size, ceil_div, product
 from ..backend import Port, Site
 from ..evaluator import Evaluator
 from ..indexing import address
-from .base import CpuEmitter, Tasks
-from .loops import Steps, at_steps, each_vector, each_width, pieces, position, row_major, runs
+from .base import CpuEmitter, Thread
+from .loops import Steps, at_steps, each_width, position, row_major, runs
 from .machine import Machine
 from .matrix import Matrix, copy_matrix
 from .panels import panel_packing, step_order
 from .place import Place
 from .tile import Tile
+from .vectors import each_piece, each_vector
 
 
 class ContractionEmitter(CpuEmitter):
@@ -35,20 +37,20 @@ class ContractionEmitter(CpuEmitter):
         return Tile.for_columns(self.machine, self.columns)
 
     @property
-    def panels(self) -> int:
-        return -(-self.columns // self.tile.width)
+    def panels(self) -> Size:
+        return ceil_div(self.columns, self.tile.width)
 
     @cached_property
-    def steps(self) -> dict[int, int]:
+    def steps(self) -> dict[int, Size]:
         """The summed loops, in the order of a panel's rows."""
         return self.box(step_order(self.contraction))
 
     @property
-    def depth(self) -> int:
-        return prod(self.steps.values())
+    def depth(self) -> Size:
+        return product(self.steps.values())
 
     @cached_property
-    def batch(self) -> dict[int, int]:
+    def batch(self) -> dict[int, Size]:
         """The loops with a right-hand side of their own."""
         return self.box(sorted({*self.contraction.batch, *self.contraction.n} - {self.column}))
 
@@ -64,13 +66,13 @@ class ContractionEmitter(CpuEmitter):
     def port(self, factor: Factor) -> Port:
         return self.site.arguments[factor.argument]
 
-    def box(self, loops: Iterable[int]) -> dict[int, int]:
+    def box(self, loops: Iterable[int]) -> dict[int, Size]:
         return {number: self.contraction.extents[number] for number in loops}
 
     def weight_layouts(self) -> dict[int, Layout | Packing]:
         return {self.contraction.rhs.argument: self.packing} if self.packing else {}
 
-    def result_order(self) -> Shape:
+    def result_order(self) -> Order:
         """A convolution's groups stay next to its channels, so that a view can merge them."""
         contraction, dimensions = self.contraction, range(len(self.site.kernel.shape))
         if all(row < self.column for row in contraction.m):
@@ -79,20 +81,20 @@ class ContractionEmitter(CpuEmitter):
         return (*(dim for dim in dimensions if dim not in channels), *channels)
 
     @property
-    def panel_size(self) -> int:
+    def panel_size(self) -> Size:
         return self.depth * self.tile.row_size
 
     @property
-    def scratch_sizes(self) -> dict[str, int]:
+    def scratch_sizes(self) -> dict[str, Size]:
         return {} if self.is_packed else {"panel": self.panel_size}
 
-    def rhs_panel(self, tasks: Tasks, origin: Steps, panel: Linear) -> Place:
+    def rhs_panel(self, thread: Thread, origin: Steps, panel: Linear) -> Place:
         """Among the packed weights, or else staged now."""
-        evaluator = tasks.evaluator
+        evaluator = thread.evaluator
         if not self.is_packed:
             corner = {**origin, self.column: panel * self.tile.width}
-            self._stage_panel(evaluator, corner, panel, tasks.scratch["panel"])
-            return tasks.scratch["panel"]
+            self._stage_panel(evaluator, corner, panel, thread.scratch["panel"])
+            return thread.scratch["panel"]
         place = [*(origin[number] for number in self.batch), panel]
         number = row_major(place, [*self.batch.values(), self.panels])
         return Place(evaluator.arguments[self.contraction.rhs.argument], number * self.panel_size)
@@ -101,9 +103,10 @@ class ContractionEmitter(CpuEmitter):
         self, evaluator: Evaluator, origin: Steps, panel: Linear, staged: Place
     ) -> None:
         rhs, width, lanes = self.contraction.rhs, self.tile.width, self.machine.lanes
-        if self.columns % width:
-            for spare in each_vector(evaluator, self.panel_size, lanes):
-                (staged + spare).store(constant(0, f32()))
+        if self.columns % width != 0:
+            with when(evaluator.value(panel) >= self.columns // width):
+                for spare in each_vector(evaluator, self.panel_size, lanes):
+                    (staged + spare).store(constant(0, f32()))
         walk = address(self.port(rhs).layout, rhs.access)
         run, *more = runs(self.steps, walk)
         if more or rhs.is_padded:
@@ -128,7 +131,7 @@ class ContractionEmitter(CpuEmitter):
     def each_lanes(self, evaluator: Evaluator, panel: Linear) -> Iterator[Linear]:
         """Yields the panel's columns as a few vectors, with a branch for a ragged last panel."""
         for width in each_width(evaluator, panel, self.columns, self.tile.width):
-            yield from pieces(evaluator, width)
+            yield from each_piece(evaluator, width, self.tile.width)
 
     def store_total(self, evaluator: Evaluator, steps: Steps, total: Scalar) -> None:
         """Runs the epilogue on the sum of the products at one position."""

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from ..._sizes import Size
 from .blocks import Blocks
 from .patch import Patch
 from .product import ProductEmitter
@@ -13,9 +14,10 @@ class DepthwiseEmitter(ProductEmitter):
 
     name = "depthwise"
     max_rows = 224  # a tall block has less overlap with its neighbours
+    has_patch_per_panel = True
 
     @cached_property
-    def steps(self) -> dict[int, int]:
+    def steps(self) -> dict[int, Size]:
         """Down the window first. Along it a tile's rows overlap, which LLVM would exploit by
         keeping more inputs in registers than there are."""
         return self.box(reversed(self.contraction.k))
@@ -24,11 +26,7 @@ class DepthwiseEmitter(ProductEmitter):
     def tile(self) -> Tile:
         return Tile.for_columns(self.machine, self.columns, choices=(1, 2, 4))
 
-    @property
-    def panels_per_patch(self) -> int:
-        return 1
-
     def patch_for(self, blocks: Blocks) -> Patch:
         lhs, width = self.contraction.lhs, self.tile.width
-        box = blocks.box | self.steps | {self.column: width}
-        return Patch(lhs, self.port(lhs).layout, box, width, innermost=self.column)
+        box = {**blocks.box, **self.steps, self.column: width}
+        return Patch(lhs, self.lhs_layout, box, width, innermost=self.column)

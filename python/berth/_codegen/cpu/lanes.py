@@ -6,14 +6,16 @@ from mlir.dialects import linalg
 
 from ..._ir.generic import Access
 from ..._ir.types import compute_type, itemsize
+from ..._sizes import Size, product, typical
 from ..traffic import Traffic
+from .base import CpuEmitter
 from .loops import Box, Steps, position
-from .units import UnitEmitter
+from .walks import Walks
 
 UNROLL = 4  # independent totals, which hide the latency of a reduction's additions
 
 
-class LaneEmitter(UnitEmitter):
+class LaneEmitter(CpuEmitter):
     """Loops are numbered as in `KernelFunction.reads`, and boxes have the results' order."""
 
     @cached_property
@@ -21,33 +23,46 @@ class LaneEmitter(UnitEmitter):
         return Traffic(self.site)
 
     @cached_property
+    def walks(self) -> Walks:
+        return Walks.of_results(self.site)
+
+    @cached_property
     def width(self) -> int:
         widest = max(itemsize(compute_type(port.element)) for port in self.site.results)
         return self.machine.vector_bytes // max(widest, 4)
 
     @cached_property
-    def inner(self) -> dict[int, int]:
+    def inner(self) -> Box:
         """The loops over the elements of a row. Without reductions, a row has just one."""
-        rows = self.site.kernel.rows
-        return {d: n for d, n in self._moving.items() if rows.reductions and d in rows.inner}
+        return self._box(is_inner=True)
 
     @cached_property
-    def parallel(self) -> dict[int, int]:
+    def parallel(self) -> Box:
         """The loops over the rows."""
-        return {dim: size for dim, size in self._moving.items() if dim not in self.inner}
+        return self._box(is_inner=False)
+
+    def _box(self, is_inner: bool) -> Box:
+        rows, layout = self.site.kernel.rows, self.site.results[0].layout
+        inner = rows.inner if rows.reductions else ()
+        dims = (dim for dim in layout.order if (dim in inner) == is_inner)
+        return self.walks.merged({d: layout.shape[d] for d in dims if layout.shape[d] != 1})
 
     @property
-    def _moving(self) -> dict[int, int]:
-        layout = self.site.results[0].layout
-        return {dim: layout.shape[dim] for dim in layout.order if layout.shape[dim] > 1}
+    def row_elements(self) -> Size:
+        """The steps of the innermost loops in one row."""
+        kernel = self.site.kernel
+        steps = product(kernel.shape) + sum(
+            product(kernel.loops[op].extents) for op in kernel.reductions
+        )
+        return steps // product(self.parallel.values())
 
-    def reduction_box(self, op: linalg.GenericOp) -> dict[int, int]:
+    def reduction_box(self, op: linalg.GenericOp) -> dict[int, Size]:
         kernel = self.site.kernel
         pairs = zip(kernel.reduction_loops(op), kernel.loops[op].reduced, strict=True)
-        return {variable.loops[0]: extent for variable, extent in pairs if extent > 1}
+        return {variable.loops[0]: extent for variable, extent in pairs if extent != 1}
 
     def cost(self, box: Box, loop: int, within: linalg.GenericOp | None = None) -> float:
-        return self.traffic.vector_cost(loop, min(box[loop], self.width), within)
+        return self.traffic.vector_cost(loop, max(min(typical(box[loop]), self.width), 1), within)
 
     def best_loop(self, box: Box) -> int | None:
         return min(reversed([*box]), key=lambda loop: self.cost(box, loop), default=None)

@@ -1,28 +1,26 @@
 """Loops over boxes and runs of elements. A box maps the numbers of its loops to their extents."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
 from typing import NamedTuple
 
-import numpy as np
 from mlir import ir
-from mlir.dialects import memref, scf
+from mlir.dialects import scf
 
-from ..._ir.control import counted, fold, when
+from ..._ir.control import as_index, fold, update_if, when
 from ..._ir.generic import Access, Linear
 from ..._ir.scalar import Scalar
-from ..._ir.types import i, index
-from ..indexing import Buffer, Variables
+from ..._sizes import Claim, Size, indicator
+from ..indexing import Variables
 
-Box = Mapping[int, int]
+Box = Mapping[int, Size]
 Steps = Mapping[int, Linear]  # where some loops stand; the others stand at 0
 
 
 class Run(NamedTuple):
     """A loop through a buffer."""
 
-    extent: int
-    stride: int
+    extent: Size
+    stride: Size
 
 
 def at_steps(expression: Linear, steps: Steps) -> Linear:
@@ -41,37 +39,48 @@ def runs(box: Box, address: Linear) -> list[Run]:
         stride = address.coefficient(number)
         if merged[-1].extent == 1 or merged[-1].stride == stride * extent:
             merged[-1] = Run(merged[-1].extent * extent, stride)
-        elif extent > 1:
+        elif extent != 1:
             merged.append(Run(extent, stride))
     return merged
 
 
-def offsets(variables: Variables, walk: Sequence[Run]) -> Callable[[Linear], Linear]:
-    """How far the walk has come at a given step. A table is much faster than divisions."""
-    if len(walk) == 1:
-        return lambda step: step * walk[0].stride
-    reaches = (np.arange(run.extent, dtype=np.int64) * run.stride for run in walk)
-    table = Buffer(variables, _constant_array(reduce(np.add.outer, reaches).ravel()))
-    return lambda step: variables.variable(table.load(step).cast(index()))
-
-
-def _constant_array(values: np.ndarray) -> ir.Value:
-    """A read-only global of the device module that is being built."""
-    module = ir.InsertionPoint.current.block.owner.operation
-    while module.name != "builtin.module":
-        module = module.parent
-    body, flat = module.regions[0].blocks[0], ir.MemRefType.get(values.shape, i(64))
-    name, content = f"table{len(body.operations)}", ir.DenseElementsAttr.get(values)
-    with ir.InsertionPoint.at_block_begin(body):
-        memref.GlobalOp(name, flat, sym_visibility="private", initial_value=content, constant=True)
-    return memref.get_global(flat, name)
-
-
-def row_major(steps: Sequence[Linear], extents: Sequence[int]) -> Linear:
+def row_major(steps: Sequence[Linear], extents: Sequence[Size]) -> Linear:
     number = Linear()
     for step, extent in zip(steps, extents, strict=True):
         number = number * extent + step
     return number
+
+
+def provided(claim: Claim) -> Iterator[None]:
+    """Yields inside a branch on a claim about sizes. One that is decided needs no branch."""
+    holds = indicator(claim)
+    if holds == 1:
+        yield
+    elif holds != 0:
+        with when(as_index(holds).ne(0)):
+            yield
+
+
+def update_provided(
+    claim: Claim, values: Sequence[Scalar], update: Callable[[], Sequence[Scalar]]
+) -> list[Scalar]:
+    """As `update_if`, for a claim about sizes."""
+    holds = indicator(claim)
+    if isinstance(holds, int):
+        return list(update() if holds else values)
+    return update_if(as_index(holds).ne(0), values, update)
+
+
+def each_width(variables: Variables, part: Linear, extent: Size, width: int) -> Iterator[Size]:
+    """Yields the size of part number `part` of `extent`, inside a branch for each possible one."""
+    whole, rest = divmod(extent, width)
+    if whole == 0 or rest == 0:
+        yield rest or width
+        return
+    with when(variables.value(part) < whole):
+        yield width
+    with when(variables.value(part) >= whole):
+        yield rest
 
 
 def unrolled_fold(
@@ -94,68 +103,3 @@ def search(start: Scalar, step: int, passes_over: Callable[[Scalar], Scalar]) ->
     with ir.InsertionPoint(advance):
         scf.YieldOp([(Scalar(advance.arguments[0]) + step).value])
     return Scalar(loop.results[0])
-
-
-def pieces(variables: Variables, count: int) -> Iterator[Linear]:
-    """`count` lanes, as vectors whose sizes are powers of two and a rest of at most three.
-
-    LLVM takes a long vector of any other size apart into scalars wherever it lives across a loop.
-    """
-    first = 0
-    while rest := count - first:
-        size = rest if rest < 4 else 1 << (rest.bit_length() - 1)
-        yield variables.lane(size) + first
-        first += size
-
-
-def each_vector(variables: Variables, extent: int, lanes: int) -> Iterator[Linear]:
-    """Yields the positions of a whole vector inside a loop, and then those of the rest."""
-    vectors, rest = divmod(extent, lanes)
-    if vectors:
-        with variables.loops(vectors) as (vector,):
-            yield vector * lanes + variables.lane(lanes)
-    yield from (piece + vectors * lanes for piece in pieces(variables, rest))
-
-
-def each_in_range(
-    variables: Variables, start: Scalar, stop: Scalar, lanes: int
-) -> Iterator[Linear]:
-    """As `each_vector`, for bounds known only at run time: the rest is a loop over scalars."""
-    rest = stop - (stop - start).unsigned() % lanes
-    with counted(start, rest, lanes) as first:
-        yield variables.variable(first) + variables.lane(lanes)
-    with counted(rest, stop) as single:
-        yield variables.variable(single)
-
-
-def each_width(variables: Variables, part: Linear, extent: int, width: int) -> Iterator[int]:
-    """Yields the size of part number `part` of `extent`, inside a branch for each possible one."""
-    whole, rest = divmod(extent, width)
-    if not (whole and rest):
-        yield rest or width
-        return
-    with when(variables.value(part) < whole):
-        yield width
-    with when(variables.value(part) >= whole):
-        yield rest
-
-
-def fold_vectors(
-    variables: Variables,
-    extent: int,
-    lanes: int,
-    initial: Scalar,
-    body: Callable[[Linear, Scalar], Scalar],
-) -> list[Scalar]:
-    """Carries one value over the positions of the whole vectors, and another over the rest."""
-    vectors, rest = divmod(extent, lanes)
-    totals = []
-
-    def step(vector: Scalar, total: list[Scalar]) -> list[Scalar]:
-        return [body(variables.variable(vector, vectors) * lanes + variables.lane(lanes), *total)]
-
-    if vectors:
-        totals += fold(0, vectors, [initial.spread(lanes)], step)
-    if rest:
-        totals.append(body(variables.lane(rest) + vectors * lanes, initial))
-    return totals

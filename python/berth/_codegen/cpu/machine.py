@@ -9,6 +9,7 @@ from llvmlite import binding
 from mlir import ir
 
 from ..._errors import UnsupportedError
+from ..._runtime.machine import cpu_features
 from ..llvm import LlvmTarget
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
@@ -73,13 +74,14 @@ def _x86(level: str) -> Machine:
 @cache
 def machine_for(target: str) -> Machine:
     """The host's code uses a whole level of x86-64, so that a few flags say where it runs."""
+    if target == "cpu:aarch64":
+        return NEON
     if target != "cpu":
         return _x86(target.removeprefix("cpu:"))
     if platform.machine() == "aarch64":
         machine = NEON
     else:
-        flags = set(Path("/proc/cpuinfo").read_text().split())
-        usable = [m for m in map(_x86, _X86_LEVELS) if flags.issuperset(m.features)]
+        usable = [m for m in map(_x86, _X86_LEVELS) if cpu_features().issuperset(m.features)]
         if not usable:
             raise UnsupportedError("Berth's CPU code needs AArch64, or x86-64 with SSE 4.2")
         machine = usable[-1]

@@ -6,14 +6,16 @@ from mlir.dialects import vector
 
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar
-from .loops import each_vector
+from ..._sizes import Size, ceil_div, minimum, most
+from .loops import provided
 from .place import Place
+from .vectors import each_vector
 
 
 class Matrix(NamedTuple):
     corner: Place
-    row_stride: int
-    column_stride: int
+    row_stride: Size
+    column_stride: Size
 
     def at(self, row: Linear, column: Linear) -> Place:
         return self.corner + row * self.row_stride + column * self.column_stride
@@ -25,25 +27,35 @@ class Matrix(NamedTuple):
         return Matrix(self.corner, self.column_stride, self.row_stride)
 
 
-def copy_matrix(source: Matrix, target: Matrix, rows: int, columns: int, lanes: int) -> None:
+def copy_matrix(source: Matrix, target: Matrix, rows: Size, columns: Size, lanes: int) -> None:
     """The two must not overlap: the copy may store an element twice."""
     variables = source.corner.buffer.variables
     if target.column_stride != 1 and target.row_stride == 1:
         source, target, rows, columns = source.transposed(), target.transposed(), columns, rows
-    side = 1 << (min(rows, columns, lanes).bit_length() - 1)
+    shorter = minimum(rows, columns)
+    side = 1 << ((most(minimum(shorter, lanes)) or 1).bit_length() - 1)
     if side == 1 or source.column_stride == 1 or source.row_stride != 1:
         with variables.loops(rows) as (row,):
             for column in each_vector(variables, columns, lanes):
                 target.at(row, column).store(source.at(row, column).load())
         return
+    for _ in provided(shorter >= side):
+        _copy_squares(source, target, rows, columns, side)
+    for _ in provided(shorter < side):
+        with variables.loops(rows, columns) as (row, column):
+            target.at(row, column).store(source.at(row, column).load())
 
-    def start(number: Linear, extent: int) -> Linear:
+
+def _copy_squares(source: Matrix, target: Matrix, rows: Size, columns: Size, side: int) -> None:
+    variables = source.corner.buffer.variables
+
+    def start(number: Linear, extent: Size) -> Linear:
         """A ragged end is covered by a square that overlaps the one before it."""
         if extent % side == 0:
             return number * side
         return variables.variable(variables.value(number * side).minimum(extent - side))
 
-    with variables.loops(-(-rows // side), -(-columns // side)) as (down, across):
+    with variables.loops(ceil_div(rows, side), ceil_div(columns, side)) as (down, across):
         row, column, lane = start(down, rows), start(across, columns), variables.lane(side)
         square = [source.at(row + lane, column + n).load() for n in range(side)]
         for n, value in enumerate(_transposed(square)):

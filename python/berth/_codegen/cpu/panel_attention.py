@@ -4,29 +4,33 @@ So the scores come out transposed: the softmax never crosses lanes, and its resu
 panel of the second product. Keys and values are only broadcast, and need no transpose.
 """
 
-from collections.abc import Callable
-from functools import cached_property, reduce
-from math import inf, prod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from math import inf
 
 from mlir.dialects import vector
 
-from ..._ir.control import Bound, as_index, counted, fold
-from ..._ir.generic import Linear
+from ..._ir.control import Bound, as_index, fold
+from ..._ir.generic import Linear, identity
 from ..._ir.kernel import filled
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32, i
-from ..._plan import Entry
+from ..._sizes import Size, ceil_div, indicator, maximum, minimum, typical
 from ..evaluator import Evaluator
-from ..indexing import reduce_lanes
 from .attention import AttentionEmitter, Head, larger, softmax_weight
-from .blocks import Block, Blocks
-from .loops import Run, fold_vectors, search
+from .base import Thread, units_per_task
+from .blocks import Block, Blocks, even_part
+from .loops import Run, provided, row_major, search, update_provided
 from .matrix import Matrix, copy_matrix
 from .place import Place
 from .prefetch import prefetch, stream_prefetch
 from .scratch import Scratch
 from .tile import Tile, add_products, multiply
+from .vectors import each_vector, reduce_vectors
+from .walks import Walks
 
+_TASK_STEPS = 1024  # fewer steps of a tile's row aren't worth another thread
+_MOST_ELEMENTS = 256  # of the values, in one block of tiles
 _UNDERFLOW = 104  # from here on, exp(-x) is 0 in f32
 
 _Bias = Callable[[Linear], Scalar]  # of one key, for the panel's queries
@@ -40,83 +44,147 @@ class PanelAttentionEmitter(AttentionEmitter):
     def tile(self) -> Tile:
         return Tile.for_columns(self.machine, self.queries, choices=(1, 2, 4))
 
+    @cached_property
+    def rows(self) -> Size:
+        """The queries of a panel."""
+        return minimum(self.queries, self.tile.width)
+
+    @cached_property
+    def height(self) -> int:
+        """The keys of a tile."""
+        return (
+            max(min(self.keys, self.tile.height), 1)
+            if isinstance(self.keys, int)
+            else self.tile.height
+        )
+
+    @cached_property
+    def staged_keys(self) -> Size:
+        """Where there are fewer keys than a tile takes, the last one is repeated."""
+        return maximum(self.keys, self.height) * indicator(self.keys >= 1)
+
+    @cached_property
+    def bias_walks(self) -> Walks:
+        """Over the batch dimensions, then the queries and the keys."""
+        return Walks(
+            self.site, self.site.kernel.reads_of([self.op.bias], identity(len(self.batch) + 2))
+        )
+
+    @cached_property
+    def bias_width(self) -> int:
+        """How many lanes of the bias are staged for each key: 1 if all queries share it."""
+        if not self.op.bias:
+            return 0
+        varies = self.queries != 1 and self.bias_walks.depend_on(len(self.batch))
+        return self.tile.width if varies else 1
+
     @property
-    def scratch_sizes(self) -> dict[str, int]:
+    def scratch_sizes(self) -> dict[str, Size]:
         width = self.tile.width
         return {
             "largest key": 1,
             "queries": self.key_size * width,
-            "bias": self.keys * width if self.op.bias else 0,
-            "scores": self.keys * width,
             "results": self.value_size * width,
-            "keys": self.keys * self.key_size,
+            "bias": self.keys * self.bias_width,
+            "scores": self.staged_keys * width,
+            "keys": self.staged_keys * self.key_size,
             "values": self.keys * self.value_size,
         }
 
-    def emit(self, symbol: str) -> list[Entry]:
-        width = self.tile.width
-        panels = -(-self.queries // width)
-        with self.entry(symbol) as tasks:
-            evaluator, scratch = tasks.evaluator, tasks.scratch
-            with counted(tasks.begin, tasks.end) as task:
-                *position, panel = evaluator.unflatten(task, [*self.batch, panels])
-                head = self.head(evaluator, position)
-                with scratch.unless_staged(task / panels):
-                    self._stage_head(evaluator, head, scratch)
-                # A ragged last panel overlaps the one before it, and stores the same results.
-                start = evaluator.value(panel * width).minimum(max(self.queries - width, 0))
-                self._attend(evaluator, head, evaluator.variable(start), scratch)
-        return [Entry(symbol, (prod(self.batch) * panels, 1, 1))]
+    @property
+    def units(self) -> list[Size]:
+        return [*self.batch, ceil_div(self.queries, self.tile.width)]
+
+    @property
+    def grain(self) -> Size:
+        return units_per_task(self.keys * (self.key_size + self.value_size), _TASK_STEPS)
+
+    def emit_unit(self, thread: Thread, unit: list[Linear]) -> None:
+        (evaluator, scratch), (*position, panel) = thread, unit
+        head = self.head(evaluator, position)
+        with scratch.unless_staged(row_major(position, self.batch)):
+            self._stage_head(evaluator, head, scratch)
+        # A ragged last panel overlaps the one before it, and stores the same results.
+        start = evaluator.value(panel * self.tile.width).minimum(self.queries - self.rows)
+        self._attend(
+            evaluator, head, evaluator.variable(start, self.queries - self.rows + 1), scratch
+        )
 
     def _stage_head(self, evaluator: Evaluator, head: Head, scratch: Scratch) -> None:
         """Where they lie, the rows of one head are far apart and compete for a few cache sets."""
-        for source, name, size in (
-            (head.key, "keys", self.key_size),
-            (head.value, "values", self.value_size),
-        ):
-            copy_matrix(source, Matrix(scratch[name], size, 1), self.keys, size, self.machine.lanes)
-        if not head.bias:
+        lanes, keys = self.machine.lanes, Matrix(scratch["keys"], self.key_size, 1)
+        copy_matrix(head.key, keys, self.keys, self.key_size, lanes)
+        copy_matrix(
+            head.value,
+            Matrix(scratch["values"], self.value_size, 1),
+            self.keys,
+            self.value_size,
+            lanes,
+        )
+        if self.staged_keys != self.keys:
+            spare, last = (
+                keys.from_row(Linear((), self.keys)),
+                keys.at(Linear((), self.keys - 1), Linear()),
+            )
+            copy_matrix(
+                Matrix(last, 0, 1), spare, self.staged_keys - self.keys, self.key_size, lanes
+            )
+        if not self.op.bias:
             return
+        if self.bias_width == 1:
+            for key in each_vector(evaluator, self.keys, lanes):
+                (scratch["bias"] + key).store(self.bias(evaluator, head, Linear(), key))
 
         # As integers, magnitudes keep their order and NaN is the largest.
-        def include(at: Linear, top: Scalar) -> Scalar:
-            return abs((scratch["keys"] + at).load()).bitcast(i(32)).maximum(top)
+        def include(at: Sequence[Linear], top: Scalar) -> Scalar:
+            return abs((scratch["keys"] + at[0]).load()).bitcast(i(32)).maximum(top)
 
         count, zero = self.keys * self.key_size, constant(0, i(32))
-        tops = fold_vectors(evaluator, count, self.tile.width, zero, include)
-        top = reduce(Scalar.maximum, (reduce_lanes(each, Scalar.maximum) for each in tops))
+        top = reduce_vectors(evaluator, [count], 2 * lanes, zero, Scalar.maximum, include)
         scratch["largest key"].store(top.bitcast(f32()))
 
     def _attend(self, evaluator: Evaluator, head: Head, first: Linear, scratch: Scratch) -> None:
-        width = self.tile.width
         self._stage_panel(evaluator, head.query.from_row(first), self.key_size, scratch["queries"])
-        bias = self._stage_bias(evaluator, head.bias, first, scratch) if head.bias else None
+        bias = self._stage_bias(evaluator, head, first, scratch) if self.op.bias else None
         live = self._live_keys(evaluator, bias, scratch) if bias else (0, self.keys)
         top = self._score(evaluator, live, bias, scratch)
         self._weigh_values(evaluator, live, top, scratch)
-        results, rows = Matrix(scratch["results"], 1, width), min(width, self.queries)
-        copy_matrix(results, head.result.from_row(first), rows, self.value_size, self.machine.lanes)
+        results, target = (
+            Matrix(scratch["results"], 1, self.tile.width),
+            head.result.from_row(first),
+        )
+        copy_matrix(results, target, self.rows, self.value_size, self.machine.lanes)
 
-    def _stage_panel(self, evaluator: Evaluator, source: Matrix, size: int, panel: Place) -> None:
+    def _stage_panel(self, evaluator: Evaluator, source: Matrix, size: Size, panel: Place) -> None:
         """Transposes the rows that belong to the panel's queries."""
         width = self.tile.width
-        if self.queries < width:
+        for _ in provided(self.queries < width):
             self._clear(evaluator, panel, size)
-        rows = min(width, self.queries)
-        copy_matrix(source, Matrix(panel, 1, width), rows, size, self.machine.lanes)
+        copy_matrix(source, Matrix(panel, 1, width), self.rows, size, self.machine.lanes)
 
     def _stage_bias(
-        self, evaluator: Evaluator, bias: Matrix, first: Linear, scratch: Scratch
+        self, evaluator: Evaluator, head: Head, first: Linear, scratch: Scratch
     ) -> _Bias:
-        if bias.row_stride == 0:
-            return lambda key: bias.at(Linear(), key).load()
-        self._stage_panel(evaluator, bias.from_row(first), self.keys, scratch["bias"])
-        return lambda key: self._row(scratch["bias"], key).load()
+        staged = scratch["bias"]
+        if self.bias_width == 1:
+            return lambda key: (staged + key).load()
+        if self.bias_walks.are_contiguous(len(self.batch)):
+            # As in a causal mask, which compares positions and loads nothing by the query.
+            queries = first + evaluator.lane(self.tile.width, live=self.rows)
+            with evaluator.loops(self.keys) as (key,):
+                self._row(staged, key).store(self.bias(evaluator, head, queries, key))
+        else:
+            rows = Matrix(scratch["scores"], self.keys, 1)
+            with evaluator.loops(self.rows) as (row,):
+                for key in each_vector(evaluator, self.keys, self.machine.lanes):
+                    rows.at(row, key).store(self.bias(evaluator, head, first + row, key))
+            self._stage_panel(evaluator, rows, self.keys, staged)
+        return lambda key: self._row(staged, key).load()
 
     def _row(self, panel: Place, number: Linear) -> Place:
         return panel + number * self.tile.width + panel.buffer.variables.lane(self.tile.width)
 
-    def _clear(self, evaluator: Evaluator, panel: Place, rows: int) -> None:
+    def _clear(self, evaluator: Evaluator, panel: Place, rows: Size) -> None:
         with evaluator.loops(rows) as (row,):
             self._row(panel, row).store(constant(0, f32()))
 
@@ -145,25 +213,32 @@ class PanelAttentionEmitter(AttentionEmitter):
             lanes = (bias(evaluator.variable(key)) < threshold).value
             return Scalar(vector.reduction(i(1), vector.CombiningKind.AND, lanes))
 
-        # The key with the largest bias is never dead, so both searches end.
-        last = search(as_index(self.keys - 1), -1, is_dead)
-        return search(as_index(0), 1, is_dead), last + 1
+        def ends() -> list[Scalar]:
+            """The key with the largest bias is never dead, so both searches end."""
+            last = search(as_index(self.keys - 1), -1, is_dead)
+            return [search(as_index(0), 1, is_dead), last + 1]
+
+        start, stop = update_provided(self.keys >= 1, [as_index(0)] * 2, ends)
+        return start, stop
 
     def _score(
         self, evaluator: Evaluator, live: _Range, bias: _Bias | None, scratch: Scratch
     ) -> Scalar:
         """Returns the largest score of each query."""
-        height, size = min(self.tile.height, self.keys), self.key_size
+        height, size = self.height, self.key_size
 
         def score_tile(start: Scalar, carried: list[Scalar]) -> list[Scalar]:
-            first, (top,) = evaluator.variable(start.minimum(self.keys - height)), carried
+            first, (top,) = evaluator.variable(start.minimum(self.staged_keys - height)), carried
             rows = [scratch["keys"] + (first + row) * size for row in range(height)]
             ahead = stream_prefetch(rows[0] + height * size, height)
             products = multiply(self.tile, rows, [Run(size, 1)], scratch["queries"], ahead)
-            for row, product in enumerate(products.values()):
-                score = product * self.op.scale.value
+            for row, total in enumerate(products.values()):
+                score = total * self.op.scale.value
                 if bias:
-                    added = bias(first + row)
+                    key = first + row
+                    if self.staged_keys != self.keys:
+                        key = evaluator.variable(evaluator.value(key).minimum(self.keys - 1))
+                    added = bias(key)
                     score = filled(self.op, score + added, added)
                 self._row(scratch["scores"], first + row).store(score)
                 top = larger(score, top)
@@ -175,17 +250,22 @@ class PanelAttentionEmitter(AttentionEmitter):
         self, evaluator: Evaluator, live: _Range, top: Scalar, scratch: Scratch
     ) -> None:
         """Takes as many keys at a time as stay in the first-level cache while all tiles pass."""
-        fitting = max(self.machine.l1_bytes // (5 * (self.value_size + self.tile.width)), 16)
-        chunk = -(-self.keys // -(-self.keys // fitting))
-
-        elements = Block(Blocks.of({0: self.value_size}, self.value_size), evaluator, [Linear()])
+        fitting = maximum(self.machine.l1_bytes // (5 * (self.value_size + self.tile.width)), 16)
+        chunk, blocks = (
+            even_part(self.keys, fitting),
+            Blocks.of({0: self.value_size}, _MOST_ELEMENTS),
+        )
 
         def add_chunk(start: Scalar, total: list[Scalar]) -> list[Scalar]:
             keys = start, (start + chunk).minimum(live[1])
             total = self._exponentiate(evaluator, keys, top, total, scratch)
-            with elements.each_tile(self.tile) as tile:
-                for height in tile.each_height():
-                    self._add_values(evaluator, keys, tile.first, height, scratch)
+            with evaluator.loops(*blocks.grid) as position:
+                elements = Block(blocks, evaluator, position)
+                with elements.each_tile(self.tile) as tile:
+                    for height in tile.each_height():
+                        self._add_values(
+                            evaluator, keys, elements.origin[0] + tile.first, height, scratch
+                        )
             return total
 
         self._clear(evaluator, scratch["results"], self.value_size)
@@ -206,7 +286,7 @@ class PanelAttentionEmitter(AttentionEmitter):
 
         def add_weight(index: Scalar, total: list[Scalar]) -> list[Scalar]:
             key = evaluator.variable(index)
-            prefetch(scratch["values"] + key * self.value_size, self.value_size)
+            prefetch(scratch["values"] + key * self.value_size, typical(self.value_size))
             row = self._row(scratch["scores"], key)
             weight = softmax_weight(row.load(), top)
             row.store(weight)

@@ -1,13 +1,13 @@
 """Weights packed into panels: a tile's columns side by side, for one step after another."""
 
 from collections.abc import Sequence
-from math import prod
 
 import numpy as np
 
 from ..._ir.contraction import Contraction, Factor
 from ..._ir.generic import loop
-from ..._ir.layout import Packing, Shape
+from ..._ir.layout import Packing
+from ..._sizes import Shape, ceil_div, product
 from ..._weights import RECIPES, Recipe
 from ..backend import Site
 
@@ -17,7 +17,7 @@ def _pack(array: np.ndarray, width: int, batch_rank: int, *order: int) -> np.nda
     array = array.transpose(order)
     batch, (columns, *steps) = array.shape[:batch_rank], array.shape[batch_rank:]
     if columns % width:
-        padded = np.zeros_like(array, shape=(*batch, -(-columns // width) * width, *steps))
+        padded = np.zeros_like(array, shape=(*batch, ceil_div(columns, width) * width, *steps))
         padded[tuple(map(slice, array.shape))] = array
         array = padded
     return np.moveaxis(array.reshape(*batch, -1, width, *steps), batch_rank + 1, -1)
@@ -25,7 +25,7 @@ def _pack(array: np.ndarray, width: int, batch_rank: int, *order: int) -> np.nda
 
 def _nbytes(shape: Shape, itemsize: int, width: int, batch_rank: int, *order: int) -> int:
     columns = shape[order[batch_rank]]
-    return prod(shape) // columns * -(-columns // width) * width * itemsize
+    return product(shape) // columns * ceil_div(columns, width) * width * itemsize
 
 
 RECIPES["panels"] = Recipe(_pack, _nbytes)
@@ -40,6 +40,8 @@ def panel_packing(
     if number >= len(site.inputs) or not site.inputs[number].is_weight:
         return None
     shape, loops = site.inputs[number].layout.shape, (*batch, column, *steps)
+    if not all(isinstance(size, int) for size in (*shape, *site.inputs[number].layout.strides)):
+        return None
     moving = {at: dim for dim, at in enumerate(factor.access) if shape[dim] > 1}
     if factor.is_padded or len(uses) > 1 or set(moving) != set(map(loop, loops)):
         return None

@@ -1,7 +1,7 @@
 """Stages the part of a tensor that one block reads: widened, with its padding, in scratch."""
 
 from collections.abc import Sequence
-from math import gcd, prod
+from math import gcd
 from typing import NamedTuple
 
 from mlir.dialects import tensor
@@ -12,11 +12,13 @@ from ..._ir.generic import Access, Linear
 from ..._ir.layout import Layout
 from ..._ir.scalar import Scalar, constant, select
 from ..._ir.types import f32, i
+from ..._sizes import Size, product, typical
 from ..evaluator import Evaluator
 from ..indexing import address
-from .loops import Box, Steps, each_in_range, each_vector, position, row_major
+from .loops import Box, Steps, position, row_major
 from .place import Place
 from .prefetch import prefetch
+from .vectors import each_in_range, each_vector
 
 
 def padding_value(evaluator: Evaluator, factor: Factor) -> Scalar:
@@ -38,23 +40,23 @@ class _Axis(NamedTuple):
 
     dim: int
     stride: int
-    size: int
+    size: Size
     access: Linear  # over the loops of the box
 
     @classmethod
     def of(cls, dim: int, terms: Sequence[tuple[int, int]], box: Box) -> "_Axis":
         stride = gcd(*(c for _, c in terms)) or 1
-        reaches = [c // stride * (box[n] - 1) for n, c in terms]
-        before = -sum(reach for reach in reaches if reach < 0)
+        reaches = [(c, abs(c) // stride * (box[n] - 1)) for n, c in terms]
+        before = sum(reach for c, reach in reaches if c < 0)
         access = Linear(tuple((n, c // stride) for n, c in terms), before)
-        return cls(dim, stride, 1 + sum(map(abs, reaches)), access)
+        return cls(dim, stride, 1 + sum(reach for _, reach in reaches), access)
 
 
 def _axes(dim: int, at: Linear, box: Box) -> list[_Axis]:
     """One axis, or one per loop if that is smaller, as when a window is dilated far."""
-    terms = [(n, c) for n, c in at.terms if box.get(n, 1) > 1]
+    terms = [(n, c) for n, c in at.terms if box.get(n, 1) != 1]
     joint = _Axis.of(dim, terms, box)
-    if joint.size <= prod(box[n] for n, _ in terms):
+    if typical(joint.size) <= typical(product(box[n] for n, _ in terms)):
         return [joint]
     return [_Axis.of(dim, [term], box) for term in sorted(terms, key=lambda term: -abs(term[1]))]
 
@@ -70,9 +72,9 @@ class Patch:
     ) -> None:
         self.factor, self.source, self.lanes = factor, source, lanes
         axes = [axis for dim in source.order for axis in _axes(dim, factor.access[dim], box)]
-        self._axes = sorted(axes, key=lambda axis: (innermost in axis.access.loops, axis.size > 1))
+        self._axes = sorted(axes, key=lambda axis: (innermost in axis.access.loops, axis.size != 1))
         self._sizes = [axis.size for axis in self._axes]
-        self.size = prod(self._sizes)
+        self.size = product(self._sizes)
         # Over the loops of `box`.
         self.address = row_major([axis.access for axis in self._axes], self._sizes)
 
@@ -107,7 +109,7 @@ class Patch:
             for at in each_vector(evaluator, size, self.lanes):
                 (row + at).store(padding)
         with when(inside):
-            if step == 1 and size <= self.lanes < shape[along]:
+            if step == 1 and isinstance(size, int) and size <= self.lanes < typical(shape[along]):
                 prefetch(source + size, size)  # a few channels; the next task takes the next few
             for at in positions:
                 (row + at).store((source + at * step).load())
@@ -116,7 +118,7 @@ class Patch:
         """Which elements of a row that starts at `first` lie in the source."""
         along, stride, size, _ = self._axes[-1]
 
-        def reaching(edge: int) -> Scalar:
-            return (((edge - first).maximum(0) + (stride - 1)) / stride).minimum(size)
+        def reaching(edge: Size) -> Scalar:
+            return (((-first + edge).maximum(0) + (stride - 1)) / stride).minimum(size)
 
         return reaching(0), reaching(self.source.shape[along])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar
 from ..._ir.types import compute_type
+from ..._sizes import Size
 from ..indexing import Buffer
 
 
@@ -14,16 +15,16 @@ class Place:
     buffer: Buffer
     address: Linear
 
-    def __add__(self, offset: Linear | int) -> "Place":
+    def __add__(self, offset: Linear | Size) -> "Place":
         return Place(self.buffer, self.address + offset)
 
     def load(self) -> Scalar:
         return self.buffer.load(self.address).widened()
 
-    def load_every(self, stride: int, count: int) -> list[Scalar]:
+    def load_every(self, stride: Size, count: int) -> list[Scalar]:
         return [(self + number * stride).load() for number in range(count)]
 
-    def store_every(self, stride: int, values: Iterable[Scalar]) -> None:
+    def store_every(self, stride: Size, values: Iterable[Scalar]) -> None:
         for number, value in enumerate(values):
             (self + number * stride).store(value)
 

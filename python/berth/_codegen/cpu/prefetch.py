@@ -6,6 +6,7 @@ from mlir.dialects import memref
 
 from ..._ir.generic import Linear
 from ..._ir.types import itemsize
+from ..._sizes import Size, ceil_div, minimum
 from .place import Place
 
 _LINE_BYTES = 64
@@ -23,12 +24,21 @@ def prefetch(place: Place, count: int) -> None:
 
 
 def spread_prefetch(
-    start: Place, count: int, turn: Linear, turns: int, steps: int
+    start: Place, count: int, turn: Linear, turns: Size, steps: int
 ) -> Callable[[Linear, int], None]:
     """For `multiply`: fetches `count` elements evenly over `turns` tiles of `steps` steps each."""
-    share = -(-count // turns)
-    pace = -(-share // steps)
-    return lambda first, length: prefetch(start + turn * share + first * pace, length * pace)
+    line = _LINE_BYTES // itemsize(start.buffer.element)
+    share = ceil_div(count, turns)
+    pace = ceil_div(share, steps)
+    if isinstance(pace, int):
+        return lambda first, length: prefetch(start + turn * share + first * pace, length * pace)
+    pace = minimum(pace, line)
+
+    def fetch(first: Linear, length: int) -> None:
+        for step in range(length):
+            prefetch(start + (turn * steps + first + step) * pace, 1)
+
+    return fetch
 
 
 def stream_prefetch(panel: Place, width: int) -> Callable[[Linear, int], None]:

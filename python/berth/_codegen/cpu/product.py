@@ -2,22 +2,22 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from math import prod
 
-from ..._ir.control import counted
-from ..._ir.generic import Linear
-from ..._plan import Entry
+from ..._ir.generic import Linear, loop
+from ..._ir.layout import Layout
+from ..._sizes import Size, typical
 from ..evaluator import Evaluator
 from ..indexing import address
-from .base import Tasks
+from .base import Thread, units_per_task
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
-from .loops import Run, Steps, at_steps, offsets, position, runs
+from .loops import Box, Run, Steps, at_steps, position, row_major, runs
 from .patch import Patch
 from .place import Place
 from .prefetch import prefetch, spread_prefetch, stream_prefetch
 from .scratch import Scratch
 from .tile import multiply
+from .walks import Walks
 
 _MIN_ROWS = 24  # of a block that shrinks so that its patch fits the cache
 _TASK_STEPS = 1 << 11  # fewer vector multiplications than this aren't worth another thread
@@ -27,19 +27,37 @@ class ProductEmitter(ContractionEmitter):
     name = "product"
     # Taller blocks read the weights less often; lower ones keep their rows in the cache.
     max_rows = 108
+    has_patch_per_panel = False
+
+    @cached_property
+    def rows(self) -> Box:
+        rows, access = self.box(self.contraction.m), self.contraction.lhs.access
+        # A patch takes a loop that has absorbed others for a longer dimension of its source.
+        return (
+            Walks.of_results(self.site).merged(rows)
+            if all(loop(n) in access for n in rows)
+            else rows
+        )
 
     @property
-    def panels_per_patch(self) -> int:
-        return self.panels
+    def lhs_layout(self) -> Layout:
+        """As the merged `rows` see it."""
+        lhs = self.contraction.lhs
+        layout = self.port(lhs).layout
+        shape = list(layout.shape)
+        for number, extent in self.box(self.contraction.m).items():
+            if self.rows.get(number, 1) != extent:
+                shape[lhs.access.index(loop(number))] = self.rows.get(number, 1)
+        return Layout(tuple(shape), layout.strides)
 
     @cached_property
     def blocks(self) -> Blocks:
-        rows, limit = self.box(self.contraction.m), self.max_rows
+        limit = self.max_rows
         while True:
-            blocks = Blocks.of(rows, limit)
+            blocks = Blocks.of(self.rows, limit)
             patch = self.patch_for(blocks)
             capacity = self.machine.l2_bytes // self.machine.float_bytes
-            if not patch or patch.size <= capacity or limit <= _MIN_ROWS:
+            if not patch or typical(patch.size) <= capacity or limit <= _MIN_ROWS:
                 return blocks
             limit -= self.tile.height
 
@@ -52,11 +70,11 @@ class ProductEmitter(ContractionEmitter):
         lhs, port = self.contraction.lhs, self.port(self.contraction.lhs)
         walk = address(port.layout, lhs.access)
         # Then each step reads another cache line, and at some strides the same few cache sets.
-        is_scattered = all(abs(walk.coefficient(step)) > 1 for step in self.steps)
+        is_scattered = all(walk.coefficient(step) not in (-1, 0, 1) for step in self.steps)
         is_narrow = port.element != self.machine.float_type
-        if not (lhs.is_padded or is_narrow or (is_scattered and self.panels > 2)):
+        if not (lhs.is_padded or is_narrow or (is_scattered and typical(self.panels) > 2)):
             return None
-        return Patch(lhs, port.layout, blocks.box | self.steps, self.machine.lanes)
+        return Patch(lhs, self.lhs_layout, {**blocks.box, **self.steps}, self.machine.lanes)
 
     def patch_place(self, scratch: Scratch) -> Place:
         return scratch["patch"]
@@ -66,42 +84,47 @@ class ProductEmitter(ContractionEmitter):
         return runs(self.steps, walk)
 
     @property
-    def scratch_sizes(self) -> dict[str, int]:
+    def scratch_sizes(self) -> dict[str, Size]:
         return {
             "sums": self.tile.height * self.tile.width,
             **super().scratch_sizes,
             "patch": self.patch.size if self.patch else 0,
         }
 
-    def emit(self, symbol: str) -> list[Entry]:
-        grid = [*self.batch.values(), *self.blocks.grid, self.panels]
-        units = prod(grid)
-        grain = -(-_TASK_STEPS // (self.blocks.rows * self.depth * self.tile.vectors))
-        with self.entry(symbol) as tasks:
-            evaluator, scratch = tasks.evaluator, tasks.scratch
-            with counted(tasks.begin * grain, (tasks.end * grain).minimum(units)) as unit:
-                *place, panel = evaluator.unflatten(unit, grid)
-                block = Block(self.blocks, evaluator, place[len(self.batch) :])
-                block.origin.update(zip(self.batch, place, strict=False))
-                block.origin[self.column] = panel * self.tile.width
-                if self.patch:
-                    with scratch.unless_staged(unit / self.panels_per_patch):
-                        self.patch.stage(evaluator, block.origin, self.patch_place(scratch))
-                self._multiply(tasks, block, panel)
-        return [Entry(symbol, (-(-units // grain), 1, 1))]
+    @property
+    def units(self) -> list[Size]:
+        return [*self.batch.values(), *self.blocks.grid, self.panels]
 
-    def _multiply(self, tasks: Tasks, block: Block, panel: Linear) -> None:
+    @property
+    def grain(self) -> Size:
+        return units_per_task(self.blocks.rows * self.depth * self.tile.vectors, _TASK_STEPS)
+
+    def emit_unit(self, thread: Thread, unit: list[Linear]) -> None:
+        (evaluator, scratch), (*place, panel) = thread, unit
+        block = Block(self.blocks, evaluator, place[len(self.batch) :])
+        block.origin.update(zip(self.batch, place, strict=False))
+        block.origin[self.column] = panel * self.tile.width
+        if self.patch:
+            staged = unit if self.has_patch_per_panel else place
+            with scratch.unless_staged(row_major(staged, self.units[: len(staged)])):
+                self.patch.stage(evaluator, block.origin, self.patch_place(scratch))
+        self._multiply(thread, block, panel)
+
+    def _multiply(self, thread: Thread, block: Block, panel: Linear) -> None:
         """The epilogue follows each tile, so that its cache misses overlap the next one's work."""
-        evaluator, scratch = tasks.evaluator, tasks.scratch
+        evaluator, scratch = thread
         first_row, walk = self._lhs(evaluator, block.origin, scratch)
-        row_offset, depth = offsets(evaluator, runs(self.blocks.box, walk)), self.depth_runs(walk)
-        rhs = self.rhs_panel(tasks, block.origin, panel)
+        moves, depth = Linear(walk.terms), self.depth_runs(walk)
+        rhs = self.rhs_panel(thread, block.origin, panel)
         sums, width = scratch["sums"], self.tile.width
         with block.each_tile(self.tile) as tile:
             ahead = self._weight_prefetch(rhs, tile.number) if self.is_packed else None
             for height in tile.each_height():
-                rows = [first_row + row_offset(tile.first + row) for row in range(height)]
-                for at, total in multiply(self.tile, rows, depth, rhs, ahead).items():
+                rows = [
+                    first_row + at_steps(moves, block.steps(tile.first + n)) for n in range(height)
+                ]
+                shape = self.tile.for_height(height, self.blocks.rows)
+                for at, total in multiply(shape, rows, depth, rhs, ahead).items():
                     (sums + at).store(total)
             for lane in self.each_lanes(evaluator, panel):
                 with block.each_row(tile) as (row, steps):

@@ -10,9 +10,10 @@ from mlir.dialects import arith, llvm, vector
 from ..._ir.contraction import Contraction, Factor
 from ..._ir.generic import Linear, loop
 from ..._ir.kernel import payload
-from ..._ir.layout import Packing, Shape
+from ..._ir.layout import Packing
 from ..._ir.scalar import Scalar, shaped
 from ..._ir.types import i
+from ..._sizes import Shape, Size
 from ..._weights import RECIPES, Recipe
 from ..indexing import Variables
 from .blocks import Blocks
@@ -105,11 +106,11 @@ class QuantizedEmitter(ProductEmitter):
     def applies(self) -> bool:
         contraction, (*_, paired) = self.contraction, self.steps
         left, right = (integer_bits(contraction, f) for f in (contraction.lhs, contraction.rhs))
-        if not (left and right and self.machine.is_x86):
+        if not (left and right and self.machine.is_x86 and self.packing):
             return False
         fits = contraction.size(contraction.k) << (left + right - 2) < 2**31
         has_pairs = self.steps[paired] % 2 == 0 and loop(paired) in contraction.lhs.access
-        return fits and has_pairs and self.packing is not None
+        return fits and has_pairs
 
     @cached_property
     def tile(self) -> PairTile:
@@ -121,7 +122,7 @@ class QuantizedEmitter(ProductEmitter):
         return PairTile(tile.height, tile.vectors, tile.lanes, unroll, i(32), size)
 
     @property
-    def depth(self) -> int:
+    def depth(self) -> Size:
         return super().depth // 2
 
     @cached_property
@@ -131,11 +132,11 @@ class QuantizedEmitter(ProductEmitter):
 
     def patch_for(self, blocks: Blocks) -> Patch:
         lhs, (*_, paired) = self.contraction.lhs, self.steps
-        box, lanes = blocks.box | self.steps, 2 * self.machine.lanes
-        return Patch(lhs, self.port(lhs).layout, box, lanes, innermost=paired)
+        box, lanes = {**blocks.box, **self.steps}, 2 * self.machine.lanes
+        return Patch(lhs, self.lhs_layout, box, lanes, innermost=paired)
 
     @property
-    def scratch_sizes(self) -> dict[str, int]:
+    def scratch_sizes(self) -> dict[str, Size]:
         sizes = super().scratch_sizes
         return sizes | {"patch": sizes["patch"] // 2}
 

@@ -4,34 +4,45 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from mlir import ir
-from mlir.dialects import memref
+from mlir.dialects import builtin, llvm
 
-from ..._ir.control import as_index, when
+from ..._ir.control import when
 from ..._ir.generic import Linear
-from ..._ir.scalar import Scalar
+from ..._ir.scalar import constant
 from ..._ir.types import i, itemsize
-from ..._plan import ALIGNMENT, aligned
+from ..._plan import ALIGNMENT
+from ..._sizes import Size, ceil_div
 from ..indexing import Buffer, Variables
 from .place import Place
 
+_OPEN_INDEX = -(2**31)  # in a GEP: the index is an operand
 
-def _offsets(sizes: Mapping[str, int], element: ir.Type) -> list[int]:
-    offsets = [ALIGNMENT]
+
+def as_memref(pointer: ir.Value, memref: ir.Type) -> ir.Value:
+    """Fills in the descriptor that a flat memref lowers to. Nothing reads its size or stride."""
+    descriptor = ir.Type.parse("!llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>")
+    value = llvm.mlir_poison(descriptor)
+    for field, content in enumerate((pointer, pointer, constant(0, i(64)).value)):
+        value = llvm.insertvalue(value, content, [field])
+    return builtin.UnrealizedConversionCastOp([memref], [value]).result
+
+
+def _offsets(sizes: Mapping[str, Size], element: ir.Type) -> list[Size]:
+    offsets: list[Size] = [ALIGNMENT]
     for size in sizes.values():
-        offsets.append(offsets[-1] + aligned(itemsize(element) * size))
+        offsets.append(offsets[-1] + ceil_div(itemsize(element) * size, ALIGNMENT) * ALIGNMENT)
     return offsets
 
 
-def scratch_bytes(sizes: Mapping[str, int], element: ir.Type) -> int:
+def scratch_bytes(sizes: Mapping[str, Size], element: ir.Type) -> Size:
     return _offsets(sizes, element)[-1] if sizes else 0
 
 
 class Scratch:
     def __init__(
-        self, variables: Variables, memory: ir.Value, sizes: Mapping[str, int], element: ir.Type
+        self, variables: Variables, memory: ir.Value, sizes: Mapping[str, Size], element: ir.Type
     ) -> None:
-        self._variables, self._memory = variables, memory
-        self._bytes = {name: size * itemsize(element) for name, size in sizes.items()}
+        self._variables, self._memory, self._element = variables, memory, element
         self._offsets = dict(zip(sizes, _offsets(sizes, element), strict=False))
         self._arrays = {name: self.as_type(name, element) for name in sizes}
 
@@ -40,21 +51,21 @@ class Scratch:
 
     def as_type(self, name: str, element: ir.Type) -> Place:
         """The array's bytes, as elements of any type."""
-        count = self._bytes[name] // itemsize(element)
-        return Place(self._view(self._offsets[name], count, element), Linear())
+        return Place(self._view(self._offsets[name], element), Linear())
 
     @contextmanager
-    def unless_staged(self, block: Scalar) -> Iterator[None]:
-        """Builds code that runs unless this thread's previous task had the same `block` number.
+    def unless_staged(self, block: Linear) -> Iterator[None]:
+        """Builds code that runs unless this thread's previous unit had the same `block` number.
 
         The runtime zeroes the tag before a thread starts on an entry.
         """
-        staged, tag = self._view(0, 1, i(64)), (block + 1).cast(i(64))
+        staged, tag = self._view(0, i(64)), self._variables.value(block + 1).cast(i(64))
         with when(staged.load(Linear()).ne(tag)):
             staged.store(Linear(), tag)
             yield
 
-    def _view(self, offset: int, count: int, element: ir.Type) -> Buffer:
-        flat = ir.MemRefType.get([count], element)
-        view = memref.view(flat, self._memory, as_index(offset).value, [])
-        return Buffer(self._variables, view, ALIGNMENT)
+    def _view(self, offset: Size, element: ir.Type) -> Buffer:
+        pointer, skipped = self._memory.type, constant(offset, i(64)).value
+        start = llvm.GEPOp(pointer, self._memory, [skipped], [_OPEN_INDEX], i(8), "none").result
+        flat = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element)
+        return Buffer(self._variables, as_memref(start, flat), ALIGNMENT)

@@ -5,22 +5,26 @@ element per row of the left-hand side. So the left-hand side may have any stride
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from mlir import ir
 
-from ..._ir.control import fold
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, constant, fma
+from ..._sizes import Size, ceil_div, known, multiple_of, product, typical
 from ..indexing import Variables
-from .loops import Run, pieces, unrolled_fold
+from .loops import Run, row_major, unrolled_fold
 from .machine import Machine
 from .place import Place
+from .sums import sum_nest
+from .vectors import pieces
 
 _IN_FLIGHT = 8  # independent sums that keep two FMA units with a latency of four busy
 _MAX_HEIGHT = 8  # each row may need an address register
 _MAX_UNROLL = 4
+# Only sums that may be longer than any layer's are taken in blocks, which costs a few percent.
+_LONGEST_PLAIN_SUM, _SUM_BLOCK = 1 << 15, 256
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,13 @@ class Tile:
 
     @classmethod
     def for_columns(
-        cls, machine: Machine, columns: int, choices: Sequence[int] = (1, 2, 3, 4)
+        cls, machine: Machine, columns: Size, choices: Sequence[int] = (1, 2, 3, 4)
     ) -> Self:
         """The usual tile, unless another number of vectors wastes clearly fewer lanes."""
         usual = machine.registers // 8
 
         def cost(tile: Tile) -> float:
-            padded = -(-columns // tile.width) * tile.width
+            padded = ceil_div(max(typical(columns), 1), tile.width) * tile.width
             penalty = 1 if tile.vectors == usual else 1.2 if tile.vectors == 1 else 1.05
             return padded * penalty
 
@@ -72,19 +76,29 @@ class Tile:
     ) -> list[Scalar]:
         return add_products(totals, rows, panel_row, self.pieces(panel_row.buffer.variables))
 
-    def unroll(self, steps: int) -> int:
+    def unroll(self, steps: Size) -> int:
         """A divisor of `steps`, so that no loop is needed for a rest."""
-        if steps < 2 * self.max_unroll:
+        if isinstance(steps, int) and 0 < steps < 2 * self.max_unroll:
             return steps
-        return max(n for n in range(1, self.max_unroll + 1) if steps % n == 0)
+        return max(n for n in range(1, self.max_unroll + 1) if multiple_of(steps) % n == 0)
 
-    def count(self, rows: int) -> int:
-        return -(-rows // self.height)
+    def for_height(self, height: int, usual_rows: Size) -> Self:
+        """A low tile that only unusual sizes need isn't worth the time to compile it unrolled."""
+        if height >= self.height - 1 or height in self.heights(max(typical(usual_rows), 1)):
+            return self
+        return replace(self, max_unroll=min(self.sets(height), self.max_unroll))
+
+    def sets(self, height: int) -> int:
+        """A low tile has too few sums to hide their latency, so several sets of them take turns."""
+        return min(ceil_div(_IN_FLIGHT, height * self.vectors), self.height // height)
+
+    def count(self, rows: Size) -> Size:
+        return ceil_div(rows, self.height)
 
     def heights(self, rows: int) -> set[int]:
         """Of the tiles that cover the rows. A very low one would stall, so all are nearly equal."""
-        count = self.count(rows)
-        return {rows // count, -(-rows // count)}
+        count = ceil_div(rows, self.height)
+        return {rows // count, ceil_div(rows, count)}
 
 
 def add_products(
@@ -112,32 +126,29 @@ def multiply(
     innermost = depth[-1]
     unroll = tile.unroll(innermost.extent)
     loops = [*depth[:-1], Run(innermost.extent // unroll, innermost.stride * unroll)]
-    # A low tile has too few sums to hide their latency, so several sets of them take turns.
-    sets = min(-(-_IN_FLIGHT // (height * tile.vectors)), tile.height // height)
+    extents = [run.extent for run in loops]
     lanes = tile.pieces(variables)
     places = [piece + row * tile.width for row in range(height) for piece in lanes]
     count = len(places)
 
-    def nest(level: int, step: Linear, offset: Linear, totals: list[Scalar]) -> list[Scalar]:
-        if level < len(loops):
-            extent, stride = loops[level]
-
-            def body(index: Scalar, carried: list[Scalar]) -> list[Scalar]:
-                k = variables.variable(index, extent)
-                return nest(level + 1, step * extent + k, offset + k * stride, carried)
-
-            return fold(0, extent, totals, body)
+    def add_steps(steps: Sequence[Linear], totals: list[Scalar]) -> list[Scalar]:
+        first = row_major(steps, extents) * unroll
+        offset = sum((step * run.stride for step, run in zip(steps, loops, strict=True)), Linear())
 
         def add_step(index: Scalar, carried: list[Scalar]) -> list[Scalar]:
             k = variables.variable(index, unroll)
             shifted = [row + offset + k * innermost.stride for row in rows]
-            panel_row = panel + (step * unroll + k) * tile.row_size
+            panel_row = panel + (first + k) * tile.row_size
             return carried[count:] + tile.add_products(carried[:count], shifted, panel_row)
 
         if prefetch:
-            prefetch(step * unroll, unroll)
+            prefetch(first, unroll)
         return unrolled_fold(unroll, totals, add_step)
 
     zeros = [constant(0, tile.element, variables.lanes(piece)) for piece in lanes]
-    totals = nest(0, Linear(), Linear(), zeros * (height * sets))
+    zeros *= height * tile.sets(height)
+    if known(product(extents) * unroll <= _LONGEST_PLAIN_SUM):
+        totals = variables.fold(extents, zeros, add_steps)
+    else:
+        totals = sum_nest(variables, extents, zeros, add_steps, _SUM_BLOCK // unroll)
     return {at: sum(totals[n + count :: count], totals[n]) for n, at in enumerate(places)}

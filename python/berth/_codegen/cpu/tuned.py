@@ -6,13 +6,15 @@ from ..._ir import ops
 from ..._ir.contraction import Contraction, find_contraction
 from ..._ir.generic import loop
 from ..._ir.types import compute_type, itemsize
+from ..._sizes import indicator, known
 from ..backend import Emitter, Site
-from .attention import QueryAttentionEmitter
+from .choice import either
 from .depthwise import DepthwiseEmitter
 from .machine import Machine
 from .panel_attention import PanelAttentionEmitter
 from .product import ProductEmitter
 from .quantized import QuantizedEmitter, integer_bits
+from .query_attention import QueryAttentionEmitter
 from .winograd import WinogradEmitter
 
 _MIN_ROWS = 3  # fewer rows or queries don't repay the staging of the other operands
@@ -21,8 +23,9 @@ _MIN_ROWS = 3  # fewer rows or queries don't repay the staging of the other oper
 def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
     """None leaves the site to the generic emitter."""
     if isinstance(site.kernel.root, ops.AttentionOp):
-        is_few = site.kernel.shape[-2] < _MIN_ROWS
-        return (QueryAttentionEmitter if is_few else PanelAttentionEmitter)(site, machine)
+        has_many = indicator(site.kernel.shape[-2] >= _MIN_ROWS)
+        many, few = PanelAttentionEmitter(site, machine), QueryAttentionEmitter(site, machine)
+        return either(has_many, many, few)
     contraction = find_contraction(site.kernel)
     if not contraction or not _sums_in_compute_type(contraction):
         return None
@@ -41,7 +44,8 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
     if not is_precise and winograd.applies():
         return winograd
     product = ProductEmitter(site, machine, contraction)
-    return product if product.packing or contraction.size(contraction.m) >= _MIN_ROWS else None
+    is_low = known(contraction.size(contraction.m) < _MIN_ROWS)
+    return None if is_low and not product.packing else product
 
 
 def _sums_in_compute_type(contraction: Contraction) -> bool:

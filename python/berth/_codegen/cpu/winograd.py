@@ -6,17 +6,17 @@ stream from DRAM, so a task transforms them as it goes, a few channels at a time
 """
 
 from functools import cached_property, reduce
-from math import inf, prod
+from math import inf
 from operator import add
 
 from ..._ir.control import counted, update_if, when
 from ..._ir.generic import Linear, loop
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32
-from ..._plan import Entry
+from ..._sizes import Size, ceil_div, product, typical
 from ..evaluator import Evaluator
 from ..indexing import reduce_lanes
-from .base import Tasks
+from .base import Thread
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
 from .loops import Run, Steps, at_steps, row_major
@@ -39,7 +39,7 @@ class WinogradEmitter(ContractionEmitter):
     name = "winograd"
 
     @cached_property
-    def steps(self) -> dict[int, int]:
+    def steps(self) -> dict[int, Size]:
         """A filter's nine taps lie together."""
         *taps, channel = step_order(self.contraction)
         return self.box([channel, *taps])
@@ -62,7 +62,7 @@ class WinogradEmitter(ContractionEmitter):
 
     @property
     def channels(self) -> int:
-        return self.contraction.extents[self.channel]
+        return int(self.contraction.extents[self.channel])
 
     def applies(self) -> bool:
         """To a dense 3x3 convolution with stride 1, where it saves time."""
@@ -71,6 +71,8 @@ class WinogradEmitter(ContractionEmitter):
             return False
         if len(self.axes) != 2 or loop(self.channel) not in contraction.lhs.access:
             return False
+        if not isinstance(contraction.extents[self.channel], int):
+            return False
         return self.channels % self.machine.lanes == 0 and self._pays()
 
     def _pays(self) -> bool:
@@ -78,24 +80,26 @@ class WinogradEmitter(ContractionEmitter):
 
         The batch stays out of it, so that all batch sizes share their packed weights.
         """
-        sides = [self.contraction.extents[row] for row in self.axes.values()]
-        squares = prod(-(-side // _SIDE) for side in sides)
-        filters = _FILTER_COST * -(-squares // _MAX_SQUARES)
-        inputs_and_outputs = _SQUARE_COST * squares * (1 / self.columns + 1 / self.channels)
+        sides = [typical(self.contraction.extents[row]) for row in self.axes.values()]
+        squares = product(ceil_div(side, _SIDE) for side in sides)
+        filters = _FILTER_COST * ceil_div(squares, _MAX_SQUARES)
+        inputs_and_outputs = (
+            _SQUARE_COST * squares * (1 / typical(self.columns) + 1 / self.channels)
+        )
         products = max(squares, 4)  # a lower tile waits for its own sums
-        return _POINTS**2 * (products + filters + inputs_and_outputs) < _TAPS**2 * prod(sides)
+        return _POINTS**2 * (products + filters + inputs_and_outputs) < _TAPS**2 * product(sides)
 
     @cached_property
-    def squares(self) -> dict[int, int]:
+    def squares(self) -> dict[int, Size]:
         """How many there are along each of the result's loops."""
         rows = self.box(self.contraction.m)
-        return rows | {row: -(-rows[row] // _SIDE) for row in self.axes.values()}
+        return rows | {row: ceil_div(rows[row], _SIDE) for row in self.axes.values()}
 
     @cached_property
     def blocks(self) -> Blocks:
         fitting = 2 * self.machine.l2_bytes // (4 * _POINTS**2 * self.channels)
         limit = min(max(fitting, _MIN_SQUARES), _MAX_SQUARES)
-        return Blocks.of({_SQUARES: prod(self.squares.values())}, limit)
+        return Blocks.of({_SQUARES: product(self.squares.values())}, limit)
 
     @cached_property
     def chunk(self) -> int:
@@ -108,7 +112,7 @@ class WinogradEmitter(ContractionEmitter):
         return (self.chunk + 1) * self.tile.width
 
     @property
-    def scratch_sizes(self) -> dict[str, int]:
+    def scratch_sizes(self) -> dict[str, Size]:
         squares, width = self.blocks.rows, self.tile.width
         return {
             **super().scratch_sizes,
@@ -118,24 +122,23 @@ class WinogradEmitter(ContractionEmitter):
             "inputs": _POINTS**2 * squares * self.channels,  # [chunk, point, square, channel]
         }
 
-    def emit(self, symbol: str) -> list[Entry]:
-        grid = [*self.blocks.grid, self.panels]
-        with self.entry(symbol) as tasks:
-            evaluator, scratch = tasks.evaluator, tasks.scratch
-            with counted(tasks.begin, tasks.end) as task:
-                *position, panel = evaluator.unflatten(task, grid)
-                block = Block(self.blocks, evaluator, position)
-                with scratch.unless_staged(task / self.panels), block.each_row() as (row, steps):
-                    self._stage_square(evaluator, self._corner(evaluator, steps), row, scratch)
-                weights = self.rhs_panel(tasks, {}, panel)
-                self._multiply(tasks, block, weights)
-                with block.each_row() as (row, steps):
-                    corner, square = self._corner(evaluator, steps), scratch["square"]
-                    self._transform_sums(evaluator, row, scratch)
-                    with when(~self._is_finite(evaluator, square)):
-                        self._convolve_directly(evaluator, corner, weights, square)
-                    self._store_square(evaluator, corner, panel, square)
-        return [Entry(symbol, (prod(grid), 1, 1))]
+    @property
+    def units(self) -> list[Size]:
+        return [*self.blocks.grid, self.panels]
+
+    def emit_unit(self, thread: Thread, unit: list[Linear]) -> None:
+        (evaluator, scratch), (number, panel) = thread, unit
+        block = Block(self.blocks, evaluator, [number])
+        with scratch.unless_staged(number), block.each_row() as (row, steps):
+            self._stage_square(evaluator, self._corner(evaluator, steps), row, scratch)
+        weights = self.rhs_panel(thread, {}, panel)
+        self._multiply(thread, block, weights)
+        with block.each_row() as (row, steps):
+            corner, square = self._corner(evaluator, steps), scratch["square"]
+            self._transform_sums(evaluator, row, scratch)
+            with when(~self._is_finite(evaluator, square)):
+                self._convolve_directly(evaluator, corner, weights, square)
+            self._store_square(evaluator, corner, panel, square)
 
     def _corner(self, evaluator: Evaluator, steps: Steps) -> dict[int, Linear]:
         """The first position of a square in the result."""
@@ -170,26 +173,29 @@ class WinogradEmitter(ContractionEmitter):
         position = [at_steps(at, steps) + -low for at, low in zip(lhs.access, lhs.low, strict=True)]
         return padded_element(evaluator, lhs, position)
 
-    def _multiply(self, tasks: Tasks, block: Block, weights: Place) -> None:
-        evaluator, scratch = tasks.evaluator, tasks.scratch
+    def _multiply(self, thread: Thread, block: Block, weights: Place) -> None:
+        evaluator, scratch = thread
         chunk, width, squares = self.chunk, self.tile.width, self.blocks.rows
         chunks, tiles = self.channels // chunk, self.tile.count(squares)
-        size = self.panel_size
+        size = int(self.panel_size)
         with evaluator.loops(chunks, _POINTS) as (number, y):
             self._stage_filters(
                 evaluator, weights + number * (size // chunks), y, scratch["filters"]
             )
             with evaluator.loops(_POINTS) as (x,), block.each_tile(self.tile) as tile:
                 point = y * _POINTS + x
-                product = number * _POINTS**2 + point
-                inputs = scratch["inputs"] + (product * squares + tile.first) * chunk
+                turn = number * _POINTS**2 + point
+                inputs = scratch["inputs"] + (turn * squares + tile.first) * chunk
                 filters = scratch["filters"] + x * self.filter_size
                 sums = scratch["sums"] + (point * squares + tile.first) * width
-                turn, turns = product * tiles + tile.number, chunks * _POINTS**2 * tiles
-                ahead = spread_prefetch(weights + size, size, turn, turns, chunk)
+                turns = chunks * _POINTS**2 * tiles
+                ahead = spread_prefetch(
+                    weights + size, size, turn * tiles + tile.number, turns, chunk
+                )
                 for height in tile.each_height():
                     rows = [inputs + row * chunk for row in range(height)]
-                    totals = multiply(self.tile, rows, [Run(chunk, 1)], filters, ahead)
+                    shape = self.tile.for_height(height, squares)
+                    totals = multiply(shape, rows, [Run(chunk, 1)], filters, ahead)
                     self._add_to(sums, totals, evaluator.value(number) > 0)
 
     def _add_to(self, sums: Place, totals: dict[Linear, Scalar], has_sums: Scalar) -> None:
@@ -255,7 +261,7 @@ class WinogradEmitter(ContractionEmitter):
         width = self.tile.width
         down, across = self.axes.values()
         height, length = (
-            (self.contraction.extents[number] - evaluator.value(corner[number])).minimum(_SIDE)
+            evaluator.value(corner[number] * -1 + self.contraction.extents[number]).minimum(_SIDE)
             for number in (down, across)
         )
         for lane in self.each_lanes(evaluator, panel):

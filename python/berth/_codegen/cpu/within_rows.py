@@ -1,23 +1,20 @@
 """Generic code that takes one row at a time, with the lanes along its reductions and elements."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cached_property
-from math import prod
 
 from mlir import ir
 from mlir.dialects import linalg
 
-from ..._ir.control import fold
-from ..._ir.generic import Access, Linear, loop
+from ..._ir.generic import Access, Linear, identity, loop
 from ..._ir.kernel import Read, combiner, payload
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32
-from ..._plan import Entry
-from ..evaluator import Evaluator
-from ..indexing import reduce_lanes
+from ..._sizes import Size, typical
+from .base import Thread, units_per_task
 from .lanes import UNROLL, LaneEmitter
-from .loops import Box, Steps, pieces, position
-from .scratch import Scratch
+from .loops import Box, Steps, position
+from .vectors import each_vector, reduce_vectors
 
 _CHEAP_MATH = ("math.absf", "math.copysign", "math.fma")
 
@@ -30,15 +27,17 @@ class WithinRowsEmitter(LaneEmitter):
         The reduction leaves a row of it in scratch.
         """
         kernel = self.site.kernel
-        if len(self.inner) != 1 or 4 * prod(self.inner.values()) > self.machine.l2_bytes:
+        if len(self.inner) != 1:
             return None
         ((dim, size),) = self.inner.items()
+        if size != kernel.shape[dim] or 4 * typical(size) > self.machine.l2_bytes:
+            return None
         needed = {read.tensor for read in kernel.reads if read.access == kernel.point}
         for op, _ in reversed(kernel.rows.reductions):
             box = self.reduction_box(op)
             if [*box.values()] != [size] or not combiner(op):
                 continue
-            along_row = self.point({n: loop(n) for n in self.parallel} | {dim: loop(*box)})
+            along_row = self.point(dict(enumerate(identity(len(kernel.shape)))) | {dim: loop(*box)})
             for read in reversed(kernel.reads):
                 is_term = read.access == along_row and read.reduction and read.reduction == op
                 if is_term and read.tensor in needed and _is_costly(read.tensor):
@@ -46,100 +45,58 @@ class WithinRowsEmitter(LaneEmitter):
         return None
 
     @property
-    def scratch_sizes(self) -> dict[str, int]:
-        return {"row": prod(self.inner.values())} if self.kept else {}
+    def scratch_sizes(self) -> dict[str, Size]:
+        return {"row": next(iter(self.inner.values()))} if self.kept else {}
 
-    def emit(self, symbol: str) -> list[Entry]:
-        box = list(self.parallel.values())
-        with self.units(symbol, box, self.traffic.elements // prod(box)) as (tasks, unit):
-            evaluator, row = tasks.evaluator, dict(zip(self.parallel, unit, strict=True))
-            for op, access in self.site.kernel.rows.reductions:
-                self._reduce(evaluator, op, position(access, row), row, tasks.scratch)
+    @property
+    def units(self) -> list[Size]:
+        return [*self.parallel.values()]
 
-            def store(steps: Steps, _: list[Scalar]) -> list[Scalar]:
-                point = self.point({**row, **steps})
+    @property
+    def grain(self) -> Size:
+        return units_per_task(self.row_elements)
+
+    def emit_unit(self, thread: Thread, unit: list[Linear]) -> None:
+        evaluator, row = thread.evaluator, dict(zip(self.parallel, unit, strict=True))
+        for op, access in self.site.kernel.rows.reductions:
+            self._reduce(thread, op, position(access, row), row)
+        if not self.inner:
+            evaluator.store_results(self.point(row))
+            return
+        box = self._best_last(self.inner)
+        *outer, extent = box.values()
+        with evaluator.loops(*outer) as steps:
+            for at in each_vector(evaluator, extent, self.width):
+                point = self.point(row | dict(zip(box, (*steps, at), strict=True)))
                 if self.kept:
-                    (at,) = steps.values()
-                    evaluator.bind(self.kept.tensor, point, (tasks.scratch["row"] + at).load())
+                    evaluator.bind(self.kept.tensor, point, (thread.scratch["row"] + at).load())
                 evaluator.store_results(point)
-                return []
 
-            self._sweep(evaluator, self.inner, self.width, lambda _: [], store)
-        return self.entries
-
-    def _reduce(
-        self,
-        evaluator: Evaluator,
-        op: linalg.GenericOp,
-        place: Access,
-        row: Steps,
-        scratch: Scratch,
-    ) -> None:
+    def _reduce(self, thread: Thread, op: linalg.GenericOp, place: Access, row: Steps) -> None:
         """Binds the reduction's total, which is summed in lanes if its order is free."""
-        kernel, merge, box, kept = self.site.kernel, combiner(op), self.reduction_box(op), self.kept
-        if not merge:
+        evaluator, merge, kept = thread.evaluator, combiner(op), self.kept
+        if not merge or not self.reduction_box(op):
             evaluator.element(op.results[0], place)
             return
+        box = self._best_last(self.walks.merged(self.reduction_box(op)))
 
-        def identity(lanes: int | None) -> list[Scalar]:
-            return [constant(merge.identity, op.result.type.element_type, lanes)]
-
-        def step(steps: Steps, totals: list[Scalar]) -> list[Scalar]:
+        def step(steps: Sequence[Linear], total: Scalar) -> Scalar:
             if kept and kept.reduction == op:
-                (at,) = steps.values()
-                point = self.point({**row, **dict.fromkeys(self.inner, at)})
-                (scratch["row"] + at).store(evaluator.element(kept.tensor, point))
-            own = position(kernel.reduction_loops(op), steps)
-            return evaluator.step(op, (*place, *own), totals)
+                point = self.point({**row, **dict.fromkeys(self.inner, *steps)})
+                (thread.scratch["row"] + steps[0]).store(evaluator.element(kept.tensor, point))
+            own = position(self.site.kernel.reduction_loops(op), dict(zip(box, steps, strict=True)))
+            return evaluator.step(op, (*place, *own), [total])[0]
 
-        total = evaluator.element(op.outputs[0], place)
-        for partial in self._sweep(evaluator, box, self.width * UNROLL, identity, step):
-            total = merge.combine(total, reduce_lanes(partial, merge.combine))
-        evaluator.bind(op.result, place, total)
+        lanes = self.width * (UNROLL if self.traffic.is_contiguous([*box][-1]) else 1)
+        start = constant(merge.identity, op.result.type.element_type)
+        total = reduce_vectors(evaluator, [*box.values()], lanes, start, merge.combine, step)
+        evaluator.bind(
+            op.result, place, merge.combine(evaluator.element(op.outputs[0], place), total)
+        )
 
-    def _sweep(
-        self,
-        evaluator: Evaluator,
-        box: Box,
-        lanes: int,
-        initial: Callable[[int | None], list[Scalar]],
-        body: Callable[[Steps, list[Scalar]], list[Scalar]],
-    ) -> list[Scalar]:
-        """Runs `body` over a box, in vectors along its best loop and then narrower tails.
-
-        Returns the values that it carried, which start as `initial(lanes)`, for all widths.
-        """
+    def _best_last(self, box: Box) -> Box:
         along = self.best_loop(box)
-        if along is None:
-            return body({}, initial(None))
-        if not self.traffic.is_contiguous(along):
-            lanes = self.width
-        vectors, rest = divmod(box[along], lanes)
-        outer = [number for number in box if number != along]
-        whole = initial(lanes) if vectors else []
-        tails = list(pieces(evaluator, rest))
-
-        def nest(steps: dict[int, Linear], carried: list[Scalar]) -> list[Scalar]:
-            if len(steps) < len(outer):
-                number = outer[len(steps)]
-                extent = box[number]
-                return fold(
-                    0,
-                    extent,
-                    carried,
-                    lambda k, c: nest(steps | {number: evaluator.variable(k, extent)}, c),
-                )
-
-            def in_vector(vector: Scalar, totals: list[Scalar]) -> list[Scalar]:
-                at = evaluator.variable(vector, vectors) * lanes + evaluator.lane(lanes)
-                return body(steps | {along: at}, totals)
-
-            totals = fold(0, vectors, carried[: len(whole)], in_vector) if vectors else []
-            for slot, tail in enumerate(tails, len(whole)):
-                totals += body(steps | {along: tail + vectors * lanes}, carried[slot : slot + 1])
-            return totals
-
-        return nest({}, whole + [v for tail in tails for v in initial(evaluator.lanes(tail))])
+        return dict(sorted(box.items(), key=lambda item: item[0] == along))
 
 
 def _is_costly(value: ir.Value) -> bool:
