@@ -7,10 +7,10 @@ import berth
 from berth._runtime import devices
 from support.graphs import assert_close, normal, parse_model, random_feeds, run_onnxruntime
 from support.hip.child import Child
-from support.hip.kernels import HAS_EMULATOR, emulate
+from support.hip.emulator import HAS_EMULATOR, NEEDS, emulate
 from support.hip.runtime import StandIn, build_library
 
-pytestmark = pytest.mark.skipif(not HAS_EMULATOR, reason="needs TINYGRAD_SRC and the ISA oracle")
+pytestmark = pytest.mark.skipif(not HAS_EMULATOR, reason=NEEDS)
 
 TYPES = {"float": np.float32, "float16": np.float16}
 

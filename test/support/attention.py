@@ -69,7 +69,7 @@ class AttentionCase:
             with ir.InsertionPoint(module.body):
                 self._build(inputs, output, (*query.shape[:-1], key.shape[-2]))
             run_passes(module, PIPELINE[PIPELINE.index("fuse-kernels") :])
-            return Compiled(*assemble(Imported(module, inputs, (output,), {}), WeightStore()))
+            return Compiled(*assemble(Imported(module, inputs, (output,), {}), WeightStore()), ())
 
     def _build(self, inputs, output, scores_shape):
         *types, result = (

@@ -1,24 +1,27 @@
-"""Scatter, scan and top-k: loops that run in order, once per point of a parallel domain.
+"""Scatter, scan and top-k: loops that run in order, along a *line* at each point of a domain.
 
-A back end only decides which thread takes which point.
+A back end decides which thread takes which point, or has several threads share one.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import ClassVar
 
 from mlir import ir
-from mlir.dialects import arith
+from mlir.dialects import arith, math
 
 from .._ir import ops
 from .._ir.control import as_index, counted, fold, when
-from .._ir.generic import Linear
-from .._ir.kernel import KernelFunction
+from .._ir.generic import Access, Linear
+from .._ir.kernel import Combiner, KernelFunction, combiner
 from .._ir.layout import Layout
-from .._ir.scalar import Scalar, select
+from .._ir.scalar import Scalar, constant, select
 from .._ir.types import i, index, shape_of
+from .._sizes import Size
 from .evaluator import Evaluator
 from .indexing import address
+from .long_sums import drifts, f64
 
 
 class SerialKernel(ABC):
@@ -28,6 +31,7 @@ class SerialKernel(ABC):
         self.op, self.shape, self.serial = op, shape_of(op.operands[0]), serial
         # The first operand's shape, with 1 for the dimensions that one thread walks.
         self.domain = tuple(1 if dim in serial else n for dim, n in enumerate(self.shape))
+        self.lines, self.length = prod(self.domain), prod(self.shape[dim] for dim in serial)
 
     def position(self, point: Sequence[Linear], *steps: Linear) -> tuple[Linear, ...]:
         walked = dict(zip(self.serial, steps, strict=True))
@@ -41,7 +45,7 @@ class SerialKernel(ABC):
     def emit(self, evaluator: Evaluator, point: Sequence[Linear]) -> None: ...
 
 
-class _Scatter(SerialKernel):
+class Scatter(SerialKernel):
     """The destination already holds `data`, because the launch accumulates."""
 
     name = "scatter"
@@ -51,42 +55,62 @@ class _Scatter(SerialKernel):
         super().__init__(op, [dim for dim in dimensions if dim not in list(op.independent)])
 
     def emit(self, evaluator: Evaluator, point: Sequence[Linear]) -> None:
-        layout, data = evaluator.site.results[0].layout, evaluator.results[0]
         with evaluator.loops(*(self.shape[dim] for dim in self.serial)) as steps:
-            at = self.position(point, *steps)
-            number = evaluator.element(self.op.positions, at).cast(index())
-            if layout == Layout.dense(layout.shape):
-                target = evaluator.variable(number)
-            else:
-                target = address(layout, tuple(evaluator.unflatten(number, layout.shape)))
-            update = evaluator.element(self.op.updates, at)
-            data.store(target, self.combine(evaluator, data.load(target), update))
+            self.apply(evaluator, *self.update(evaluator, self.position(point, *steps)))
+
+    def update(self, evaluator: Evaluator, position: Access) -> tuple[Scalar, Scalar]:
+        """The row-major number of the element that it goes to, and its value."""
+        number = evaluator.element(self.op.positions, position).cast(index())
+        return number, evaluator.element(self.op.updates, position)
+
+    def apply(self, evaluator: Evaluator, number: Scalar, update: Scalar) -> None:
+        layout, data = evaluator.site.results[0].layout, evaluator.results[0]
+        if layout == Layout.dense(layout.shape):
+            target = evaluator.variable(number)
+        else:
+            target = address(layout, tuple(evaluator.unflatten(number, layout.shape)))
+        data.store(target, self.combine(evaluator, data.load(target), update))
 
 
-class _Scan(SerialKernel):
+class Scan(SerialKernel):
     name = "scan"
 
     def __init__(self, op: ops.ScanOp) -> None:
         super().__init__(op, [op.axis.value])
 
-    def emit(self, evaluator: Evaluator, point: Sequence[Linear]) -> None:
-        op, length = self.op, self.shape[self.serial[0]]
+    @property
+    def combiner(self) -> Combiner | None:
+        """None unless the elements may be combined in any order."""
+        block = self.op.combine.blocks[0]
+        takes_both = set(block.operations[0].operands) == set(block.arguments)
+        return combiner(self.op) if len(block.operations) == 2 and takes_both else None
 
+    def start(self) -> Scalar:
+        """The first total. That of a long sum is wider than the elements."""
+        identity = Scalar(arith.ConstantOp(self.op.identity.type, self.op.identity).result)
+        return identity.cast(f64()) if self.combiner and drifts(self.op, self.length) else identity
+
+    def at_step(self, point: Sequence[Linear], step: Linear) -> Access:
+        return self.position(point, step * -1 + (self.length - 1) if self.op.reverse else step)
+
+    def emit(self, evaluator: Evaluator, point: Sequence[Linear]) -> None:
         def advance(count: Scalar, totals: list[Scalar]) -> list[Scalar]:
-            step = evaluator.variable(count, length)
-            at = self.position(point, step * -1 + (length - 1) if op.reverse else step)
-            total = self.combine(evaluator, totals[0], evaluator.element(op.input, at))
-            evaluator.store(0, at, totals[0] if op.exclusive else total)
+            at = self.at_step(point, evaluator.variable(count, self.length))
+            before, element = totals[0], evaluator.element(self.op.input, at)
+            if before.element == element.element:
+                total = self.combine(evaluator, before, element)
+            else:
+                total = before + element.cast(before.element)
+            evaluator.store(0, at, (before if self.op.exclusive else total).cast(element.element))
             return [total]
 
-        identity = Scalar(arith.ConstantOp(op.identity.type, op.identity).result)
-        fold(0, length, [identity.spread(evaluator.lanes(*point))], advance)
+        fold(0, self.length, [self.start().spread(evaluator.lanes(*point))], advance)
 
 
-_Item = tuple[Scalar, Scalar]  # a value and its index
+Item = tuple[Scalar, Scalar]  # a value and its index
 
 
-class _TopK(SerialKernel):
+class TopK(SerialKernel):
     """Heapsort in the destinations, with the worst item kept at the root."""
 
     name = "top_k"
@@ -97,26 +121,21 @@ class _TopK(SerialKernel):
 
     def emit(self, evaluator: Evaluator, point: Sequence[Linear]) -> None:
         kept, root = self.kept, as_index(0)
-        numbers = [evaluator.kernel.results.index(result) for result in self.op.results]
+        levels = as_index(last_bit(kept))
 
         def at(slot: Scalar) -> tuple[Linear, ...]:
             return self.position(point, evaluator.variable(slot))
 
-        def candidate(slot: Scalar) -> _Item:
+        def candidate(slot: Scalar) -> Item:
             return evaluator.element(self.op.input, at(slot)), slot.cast(i(64))
 
-        def load(slot: Scalar) -> _Item:
-            value, place = (
-                evaluator.results[n].load(address(evaluator.site.results[n].layout, at(slot)))
-                for n in numbers
-            )
-            return value, place
+        def load(slot: Scalar) -> Item:
+            return self.load(evaluator, at(slot))
 
-        def store(slot: Scalar, item: _Item) -> None:
-            for number, part in zip(numbers, item, strict=True):
-                evaluator.store(number, at(slot), part)
+        def store(slot: Scalar, item: Item) -> None:
+            self.store(evaluator, at(slot), item)
 
-        def sink(item: _Item, start: Scalar, size: Scalar | int) -> None:
+        def sink(item: Item, start: Scalar, size: Scalar | Size) -> None:
             def descend(_: Scalar, holes: list[Scalar]) -> list[Scalar]:
                 (hole,) = holes
                 left, right = hole * 2 + 1, hole * 2 + 2
@@ -124,33 +143,51 @@ class _TopK(SerialKernel):
                 has_child = left < size
                 left = select(has_child, left, kept - 1)
                 right = select(right < size, right, left)
-                child = select(self._is_ahead(load(left), load(right)), right, left)
+                child = select(self.is_ahead(load(left), load(right)), right, left)
                 worst = load(child)
-                rises = has_child & self._is_ahead(item, worst)
+                rises = has_child & self.is_ahead(item, worst)
                 with when(rises):
                     store(hole, worst)
                 return [select(rises, child, hole)]
 
-            store(fold(0, kept.bit_length() - 1, [start], descend)[0], item)
+            store(fold(0, levels, [start], descend)[0], item)
 
         with counted(0, kept) as count:
-            slot = kept - 1 - count
+            slot = as_index(kept - 1) - count
             sink(candidate(slot), slot, kept)
-        with counted(kept, self.shape[self.serial[0]]) as slot:
+        with counted(kept, self.length) as slot:
             item = candidate(slot)
-            with when(self._is_ahead(item, load(root))):
+            with when(self.is_ahead(item, load(root))):
                 sink(item, root, kept)
         with counted(1, kept) as count:
-            last = kept - count
+            last = as_index(kept) - count
             item = load(last)
             store(last, load(root))
             sink(item, root, last)
 
-    def _is_ahead(self, first: _Item, second: _Item) -> Scalar:
+    def load(self, evaluator: Evaluator, position: Access) -> Item:
+        value, place = (
+            evaluator.results[n].load(address(evaluator.site.results[n].layout, position))
+            for n in map(evaluator.kernel.results.index, self.op.results)
+        )
+        return value, place
+
+    def store(self, evaluator: Evaluator, position: Access, item: Item) -> None:
+        for result, part in zip(self.op.results, item, strict=True):
+            evaluator.store(evaluator.kernel.results.index(result), position, part)
+
+    def is_ahead(self, first: Item, second: Item) -> Scalar:
         a, b = (item[0].widened() for item in (first, second))
         a, b = (a.unsigned(), b.unsigned()) if self.op.is_unsigned else (a, b)
         a, b = (b, a) if self.op.smallest else (a, b)
         return _is_greater(a, b) | (~_is_greater(b, a) & (first[1] < second[1]))
+
+
+def last_bit(count: Size) -> Scalar | int:
+    """The number of the highest bit that is set, in a count of at least 1."""
+    if isinstance(count, int):
+        return count.bit_length() - 1
+    return (63 - constant(count, i(64)).apply(math.ctlz)).cast(index())
 
 
 def _is_greater(a: Scalar, b: Scalar) -> Scalar:
@@ -158,9 +195,9 @@ def _is_greater(a: Scalar, b: Scalar) -> Scalar:
 
 
 _KINDS: dict[type, Callable[[ir.OpView], SerialKernel]] = {
-    ops.ScatterOp: _Scatter,
-    ops.ScanOp: _Scan,
-    ops.TopKOp: _TopK,
+    ops.ScatterOp: Scatter,
+    ops.ScanOp: Scan,
+    ops.TopKOp: TopK,
 }
 
 

@@ -1,28 +1,13 @@
-"""Two ways for the stand-in to run a kernel: from its LLVM IR, or from its machine code."""
+"""Lets the stand-in run a kernel from its LLVM IR, in the simulator."""
 
-import os
-import sys
 from functools import cache
-from pathlib import Path
 
 from berth._plan import Entry, Operand, Region, Space
 from berth._runtime.devices.shared_library import SharedLibrary
 from berth._runtime.devices.sim import core
 from berth._runtime.devices.sim.translator import DESCRIPTION_SUFFIX, Request, Translator
 
-# Loads a code object into tinygrad's emulator. It is not part of this project.
-ORACLE = Path(__file__).parents[4] / "shared" / "isa_oracle.py"
-HAS_EMULATOR = bool(os.environ.get("TINYGRAD_SRC")) and ORACLE.exists()
-
 _translator = Translator()
-
-
-def emulate(binary, symbol, architecture, grid, block, addresses):
-    if str(ORACLE.parent) not in sys.path:
-        sys.path.append(str(ORACLE.parent))
-    import isa_oracle
-
-    isa_oracle.launch(binary, symbol, architecture, grid, block, addresses)
 
 
 def simulator_for(program):

@@ -21,7 +21,7 @@ from berth._runtime.dtypes import numpy_dtype
 from berth._runtime.thread_pool import ThreadPool
 from support import graphs
 from support.hip.child import Child
-from support.hip.kernels import emulate
+from support.hip.emulator import emulate
 from support.hip.runtime import StandIn, build_library
 
 _stand_ins = []

@@ -5,7 +5,6 @@ Work waits in its stream until that is synchronised, so a missing wait gives wro
 
 import ctypes
 import inspect
-import io
 import itertools
 import os
 import subprocess
@@ -16,10 +15,9 @@ from ctypes import c_int, c_uint, c_void_p
 from functools import cache, partial
 from pathlib import Path
 
-import msgpack
-from elftools.elf.elffile import ELFFile
-
 from berth._runtime.devices.host import aligned_bytes
+
+from .code_object import read_metadata
 
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, NOT_FOUND, LAUNCH_FAILURE = 1, 2, 100, 500, 719
 _HOST_TO_DEVICE, _DEVICE_TO_HOST = 1, 2
@@ -52,9 +50,7 @@ def _read_code_object(address):
     header = ctypes.string_at(address, 64)
     start, size, count = (int.from_bytes(header[a:b], "little") for a, b in _SECTION_FIELDS)
     binary = ctypes.string_at(address, start + size * count)
-    sections = ELFFile(io.BytesIO(binary)).iter_sections("SHT_NOTE")
-    notes = (msgpack.unpackb(note["n_descdata"]) for s in sections for note in s.iter_notes())
-    return binary, {kernel[".name"]: kernel for note in notes for kernel in note["amdhsa.kernels"]}
+    return binary, read_metadata(binary)
 
 
 _SECTION_FIELDS = ((40, 48), (58, 60), (60, 62))

@@ -10,6 +10,9 @@ from ..backend import Site
 from ..evaluator import Evaluator
 from ..indexing import address, extract
 
+# Of one result. Each addition rounds, and so many stay within 1e-5 of the exact sum.
+MOST_PARTS = 128
+
 _Kind = arith.AtomicRMWKind
 
 # What takes one instruction, by combining op and element type. gfx1030 adds floats in a loop.

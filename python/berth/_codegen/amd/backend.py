@@ -17,6 +17,7 @@ from . import atomics
 from .attention import AttentionEmitter
 from .base import INDEX_BITS, AmdEmitter
 from .code_object import kernel_statistics, merge_metadata
+from .lines import line_emitter
 from .pointwise import ElementwiseEmitter, SerialEmitter
 from .product import ProductEmitter, is_worth_tiling
 from .rows import RowsEmitter
@@ -41,7 +42,8 @@ class AmdBackend(Backend):
         if isinstance(kernel.root, ops.AttentionOp):
             return AttentionEmitter(site, self.machine)
         if serial := serial_kernel(kernel):
-            return SerialEmitter(site, self.machine, serial)
+            shared = line_emitter(site, self.machine, serial)
+            return shared or SerialEmitter(site, self.machine, serial)
         if (contraction := find_contraction(kernel)) and is_worth_tiling(contraction):
             return ProductEmitter(site, self.machine, contraction)
         if kernel.rows.reductions:

@@ -1,6 +1,9 @@
-"""What all AMD emitters share: the kernel function around their code."""
+"""What all AMD emitters share: the kernel functions around their code."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from math import gcd, prod
 
 from mlir import ir
@@ -11,10 +14,21 @@ from ..._ir.layout import Layout, Packing
 from ..._ir.scalar import Scalar
 from ..._ir.types import i, itemsize
 from ..._plan import Entry
+from ..._sizes import (
+    Claim,
+    Size,
+    active_dims,
+    ceil_div,
+    known,
+    most,
+    multiple_of,
+    substitute,
+    typical,
+)
 from ..backend import Emitter, Site
-from ..evaluator import Evaluator
 from ..traffic import Traffic
 from .box import below, guarded
+from .evaluator import GpuEvaluator
 from .targets import ACCESS_BYTES, Target
 from .workgroup import Workgroup
 
@@ -28,19 +42,23 @@ _MOST_THREADS_ACROSS = 1 << 31
 _LONG_MATH = {"math.powf", "math.sin", "math.cos", "math.tan", "arith.remf"}
 
 
-class AmdEmitter(Emitter):
-    """One entry. A subclass says how many threads it wants, and builds what each of them does."""
+@dataclass(frozen=True)
+class Alternative:
+    """One entry of a kernel. `runs` is 1 at the sizes that it serves, and 0 at all others."""
 
+    workgroups: Size
+    threads: int  # in each: a multiple of the wave size
+    emit: Callable[[Workgroup], None]  # builds what each thread does
+    runs: Size = 1
+
+
+class AmdEmitter(Emitter):
     def __init__(self, site: Site, target: Target) -> None:
         super().__init__(site)
         self.target = target
 
     @abstractmethod
-    def launch_size(self) -> tuple[int, int]:
-        """The number of workgroups, and of threads in each: a multiple of the wave size."""
-
-    @abstractmethod
-    def emit_body(self, group: Workgroup) -> None: ...
+    def alternatives(self) -> list[Alternative]: ...
 
     def weight_layouts(self) -> dict[int, Layout | Packing]:
         return dict(Traffic(self.site).weight_layouts())
@@ -49,38 +67,79 @@ class AmdEmitter(Emitter):
         """Whether the result, if it accumulated, would be worth summing across workgroups."""
         return False
 
+    def conditions(self) -> list[Claim]:
+        if self._index_bits > 32:
+            return []
+        needed: list[Size] = []
+        for count in sorted(self._counts, key=typical, reverse=True):
+            if not any(known(count <= other) for other in needed):
+                needed.append(count)
+        return [count < _NARROW_INDEX_LIMIT for count in needed if not isinstance(count, int)]
+
     def emit(self, symbol: str) -> list[Entry]:
-        count, size = self.launch_size()
-        down = ceil_div(count * size, _MOST_THREADS_ACROSS)
-        across = ceil_div(count, down)
         module = ir.InsertionPoint.current.block.owner
-        module.attributes[INDEX_BITS] = ir.IntegerAttr.get(i(32), self._index_bits())
-        types = self.parameter_types()
+        module.attributes[INDEX_BITS] = ir.IntegerAttr.get(i(32), self._index_bits)
+        return [
+            self._emit_entry(f"{symbol}_{number}" if number else symbol, alternative)
+            for number, alternative in enumerate(self._alternatives)
+        ]
+
+    def _emit_entry(self, symbol: str, alternative: Alternative) -> Entry:
+        count, size = alternative.workgroups, alternative.threads
+        is_flat = not isinstance(count, int) and self._index_bits == 32
+        down = 1 if is_flat else ceil_div(count * size, _MOST_THREADS_ACROSS)
+        across = ceil_div(count, down)
         function = gpu.GPUFuncOp(
-            ir.FunctionType.get(types, []),
+            ir.FunctionType.get(self.parameter_types(), []),
             symbol,
             kernel=True,
             known_block_size=[size, 1, 1],
         )
-        with ir.InsertionPoint(function.add_entry_block()):
-            evaluator = Evaluator(self.site, list(function.entry_block.arguments))
-            number = Scalar(gpu.block_id(gpu.Dimension.x, upper_bound=across), signed=False)
-            if down > 1:
-                number += Scalar(gpu.block_id(gpu.Dimension.y, upper_bound=down)) * across
+        block = function.add_entry_block()
+        parameters = list(block.arguments)
+        with ir.InsertionPoint(block), self.reading_sizes(parameters[-1]):
+            evaluator = GpuEvaluator(self.site, parameters, self._index_bits)
+            number = _block_id(gpu.Dimension.x, across, size)
+            if down != 1:
+                number += _block_id(gpu.Dimension.y, down, 1) * across
             with guarded(below(number, count, across * down)):
-                self.emit_body(Workgroup(self.target, function, evaluator, number, count, size))
+                alternative.emit(Workgroup(self.target, function, evaluator, number, count, size))
             gpu.ReturnOp([])
-        return [Entry(symbol, (across, down, 1), (size, 1, 1))]
+        return Entry(symbol, (across * alternative.runs, down, 1), (size, 1, 1))
 
+    @cached_property
+    def _alternatives(self) -> list[Alternative]:
+        return [each for each in self.alternatives() if each.runs != 0]
+
+    @cached_property
+    def _counts(self) -> list[Size]:
+        """All that an index may have to count."""
+        counts: list[Size] = []
+        for port in self.site.inputs + self.site.results:
+            counts += [port.nbytes // itemsize(port.element), port.layout.count]
+        for loops in self.site.kernel.loops.values():
+            counts += [prod(loops.extents[: loops.rank]), prod(loops.reduced)]
+        counts += [each.workgroups * each.threads * each.runs for each in self._alternatives]
+        return list(dict.fromkeys(counts))
+
+    @cached_property
     def _index_bits(self) -> int:
         """The ALUs have 32 bits, so wider indices cost twice the registers and instructions."""
-        kernel = self.site.kernel
-        sizes = [port.nbytes for port in self.site.inputs + self.site.results]
-        sizes += [prod(port.layout.shape) for port in self.site.inputs + self.site.results]
-        for loops in kernel.loops.values():
-            sizes += [prod(loops.extents[: loops.rank]), prod(loops.reduced)]
-        sizes.append(prod(self.launch_size()))
-        return 32 if max(sizes) < _NARROW_INDEX_LIMIT else 64
+        return 32 if max(map(_expected, self._counts)) < _NARROW_INDEX_LIMIT else 64
+
+
+def _expected(count: Size) -> int:
+    """Its value at the top of the dims' ranges if they have one, and else at the typical sizes."""
+    if isinstance(count, int):
+        return count
+    dimensions = active_dims().dimensions.values()
+    largest = substitute(count, {d.name: d.max for d in dimensions if d.max is not None})
+    return max(typical(count), largest if isinstance(largest, int) else 0)
+
+
+def _block_id(dimension: gpu.Dimension, count: Size, threads: int) -> Scalar:
+    bound = min(most(count) or _MOST_THREADS_ACROSS, ceil_div(_MOST_THREADS_ACROSS, threads) + 1)
+    return Scalar(gpu.block_id(dimension, upper_bound=bound), signed=False)
 
 
 def has_long_math(kernel: KernelFunction) -> bool:
@@ -88,13 +147,19 @@ def has_long_math(kernel: KernelFunction) -> bool:
     return any(op.operation.name in _LONG_MATH for each in kernel.loops for op in payload(each))
 
 
-def vector_width(kernel: KernelFunction, extent: int, element: ir.Type) -> int:
+def vector_width(kernel: KernelFunction, extent: Size, element: ir.Type) -> int:
     """How many neighbouring elements, of a run of `extent`, a thread should take at once."""
-    return 1 if has_long_math(kernel) else gcd(extent, min(ACCESS_BYTES // itemsize(element), 8))
+    return 1 if has_long_math(kernel) else dividing(extent, ACCESS_BYTES // itemsize(element), 8)
 
 
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
+def dividing(size: Size, *numbers: int) -> int:
+    """The largest number that divides all these, whatever value the size has."""
+    return gcd(multiple_of(size), *numbers)
+
+
+def at_least(size: Size, if_open: int) -> int:
+    """For heuristics that must not take an open size for a small one."""
+    return size if isinstance(size, int) else max(typical(size), if_open)
 
 
 def next_power_of_two(count: int) -> int:

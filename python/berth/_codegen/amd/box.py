@@ -8,24 +8,25 @@ from math import prod
 from ..._ir.control import when
 from ..._ir.generic import Access, Linear
 from ..._ir.scalar import Scalar
+from ..._sizes import Shape, Size, known
 from ..indexing import Variables
 
 
 @dataclass(frozen=True)
-class Box:
+class LoopBox:
     """Some loops, outermost first. A *piece* is `width` neighbours in the last of them."""
 
     loops: tuple[int, ...]
-    extents: tuple[int, ...]
+    extents: Shape
     width: int = 1
 
     @classmethod
-    def of(cls, loops: Sequence[int], extents: Sequence[int], width: int = 1) -> "Box":
+    def of(cls, loops: Sequence[int], extents: Sequence[Size], width: int = 1) -> "LoopBox":
         """`extents` has an entry for every loop, not only for `loops`."""
         return cls(tuple(loops), tuple(extents[number] for number in loops), width)
 
     @property
-    def pieces(self) -> int:
+    def pieces(self) -> Size:
         return prod(self.extents) // self.width
 
     def locate(
@@ -42,15 +43,15 @@ class Box:
         return dict(zip(self.loops, position, strict=True))
 
 
-def point(rank: int, *parts: Mapping[int, Linear]) -> Access:
+def position_in(rank: int, *parts: Mapping[int, Linear]) -> Access:
     """The position in all of `rank` loops. Those that no part names have extent 1."""
     known = {number: at for part in parts for number, at in part.items()}
     return tuple(known.get(number, Linear()) for number in range(rank))
 
 
-def below(number: Scalar, limit: int, reach: int) -> Scalar | None:
+def below(number: Scalar, limit: Size, reach: Size) -> Scalar | None:
     """Whether a number of `range(reach)` is below `limit`; None if it must be."""
-    return None if reach <= limit else number.unsigned() < limit
+    return None if known(reach <= limit) else number.unsigned() < limit
 
 
 def both(first: Scalar | None, second: Scalar | None) -> Scalar | None:

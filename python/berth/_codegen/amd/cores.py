@@ -129,9 +129,13 @@ class FmaCore(Core):
 
     def multiply(self, a: Sequence[Scalar], b: Sequence[Scalar], total: Scalar) -> Scalar:
         totals = split(total, self.run)
-        for k in range(self.run):
-            rows = assemble([extract(row, k) for row in a])
-            totals = [fma(rows, extract(column, k), t) for column, t in zip(b, totals, strict=True)]
+        for step in range(self.run):
+            # With a different k for each row, neighbouring FMAs read different register banks,
+            # and RDNA issues them in pairs.
+            ks = [(step + row) % self.run for row in range(self.run)]
+            rows = assemble([extract(row, k) for row, k in zip(a, ks, strict=True)])
+            columns = (assemble([extract(column, k) for k in ks]) for column in b)
+            totals = [fma(rows, column, t) for column, t in zip(columns, totals, strict=True)]
         return concatenate(totals)
 
 

@@ -29,7 +29,6 @@ def load_early(evaluator: Evaluator, positions: Sequence[Access]) -> None:
     for position in positions:
         for tensor, access in reads:
             at = [each.substitute(position) for each in access]
-            ranges = zip(map(evaluator.bounds, at), shape_of(tensor), strict=True)
             # A read through a pad may lie outside, and is left to the evaluator.
-            if all(known and known[0] >= 0 and known[1] < size for known, size in ranges):
+            if not any(map(evaluator.may_leave, at, shape_of(tensor))):
                 evaluator.element(tensor, at)

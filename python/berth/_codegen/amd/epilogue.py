@@ -7,20 +7,20 @@ elements whatever the core's layout, and needs the epilogue's code once, not onc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from math import gcd
 
 from ..._ir.control import as_index, when
 from ..._ir.generic import Access, splat_value
 from ..._ir.scalar import Scalar
+from ..._sizes import ceil_div
 from ..indexing import Buffer
 from . import atomics
-from .base import ceil_div, has_long_math
-from .box import Box, below, both, guarded, point
+from .base import dividing, has_long_math
+from .box import LoopBox, below, both, guarded, position_in
 from .cores import split
 from .early_loads import final_reads, load_early
-from .factors import Matrix
-from .feeds import Place
+from .factors import FactorMatrix
 from .instructions import TILE
+from .supplies import WavePlace
 from .tiling import Tiling
 from .workgroup import Workgroup, scheduled_apart
 
@@ -43,8 +43,8 @@ class Epilogue:
         self,
         group: Workgroup,
         tiling: Tiling,
-        place: Place,
-        matrices: Sequence[Matrix],
+        place: WavePlace,
+        matrices: Sequence[FactorMatrix],
         lds: Buffer,
     ) -> None:
         self.group, self.tiling, self.place, self.lds = group, tiling, place, lds
@@ -56,9 +56,11 @@ class Epilogue:
         is_scalar = tiling.splits > 1 or has_long_math(kernel)
         run = 1 if is_scalar or not across.loops else self.core.total_run
         # Columns that fill no vector, at the end of the only loop.
-        self.leftover = across.pieces % run if len(across.loops) == 1 and across.pieces > run else 0
-        extents = (across.pieces - self.leftover,) if self.leftover else across.extents
-        self.across = Box(across.loops, extents, gcd(run, *extents[-1:]))
+        columns, self.leftover = across.pieces, 0
+        if len(across.loops) == 1 and isinstance(columns, int) and columns > run:
+            self.leftover = columns % run
+        extents = (columns - self.leftover,) if self.leftover else across.extents
+        self.across = LoopBox(across.loops, extents, dividing(extents[-1], run) if extents else 1)
         self.lines = tiling.exchange.rows // tiling.slices  # in a round
         self.pieces_across = tiling.block(0).rows // self.across.width
         self.turns = ceil_div(self.lines * self.pieces_across, group.size)  # of a thread in a round
@@ -67,7 +69,7 @@ class Epilogue:
         self._pieces: list[_Piece] = []
 
     def start_loads(self) -> None:
-        """If the epilogue has no loop, its inputs can arrive during the last multiplications."""
+        """If the epilogue has no loop, its inputs can arrive with the last factors."""
         if self.tiling.rounds == self.tiling.splits == 1 and self.turns == self.together:
             zero = as_index(0).unsigned()
             self._pieces = [self._locate(zero, zero + n) for n in range(self.together)]
@@ -94,7 +96,7 @@ class Epilogue:
 
     def _finish_leftover(self, round_: Scalar) -> None:
         evaluator, tiling, size = self.evaluator, self.tiling, self.group.size
-        first, count = self.across.extents[0], self.lines * self.leftover
+        first, count = int(self.across.extents[0]), self.lines * self.leftover
         block, first_in_block = divmod(first, tiling.block(0).rows)
         turns = ceil_div(count, size)
         with when(self.place.block[0].eq(block)), evaluator.loops(turns) as (turn,):
@@ -104,7 +106,7 @@ class Epilogue:
             with when((line < self.lines) & (row < self.down.pieces)):
                 across = {self.across.loops[0]: evaluator.variable(column, self.leftover) + first}
                 parts = self.place.batch, across, self.down.locate(evaluator, row)
-                position = point(len(evaluator.kernel.shape), *parts)
+                position = position_in(len(evaluator.kernel.shape), *parts)
                 self._finish([_Piece(position, None, line, column + first_in_block, 1)])
 
     def _hand_over(self, totals: Sequence[Scalar]) -> None:
@@ -138,7 +140,7 @@ class Epilogue:
             )
             inside = both(inside, exists)
         return _Piece(
-            point(len(evaluator.kernel.shape), *parts), inside, line, piece, self.across.width
+            position_in(len(evaluator.kernel.shape), *parts), inside, line, piece, self.across.width
         )
 
     def _total(self, piece: _Piece) -> Scalar:

@@ -2,23 +2,25 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import gcd, inf
+from math import inf
 
 from ..._ir.contraction import Contraction, Factor
 from ..._ir.generic import Linear, loop
-from ..._ir.layout import Shape
+from ..._ir.types import shape_of
+from ..._sizes import typical
 from ..backend import Port
 from ..indexing import address
-from .box import Box
-from .packing import Fragments
+from .base import dividing
+from .box import LoopBox
+from .packing import Fragments, Numbers
 
 
 @dataclass(frozen=True, eq=False)
-class Matrix:
+class FactorMatrix:
     contraction: Contraction
     factor: Factor
     port: Port
-    rows: Box
+    rows: LoopBox
 
     @cached_property
     def fragments(self) -> Fragments | None:
@@ -26,13 +28,15 @@ class Matrix:
         packing = self.port.packing
         return Fragments.from_parameters(*packing.parameters) if packing else None
 
-    def loops_of(self, dimensions: Shape) -> Shape:
+    def loops_of(self, dimensions: Numbers) -> Numbers:
         return tuple(self.factor.access[dim].loops[0] for dim in dimensions)
 
-    def fragments_for(self, depth: Shape) -> Fragments | None:
+    def fragments_for(self, depth: Numbers) -> Fragments | None:
         """How it would be packed, with the loops of `k` in this order, if it can be."""
         layout, access = self.port.layout, self.factor.access
-        if not self.port.is_weight or self.factor.is_padded or layout.span < layout.count:
+        is_fixed = all(isinstance(size, int) for size in layout.shape + layout.strides)
+        is_whole = self.port.is_weight and is_fixed and not self.factor.is_padded
+        if not is_whole or layout.span < layout.count:
             return None
         moving = [dim for dim, size in enumerate(layout.shape) if size > 1]
         dimensions = {
@@ -51,20 +55,20 @@ class Matrix:
         return address(self.port.layout, self.factor.access)
 
     def stride(self, number: int) -> float:
-        """Of a loop; infinite if the loop doesn't move through this factor."""
-        return abs(self._address.coefficient(number)) or inf
+        """Of a loop, typically; infinite if the loop doesn't move through this factor."""
+        return abs(typical(self._address.coefficient(number))) or inf
 
     def padded_dimensions(self) -> list[int]:
-        padded, inner = self.factor.tensor.type.shape, self.port.layout.shape
+        padded, inner = shape_of(self.factor.tensor), self.port.layout.shape
         return [dim for dim, size in enumerate(inner) if padded[dim] != size]
 
-    def load_width(self, depth: Shape, run: int) -> int:
+    def load_width(self, depth: Numbers, run: int) -> int:
         """How many neighbours in `k`, of a chunk's `run`, one instruction can load."""
         if self.fragments:
             return run
         return self._contiguous_run(depth[-1], run)
 
-    def row_run(self, depth: Shape, run: int) -> int:
+    def row_run(self, depth: Numbers, run: int) -> int:
         """The same for neighbouring rows."""
         if self.fragments or not self.lies_along_rows(depth):
             return 1
@@ -74,8 +78,8 @@ class Matrix:
         if any(last in self.factor.access[dim].loops for dim in self.padded_dimensions()):
             return 1
         is_contiguous = self._address.coefficient(last) == 1
-        return gcd(self.contraction.extents[last], run) if is_contiguous else 1
+        return dividing(self.contraction.extents[last], run) if is_contiguous else 1
 
-    def lies_along_rows(self, depth: Shape) -> bool:
+    def lies_along_rows(self, depth: Numbers) -> bool:
         """Whether neighbouring rows are closer in memory than neighbours in `k`."""
         return bool(self.rows.loops) and self.stride(self.rows.loops[-1]) < self.stride(depth[-1])

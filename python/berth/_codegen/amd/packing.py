@@ -1,16 +1,17 @@
 """Stores a product's weight in the order in which the lanes of a wave load it."""
 
 from dataclasses import astuple, dataclass
-from math import prod
+from math import ceil, prod
 from typing import Self
 
 import numpy as np
 
-from ..._ir.layout import Packing, Shape
+from ..._ir.layout import Packing
 from ..._weights import RECIPES, Recipe
-from .base import ceil_div
 from .instructions import TILE
 from .targets import ACCESS_BYTES
+
+Numbers = tuple[int, ...]
 
 _RECIPE = "amd_fragments"
 _CHUNK_MULTIPLE = 4  # no core takes more at once
@@ -23,9 +24,9 @@ class Fragments:
     Each field lists dimensions of the weight, outermost first. The padding is zero.
     """
 
-    batch: Shape
-    rows: Shape
-    depth: Shape
+    batch: Numbers
+    rows: Numbers
+    depth: Numbers
 
     def packing(self) -> Packing:
         return Packing(_RECIPE, (len(self.batch), len(self.rows), *sum(astuple(self), ())))
@@ -34,15 +35,15 @@ class Fragments:
     def from_parameters(cls, batch: int, rows: int, *order: int) -> Self:
         return cls(order[:batch], order[batch : batch + rows], order[batch + rows :])
 
-    def matrices(self, shape: Shape) -> Shape:
+    def matrices(self, shape: Numbers) -> Numbers:
         """How many matrices there are, and their rows and depth."""
         return tuple(prod(shape[dim] for dim in dims) for dims in astuple(self))
 
-    def packed_shape(self, shape: Shape, itemsize: int) -> Shape:
+    def packed_shape(self, shape: Numbers, itemsize: int) -> Numbers:
         batch, rows, depth = self.matrices(shape)
         run = ACCESS_BYTES // itemsize
-        chunks = ceil_div(depth, run * _CHUNK_MULTIPLE) * _CHUNK_MULTIPLE
-        return batch, ceil_div(rows, TILE), chunks, TILE, run
+        chunks = ceil(depth / (run * _CHUNK_MULTIPLE)) * _CHUNK_MULTIPLE
+        return batch, ceil(rows / TILE), chunks, TILE, run
 
 
 def _pack(array: np.ndarray, *parameters: int) -> np.ndarray:
@@ -57,7 +58,7 @@ def _pack(array: np.ndarray, *parameters: int) -> np.ndarray:
     return matrices.reshape(batch, tiles, TILE, chunks, run).swapaxes(2, 3).view(array.dtype)
 
 
-def _nbytes(shape: Shape, itemsize: int, *parameters: int) -> int:
+def _nbytes(shape: Numbers, itemsize: int, *parameters: int) -> int:
     return prod(Fragments.from_parameters(*parameters).packed_shape(shape, itemsize)) * itemsize
 
 

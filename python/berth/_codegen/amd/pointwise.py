@@ -4,12 +4,13 @@ from abc import abstractmethod
 from functools import cached_property
 from math import prod
 
-from ..._ir.scalar import Scalar
+from ..._ir.generic import Linear
 from ..._ir.types import itemsize
+from ..._sizes import ceil_div, typical
 from ..backend import Site
 from ..serial import SerialKernel
-from .base import AmdEmitter, ceil_div, vector_width
-from .box import Box, below, guarded, point
+from .base import Alternative, AmdEmitter, vector_width
+from .box import LoopBox, below, guarded, position_in
 from .targets import Target
 from .workgroup import Workgroup
 
@@ -17,16 +18,19 @@ from .workgroup import Workgroup
 class _ThreadPerPiece(AmdEmitter):
     @property
     @abstractmethod
-    def box(self) -> Box: ...
+    def box(self) -> LoopBox: ...
 
-    def launch_size(self) -> tuple[int, int]:
+    @abstractmethod
+    def emit_piece(self, group: Workgroup, position: dict[int, Linear]) -> None: ...
+
+    def alternatives(self) -> list[Alternative]:
         size = self.target.workgroup_size(self.box.pieces)
-        return ceil_div(self.box.pieces, size), size
+        return [Alternative(ceil_div(self.box.pieces, size), size, self._emit)]
 
-    def _piece(self, group: Workgroup) -> tuple[Scalar, Scalar | None]:
-        """The thread's number in the grid, and whether there is work for it."""
+    def _emit(self, group: Workgroup) -> None:
         piece = group.id * group.size + group.thread
-        return piece, below(piece, self.box.pieces, group.count * group.size)
+        with guarded(below(piece, self.box.pieces, group.count * group.size)):
+            self.emit_piece(group, self.box.locate(group.evaluator, piece))
 
 
 class ElementwiseEmitter(_ThreadPerPiece):
@@ -35,24 +39,22 @@ class ElementwiseEmitter(_ThreadPerPiece):
     name = "elementwise"
 
     @cached_property
-    def box(self) -> Box:
+    def box(self) -> LoopBox:
         shape, layout = self.site.kernel.shape, self.site.results[0].layout
-        order = [dim for dim in layout.order if shape[dim] > 1]
+        order = [dim for dim in layout.order if shape[dim] != 1]
         if not order:
-            return Box((), ())
-        full = (p for p in self.site.inputs + self.site.results if p.layout.count >= prod(shape))
+            return LoopBox((), ())
+        ports, count = self.site.inputs + self.site.results, typical(prod(shape))
+        full = (port for port in ports if typical(port.layout.count) >= count)
         widest = max((port.element for port in full), key=itemsize)
-        return Box.of(order, shape, vector_width(self.site.kernel, shape[order[-1]], widest))
+        return LoopBox.of(order, shape, vector_width(self.site.kernel, shape[order[-1]], widest))
 
-    def emit_body(self, group: Workgroup) -> None:
-        piece, has_work = self._piece(group)
-        with guarded(has_work):
-            position = self.box.locate(group.evaluator, piece)
-            group.evaluator.store_results(point(len(self.site.kernel.shape), position))
+    def emit_piece(self, group: Workgroup, position: dict[int, Linear]) -> None:
+        group.evaluator.store_results(position_in(len(self.site.kernel.shape), position))
 
 
 class SerialEmitter(_ThreadPerPiece):
-    """A thread for each independent part of a scatter, scan or top-k."""
+    """A thread for each line of a scatter, scan or top-k, if those are short or many."""
 
     name = "serial"
 
@@ -61,12 +63,9 @@ class SerialEmitter(_ThreadPerPiece):
         self.serial = serial
 
     @cached_property
-    def box(self) -> Box:
+    def box(self) -> LoopBox:
         domain = self.serial.domain
-        return Box.of(range(len(domain)), domain)
+        return LoopBox.of(range(len(domain)), domain)
 
-    def emit_body(self, group: Workgroup) -> None:
-        piece, has_work = self._piece(group)
-        with guarded(has_work):
-            position = point(len(self.box.loops), self.box.locate(group.evaluator, piece))
-            self.serial.emit(group.evaluator, position)
+    def emit_piece(self, group: Workgroup, position: dict[int, Linear]) -> None:
+        self.serial.emit(group.evaluator, position_in(len(position), position))

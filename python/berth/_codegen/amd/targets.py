@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from ..._sizes import Size, known
 from .instructions import TILE, WMMA_RDNA3, WMMA_RDNA4, MatrixInstruction, mfma
 
 SIMDS = 4  # in a unit
@@ -42,19 +43,19 @@ class Target:
     def instruction(self, element: ir.Type) -> MatrixInstruction | None:
         return self.matrix.get(str(element))
 
-    def register_limit(self, threads: int) -> int:
-        """What a tiling may plan for, if a unit is to hold a workgroup of this size."""
+    def register_share(self, threads: int) -> float:
+        """Of the 256 that a wave can name, if a unit is to hold a workgroup of this size."""
         waves = -(-threads // (self.wave_size * SIMDS))
-        return min(self.registers // waves, 256) * self.register_budget // 256
+        return min(self.registers // waves / 256, 1)
 
     @property
     def lanes(self) -> int:
         """How many threads give every SIMD one wave."""
         return self.units * SIMDS * self.wave_size
 
-    def workgroup_size(self, threads: int) -> int:
+    def workgroup_size(self, threads: Size) -> int:
         """For this many independent threads. Small workgroups spread few over more units."""
-        return self.wave_size if threads <= self.lanes else 256
+        return self.wave_size if known(threads <= self.lanes) else 256
 
     def resident_workgroups(self, threads: int, registers: int, lds_bytes: int) -> int:
         """How many workgroups a unit holds at once."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from math import prod
 
@@ -10,11 +11,11 @@ from mlir.dialects import linalg
 from ..._ir.control import fold
 from ..._ir.generic import Access, Linear
 from ..._ir.kernel import combiner
-from ..._ir.layout import Shape
 from ..._ir.scalar import Scalar, constant, select
+from ..._sizes import Shape, Size, ceil_div, maximum
 from ..indexing import reduce_lanes
-from .base import ceil_div
-from .box import Box, below, point
+from ..long_sums import drifts, f64
+from .box import LoopBox, below, position_in
 from .workgroup import Workgroup
 
 # A member with no more pieces than this keeps them in registers from one pass to the next.
@@ -23,27 +24,37 @@ UNROLLED_PIECES = 4
 _UNROLLED_ALONE = 12
 
 _Visit = Callable[[dict[int, Linear], Scalar | None, list[Scalar]], Sequence[Scalar]]
+_Settle = Callable[[list[Scalar]], list[Scalar]]
 
 
 @dataclass(frozen=True)
 class RowsPlan:
     """`team` threads, a power of two, share each piece of `rows`."""
 
-    rows: Box
-    reductions: dict[linalg.GenericOp, Box]  # over each op's own loops
-    inner: Box
-    team: int
-    teams: int  # in a workgroup
+    rows: LoopBox
+    reductions: dict[linalg.GenericOp, LoopBox]  # over each op's own loops
+    inner: LoopBox
     members_adjacent: bool
+    length: int = 1  # what `longest` was taken to be
+    team: int = 1
+    teams: int = 1  # in a workgroup
     splits: int = 1  # workgroups that share a row
 
     @property
-    def row_blocks(self) -> int:
+    def row_blocks(self) -> Size:
         return ceil_div(self.rows.pieces, self.teams)
 
     @property
-    def longest(self) -> int:
-        return max(box.pieces for box in (self.inner, *self.reductions.values()))
+    def workgroups(self) -> Size:
+        return self.row_blocks * self.splits
+
+    @property
+    def threads(self) -> int:
+        return self.team * self.teams
+
+    @property
+    def longest(self) -> Size:
+        return maximum(*(box.pieces for box in (self.inner, *self.reductions.values())))
 
 
 class Team:
@@ -91,16 +102,30 @@ class Team:
         depth = len(evaluator.kernel.loops[op].reduced)
 
         def add(at: dict[int, Linear], inside: Scalar | None, totals: list[Scalar]) -> list[Scalar]:
-            stepped = evaluator.step(op, position + point(depth, at), totals)
+            stepped = evaluator.step(op, position + position_in(depth, at), totals)
             pairs = zip(stepped, totals, strict=True)
             return [
                 new.spread(old.lanes) if inside is None else select(inside, new, old)
                 for new, old in pairs
             ]
 
-        return self.sweep(self.plan.reductions[op], initial, add)
+        box = self.plan.reductions[op]
+        if not drifts(op, ceil_div(box.pieces, self.plan.team * self.plan.splits)):
+            return self.sweep(box, initial, add)
 
-    def few_pieces(self, box: Box) -> list[dict[int, Linear]]:
+        def add_to_block(
+            at: dict[int, Linear], inside: Scalar | None, sums: list[Scalar]
+        ) -> list[Scalar]:
+            return [*add(at, inside, sums[:1]), sums[1]]
+
+        def end_block(sums: list[Scalar]) -> list[Scalar]:
+            return [sums[0].like(0), sums[1] + sums[0].cast(sums[1].element)]
+
+        (start,) = initial
+        sums = self.sweep(box, [start.like(0), start.cast(f64())], add_to_block, end_block)
+        return [end_block(sums)[1].cast(start.element)]
+
+    def few_pieces(self, box: LoopBox) -> list[dict[int, Linear]]:
         """The positions that `sweep` will visit, if it needs no loop for them; otherwise none."""
         positions: list[dict[int, Linear]] = []
 
@@ -108,18 +133,23 @@ class Team:
             positions.append(at)
             return nothing
 
-        if box.pieces <= self.plan.team * UNROLLED_PIECES:
+        if isinstance(box.pieces, int) and box.pieces <= self.plan.team * UNROLLED_PIECES:
             self.sweep(box, [], note)
         return positions
 
-    def sweep(self, box: Box, carried: list[Scalar], visit: _Visit) -> list[Scalar]:
-        """Visits this member's pieces, saying of each whether it exists."""
+    def sweep(
+        self, box: LoopBox, carried: list[Scalar], visit: _Visit, settle: _Settle = list
+    ) -> list[Scalar]:
+        """Visits this member's pieces, saying of each whether it exists.
+
+        `settle` ends each round of a loop, and so comes after every few pieces.
+        """
         step = self.plan.team * self.plan.splits
         if step == 1 and box.width == 1:
-            return self._walk(box, [], carried, visit)
-        rounds = ceil_div(box.pieces, step)
+            return self._walk(box, [], carried, visit, settle)
+        rounds, together = ceil_div(box.pieces, step), UNROLLED_PIECES
 
-        def locate(piece: Scalar, reach: int) -> tuple[list[Linear], Scalar | None]:
+        def locate(piece: Scalar, reach: Size) -> tuple[list[Linear], Scalar | None]:
             inside = below(piece, box.pieces, reach)
             piece = piece if inside is None else piece.minimum(box.pieces - 1)
             return list(box.locate(self.group.evaluator, piece).values()), inside
@@ -132,41 +162,57 @@ class Team:
             position, inside = self._located[key]
             return list(visit(dict(zip(box.loops, position, strict=True)), inside, values))
 
-        def visit_batch(counter: Scalar, values: list[Scalar]) -> list[Scalar]:
-            for number in range(UNROLLED_PIECES):
-                piece = self._first + (counter.unsigned() * UNROLLED_PIECES + number) * step
-                position, _ = locate(piece, 0)
-                values = list(visit(dict(zip(box.loops, position, strict=True)), None, values))
-            return values
+        def visit_batch(reach: Size, counter: Scalar, values: list[Scalar]) -> list[Scalar]:
+            """Several loads are in flight in each round of the loop."""
+            for number in range(together):
+                piece = self._first + (counter.unsigned() * together + number) * step
+                position, inside = locate(piece, reach)
+                values = list(visit(dict(zip(box.loops, position, strict=True)), inside, values))
+            return settle(values)
 
-        # Several loads are in flight in each round of the loop.
-        batches = box.pieces // (step * UNROLLED_PIECES) if rounds > UNROLLED_PIECES else 0
+        if not isinstance(rounds, int):
+            together = min(together, ceil_div(self.plan.length, step))
+            batches = ceil_div(rounds, together)
+            return fold(0, batches, carried, partial(visit_batch, batches * together * step))
+        batches = box.pieces // (step * together) if rounds > together else 0
         if batches:
-            carried = fold(0, batches, carried, visit_batch)
-        for number in range(batches * UNROLLED_PIECES, rounds):
+            carried = fold(0, batches, carried, partial(visit_batch, 0))
+        for number in range(batches * together, rounds):
             carried = visit_round(number, carried)
         return carried
 
     def _walk(
-        self, box: Box, outer: list[Linear], carried: list[Scalar], visit: _Visit
+        self,
+        box: LoopBox,
+        outer: list[Linear],
+        carried: list[Scalar],
+        visit: _Visit,
+        settle: _Settle,
     ) -> list[Scalar]:
         """Visits in order the positions that start with `outer`, without dividing an index."""
         evaluator, rest = self.group.evaluator, box.extents[len(outer) :]
-        if prod(rest) <= _UNROLLED_ALONE:
-            for inner in product(*map(range, rest)):
+        if isinstance(count := prod(rest), int) and count <= _UNROLLED_ALONE:
+            for inner in product(*map(range, map(int, rest))):
                 position = [*outer, *(Linear((), at) for at in inner)]
                 carried = list(visit(dict(zip(box.loops, position, strict=True)), None, carried))
             return carried
-        together = max(_UNROLLED_ALONE // prod(rest[1:]), 1)
-        batches = rest[0] // together
+        each = prod(rest[1:])
+        together = max(_UNROLLED_ALONE // each, 1) if isinstance(each, int) else 1
+        batches, left = rest[0] // together, rest[0] % together
 
         def walk_from(first: Linear, count: int, values: list[Scalar]) -> list[Scalar]:
             for number in range(count):
-                values = self._walk(box, [*outer, first + number], values, visit)
+                values = self._walk(box, [*outer, first + number], values, visit, settle)
             return values
 
         def walk_batch(counter: Scalar, values: list[Scalar]) -> list[Scalar]:
-            return walk_from(evaluator.variable(counter, batches) * together, together, values)
+            first = evaluator.variable(counter, batches) * together
+            return settle(walk_from(first, together, values))
+
+        def walk_one(at: Scalar, values: list[Scalar]) -> list[Scalar]:
+            return walk_from(evaluator.variable(at, rest[0]), 1, values)
 
         carried = fold(0, batches, carried, walk_batch)
-        return walk_from(Linear((), batches * together), rest[0] % together, carried)
+        if isinstance(left, int):
+            return walk_from(Linear((), batches * together), left, carried)
+        return fold(batches * together, rest[0], carried, walk_one)

@@ -6,11 +6,13 @@ round figures for this family of GPUs, and have not been fitted to a measurement
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import product
 
-from .base import ceil_div
+from ..._sizes import Size, ceil_div
+from .alternatives import Estimate
+from .atomics import MOST_PARTS
 from .cores import Core
 from .instructions import TILE
 from .lds_tile import LdsTile
@@ -27,6 +29,7 @@ _UNHIDDEN = 0.25  # the share of the work that fails to overlap with other work
 _MOST_WAVES = 8
 _MOST_LOADS = 32  # in flight: each may have a mask, in scalar registers
 _MOST_UNROLLED = 128  # matrix instructions in one step: more only lengthens the compile
+_MOST_STEPS_UNROLLED = 12
 _CHUNK_REGISTERS = ACCESS_BYTES // 4
 _SMALLEST_EXCHANGE_BYTES = 16 << 10
 
@@ -35,32 +38,43 @@ _SMALLEST_EXCHANGE_BYTES = 16 << 10
 class Side:
     """A factor, as a matrix with `k` along its rows."""
 
-    rows: int
+    rows: Size
     is_packed: bool  # and so goes straight to registers, not through LDS
     loads: int  # instructions for a chunk
     row_run: int = 1  # how many neighbouring rows one instruction could load instead
 
 
 @dataclass(frozen=True)
-class Problem:
-    """The result is contiguous along the rows of side 0, a core's `a`, if along any."""
+class ProductProblem:
+    """The result is contiguous along the rows of side 0, a core's `a`, if along any.
+
+    A tiling is chosen for a problem whose open sizes have been estimated, and serves any others.
+    """
 
     core: Core
-    batch: int
+    batch: Size
     sides: tuple[Side, Side]
-    chunks: int  # of k
+    chunks: Size  # of k
+    has_open_depth: bool = False
+    has_wide_totals: bool = False  # in f64, beside those of the core
+
+    def at(self, estimate: Estimate) -> "ProductProblem":
+        a, b = (replace(side, rows=estimate(side.rows)) for side in self.sides)
+        return replace(self, batch=estimate(self.batch), sides=(a, b), chunks=estimate(self.chunks))
 
 
 @dataclass(frozen=True)
 class Tiling:
     """Pairs have an entry for each side."""
 
-    problem: Problem
+    problem: ProductProblem
     tiles: tuple[int, int]  # of 16 rows, in a wave
     waves: tuple[int, int]
     slices: int  # groups of waves that take different k, and add their totals up in LDS
     depth: int  # chunks of k that a wave takes in a step
     splits: int = 1  # workgroups that take different k, and add their totals atomically
+    ahead: int = 1  # steps whose loads are in flight at once; if several, the loop is unrolled
+    fast_side: int = 0  # along which neighbouring workgroups lie, and share the other factor
 
     @cached_property
     def wave_count(self) -> int:
@@ -82,21 +96,21 @@ class Tiling:
             for count, side in zip(rows, self.problem.sides, strict=True)
         ]
 
-    def blocks(self, side: int) -> int:
+    def blocks(self, side: int) -> Size:
         return ceil_div(self.problem.sides[side].rows, TILE * self.tiles[side] * self.waves[side])
 
     @property
-    def workgroups(self) -> int:
+    def workgroups(self) -> Size:
         return self.problem.batch * self.blocks(0) * self.blocks(1) * self.splits
 
     @cached_property
-    def steps(self) -> int:
+    def steps(self) -> Size:
         return ceil_div(self.problem.chunks, self.slices * self.depth * self.splits)
 
     @property
     def stages(self) -> int:
         """With two copies of a block in LDS, a step needs only one barrier."""
-        return min(self.steps, 2)
+        return 1 if self.steps == 1 and not self.problem.has_open_depth else 2
 
     @cached_property
     def staging_bytes(self) -> int:
@@ -144,21 +158,22 @@ class Tiling:
     def registers(self) -> int:
         """An estimate, per lane."""
         core = self.problem.core
-        count = 24 + self.tiles[0] * self.tiles[1] * len(core.total_chunks(0)) * _CHUNK_REGISTERS
+        totals = self.tiles[0] * self.tiles[1] * len(core.total_chunks(0)) * _CHUNK_REGISTERS
+        count = 24 + totals * (3 if self.problem.has_wide_totals else 1)
         for number, side in enumerate(self.problem.sides):
-            loaded = self.loaded_chunks(number)
+            loaded = self.loaded_chunks(number) * _CHUNK_REGISTERS
             if side.is_packed:
-                count += loaded * self.stages * _CHUNK_REGISTERS
+                count += loaded * (self.ahead + (self.stages > 1))
             else:
                 count += self.fragment_chunks(number) * _CHUNK_REGISTERS
                 loads = self.loads(number)
-                count += max(loads, loaded * _CHUNK_REGISTERS) + 3 * loads
+                count += max(loads, loaded) * self.ahead + 3 * loads
         return count
 
 
 def cycles(tiling: Tiling, target: Target) -> float:
-    problem, core = tiling.problem, tiling.problem.core
-    queued = ceil_div(tiling.workgroups, target.units)
+    problem, core, steps = tiling.problem, tiling.problem.core, int(tiling.steps)
+    queued = int(ceil_div(tiling.workgroups, target.units))
     room = target.resident_workgroups(tiling.threads, tiling.registers, tiling.lds_bytes)
     resident = min(queued, room)
     core_steps = tiling.depth // core.step
@@ -177,23 +192,25 @@ def cycles(tiling: Tiling, target: Target) -> float:
 
     # A loop over the core's steps waits for LDS in each of them.
     waiting = 0 if core.reads_once else core_steps * _BARRIER_LATENCY
-    alone = max(_MEMORY_LATENCY, multiplying + waiting) + _BARRIER_LATENCY
-    step = max(alone, computing, staging, loading) + _UNHIDDEN * (computing + staging + loading)
+    latency = _MEMORY_LATENCY * (ceil_div(steps, tiling.ahead) - 1) / max(steps - 1, 1)
+    alone = max(latency, multiplying + waiting) + _BARRIER_LATENCY
+    busy = max(computing, staging, loading)
+    step = max(alone, busy) + _UNHIDDEN * (computing + staging + loading + latency / resident)
     # The first loads and the last multiplications have nothing to overlap with.
     ends = _MEMORY_LATENCY + loading + _BARRIER_LATENCY + max(computing, staging)
     exchanged = resident * 2 * tiling.exchange.nbytes / _LDS_BYTES_PER_CYCLE
     epilogue = _MEMORY_LATENCY + tiling.rounds * (_BARRIER_LATENCY + exchanged)
     if tiling.splits > 1:
         epilogue += resident * tiling.block(0).rows * tiling.block(1).rows + 4 * tiling.splits
-    return queued / resident * ((tiling.steps - 1) * step + ends + epilogue)
+    return queued / resident * ((steps - 1) * step + ends + epilogue)
 
 
 @cache
-def best_tiling(problem: Problem, target: Target, may_split: bool = False) -> Tiling:
+def best_tiling(problem: ProductProblem, target: Target, may_split: bool = False) -> Tiling:
     return min(candidates(problem, target, may_split), key=lambda tiling: cycles(tiling, target))
 
 
-def candidates(problem: Problem, target: Target, may_split: bool) -> Iterator[Tiling]:
+def candidates(problem: ProductProblem, target: Target, may_split: bool) -> Iterator[Tiling]:
     """All that fit the target, except those of which half or more would lie outside the problem."""
 
     def cuts(side: Side) -> list[tuple[int, int]]:
@@ -205,26 +222,46 @@ def candidates(problem: Problem, target: Target, may_split: bool) -> Iterator[Ti
         for slices, depth in product((1, 2, 4, 8), (4, 8, 16))
         if slices * depth == 4 or slices * depth < 2 * problem.chunks
     ]
+    fast_side = 1 if problem.sides[1].rows < problem.sides[0].rows else 0
     for (a_tiles, a_waves), (b_tiles, b_waves) in product(*map(cuts, problem.sides)):
         for slices, depth in depths:
             if a_waves * b_waves * slices > _MOST_WAVES:
                 continue
             shape = (problem, (a_tiles, b_tiles), (a_waves, b_waves), slices, depth)
-            whole = Tiling(*shape)
+            whole = Tiling(*shape, fast_side=fast_side)
             if not _fits(whole, target):
                 continue
             yield whole
-            if may_split and (splits := min(target.units // whole.workgroups, whole.steps)) > 1:
-                yield Tiling(*shape, splits)
+            yield from _furthest_ahead(whole, target)
+            splits = min(target.units // int(whole.workgroups), int(whole.steps), MOST_PARTS)
+            if may_split and splits > 1:
+                yield replace(whole, splits=splits)
+
+
+def _furthest_ahead(tiling: Tiling, target: Target) -> Iterator[Tiling]:
+    """The same tiles in an unrolled loop that waits for memory as seldom as it can, if any fits."""
+    problem, steps = tiling.problem, int(tiling.steps)
+    if problem.has_open_depth or problem.has_wide_totals or not problem.core.reads_once:
+        return
+    if steps > _MOST_STEPS_UNROLLED or steps * _instructions(tiling) > 2 * _MOST_UNROLLED:
+        return
+    for ahead in sorted({ceil_div(steps, waits) for waits in range(1, steps)}, reverse=True):
+        if _fits(unrolled := replace(tiling, ahead=int(ahead)), target):
+            yield unrolled
+            return
+
+
+def _instructions(tiling: Tiling) -> int:
+    """That multiply, in one step."""
+    core = tiling.problem.core
+    return tiling.tiles[0] * tiling.tiles[1] * core.instructions * tiling.depth // core.step
 
 
 def _fits(tiling: Tiling, target: Target) -> bool:
-    core = tiling.problem.core
-    unrolled = tiling.tiles[0] * tiling.tiles[1] * core.instructions * tiling.depth // core.step
     return (
-        (unrolled <= _MOST_UNROLLED or not core.reads_once)
+        (_instructions(tiling) <= _MOST_UNROLLED or not tiling.problem.core.reads_once)
         and all(tiling.loaded_chunks(side) for side in (0, 1))
-        and tiling.loads(0) + tiling.loads(1) <= _MOST_LOADS
-        and tiling.registers <= target.register_limit(tiling.threads)
+        and (tiling.loads(0) + tiling.loads(1)) * tiling.ahead <= _MOST_LOADS
+        and tiling.registers <= target.register_budget * target.register_share(tiling.threads)
         and tiling.lds_bytes <= target.workgroup_lds_bytes
     )

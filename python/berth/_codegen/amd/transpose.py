@@ -11,10 +11,11 @@ from mlir import ir
 from ..._ir.generic import Access, Linear
 from ..._ir.scalar import Scalar
 from ..._ir.types import i, itemsize, shape_of
+from ..._sizes import ceil_div
 from ..backend import Site
 from ..indexing import address
-from .base import AmdEmitter, ceil_div
-from .box import Box, below, both, guarded, point
+from .base import Alternative, AmdEmitter, at_least
+from .box import LoopBox, below, both, guarded, position_in
 from .early_loads import final_reads
 from .targets import Target
 from .workgroup import Workgroup
@@ -34,14 +35,15 @@ class Turn:
 
 def find_turn(site: Site) -> Turn | None:
     shape = site.kernel.shape
-    if not shape or shape[written := site.results[0].layout.order[-1]] < _SIDE // 2:
+    is_long = [at_least(size, _SIDE) >= _SIDE // 2 for size in shape]
+    if not shape or not is_long[written := site.results[0].layout.order[-1]]:
         return None
     for tensor, access in final_reads(site.kernel):
         port = site.arguments[tensor.arg_number]
         strides = dict(address(port.layout, access).terms)
         read = next((dim for dim, stride in strides.items() if stride == 1), written)
         is_plain = shape_of(tensor) == shape and access == site.kernel.point
-        crosses = read != written and written in strides and shape[read] >= _SIDE // 2
+        crosses = read != written and written in strides and is_long[read]
         # A weight is stored in whatever order suits the kernel.
         if is_plain and crosses and not port.is_weight:
             return Turn(tensor, read, written)
@@ -56,12 +58,12 @@ class TransposeEmitter(AmdEmitter):
         self.turn, self.square = turn, (turn.read_along, turn.written_along)
         shape = site.kernel.shape
         extents = [ceil_div(n, _SIDE) if dim in self.square else n for dim, n in enumerate(shape)]
-        self.grid = Box.of(site.results[0].layout.order, extents)
+        self.grid = LoopBox.of(site.results[0].layout.order, extents)
 
-    def launch_size(self) -> tuple[int, int]:
-        return self.grid.pieces, _THREADS
+    def alternatives(self) -> list[Alternative]:
+        return [Alternative(self.grid.pieces, _THREADS, self._emit)]
 
-    def emit_body(self, group: Workgroup) -> None:
+    def _emit(self, group: Workgroup) -> None:
         evaluator, tensor = group.evaluator, self.turn.tensor
         corner = self.grid.locate(evaluator, group.id)
         element = tensor.type.element_type
@@ -97,4 +99,4 @@ class TransposeEmitter(AmdEmitter):
             exists = below(at, shape[dim], ceil_div(shape[dim], _SIDE) * _SIDE)
             at = at if exists is None else at.minimum(shape[dim] - 1)
             position[dim], inside = evaluator.variable(at, shape[dim]), both(inside, exists)
-        return point(len(shape), position), inside
+        return position_in(len(shape), position), inside

@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from functools import reduce
 
 from mlir import ir
-from mlir.dialects import amdgpu, gpu, memref, rocdl
+from mlir.dialects import amdgpu, arith, gpu, memref, rocdl
 
-from ..._ir.control import as_index
+from ..._ir.control import as_index, when
 from ..._ir.generic import Linear
-from ..._ir.scalar import Scalar, constant
+from ..._ir.scalar import Scalar, constant, select
 from ..._ir.types import i, index, itemsize
-from ..evaluator import Evaluator
+from ..._sizes import Size
 from ..indexing import Buffer
+from .evaluator import GpuEvaluator
 from .targets import ACCESS_BYTES, Target
 
 Combine = Callable[[Scalar, Scalar], Scalar]
@@ -33,9 +34,9 @@ class Workgroup:
         self,
         target: Target,
         function: gpu.GPUFuncOp,
-        evaluator: Evaluator,
+        evaluator: GpuEvaluator,
         number: Scalar,
-        count: int,
+        count: Size,
         size: int,
     ) -> None:
         self.target, self.evaluator, self.count, self.size = target, evaluator, count, size
@@ -78,6 +79,11 @@ class Workgroup:
         view = memref.view(_lds_type(count, element), memory, as_index(offset).value, [])
         return Buffer(self.evaluator, view, ACCESS_BYTES)
 
+    def update_shared(
+        self, kind: arith.AtomicRMWKind, buffer: Buffer, at: Linear, value: Scalar
+    ) -> None:
+        memref.atomic_rmw(kind, value.value, buffer.flat, [self.evaluator.value(at).value])
+
     def barrier(self) -> None:
         """Orders accesses to LDS. On most targets, global loads stay in flight across it."""
         if self.target.barriers_wait_for_loads:
@@ -117,6 +123,26 @@ class Workgroup:
         first = evaluator.variable(self.thread & ~((count - 1) * stride))
         slots: list[Linear] = [(first + n * stride) * width + lanes for n in range(count)]
         return reduce(combine, map(exchange.load, slots))
+
+    def scan(self, value: Scalar, combine: Combine, identity: Scalar) -> tuple[Scalar, Scalar]:
+        """Combines the values of the threads before this one, and those of all threads."""
+        before, total, wave_size = identity, value, self.target.wave_size
+        for bit in range(wave_size.bit_length() - 1):
+            other = self.shuffle_xor(total, 1 << bit)
+            before = select((self.lane & 1 << bit).ne(0), combine(other, before), before)
+            total = combine(total, other)
+        if (waves := self.size // wave_size) == 1:
+            return before, total
+        own, exchange = self.thread / wave_size, self.shared(waves, value.element)
+        with when(self.lane.eq(0)):
+            exchange.store(self.evaluator.variable(own), total)
+        self.barrier()
+        earlier = total = identity
+        for wave in range(waves):
+            earlier = select(own.eq(wave), total, earlier)
+            total = combine(total, exchange.load(Linear((), wave)))
+        self.barrier()
+        return combine(earlier, before), total
 
 
 @contextmanager

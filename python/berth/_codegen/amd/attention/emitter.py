@@ -1,27 +1,31 @@
 """The attention kernel: a loop over blocks of keys, with the next block loading meanwhile."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from math import gcd, inf, prod
+from dataclasses import replace
+from functools import cached_property, partial
+from math import inf, prod
 
 from mlir import ir
 
-from ...._ir.control import Bound, fold
+from ...._ir.control import Bound, as_index, fold, update_if
 from ...._ir.kernel import filled
-from ...._ir.layout import Shape
 from ...._ir.scalar import Scalar, constant, fma, select
 from ...._ir.types import f32, itemsize, shape_of
-from ..base import AmdEmitter
+from ...._sizes import known
+from ..alternatives import Estimate, choose_by_work
+from ..base import Alternative, AmdEmitter, dividing
 from ..box import both, guarded
 from ..cores import concatenate, core_for, split
 from ..instructions import TILE
 from ..lds_tile import LdsTile
 from ..workgroup import Workgroup
 from .operands import Stage
-from .products import Factor, key_factor, multiply, query_factor, value_factor, weight_factor
+from .products import ChunkSource, key_factor, multiply, query_factor, value_factor, weight_factor
 from .share import PART, Share, Tiles, grouped, parts_of
 from .softmax import Running
-from .tiling import Sizes, Tiling, choose_tiling
+from .tiling import AttentionProblem, AttentionTiling, choose_tiling
+
+_PLENTY_OF_QUERIES = 512  # for each unit
 
 
 class AttentionEmitter(AmdEmitter):
@@ -36,13 +40,20 @@ class AttentionEmitter(AmdEmitter):
         return first if is_narrow and self.target.instruction(first) else f32()
 
     @cached_property
-    def tiling(self) -> Tiling:
+    def _problem(self) -> AttentionProblem:
         *batch, queries, values = self.site.kernel.shape
         op = self.site.kernel.root
         keys, depth = shape_of(op.key)[-2:]
-        loads_vectors = self._lies_in_runs(op.key) and self._lies_in_runs(op.value)
-        sizes = Sizes(prod(batch), queries, keys, depth, values, loads_vectors)
-        return choose_tiling(sizes, core_for(self.target, self.element), self.target)
+        return AttentionProblem(
+            prod(batch),
+            queries,
+            keys,
+            depth,
+            values,
+            loads_vectors=self._lies_in_runs(op.key) and self._lies_in_runs(op.value),
+            has_open_depth=not isinstance(depth, int),
+            loads_bias_singly=op.bias is not None and not isinstance(keys, int),
+        )
 
     def _lies_in_runs(self, tensor: ir.Value) -> bool:
         if not isinstance(tensor, ir.BlockArgument):
@@ -50,7 +61,7 @@ class AttentionEmitter(AmdEmitter):
         layout = self.site.arguments[tensor.arg_number].layout
         return any(layout.strides[dim] == 1 and layout.shape[dim] % PART == 0 for dim in (-2, -1))
 
-    def result_order(self) -> Shape | None:
+    def result_order(self) -> tuple[int, ...] | None:
         """That of the queries, so that heads which were split off a row merge without a copy."""
         query, last = self.site.kernel.root.query, len(self.site.kernel.shape) - 1
         if not isinstance(query, ir.BlockArgument):
@@ -58,11 +69,25 @@ class AttentionEmitter(AmdEmitter):
         order = self.site.arguments[query.arg_number].layout.order
         return (*(dim for dim in order if dim != last), last)
 
-    def launch_size(self) -> tuple[int, int]:
-        return self.tiling.workgroups, self.tiling.threads
+    def alternatives(self) -> list[Alternative]:
+        problem, target, core = self._problem, self.target, core_for(self.target, self.element)
 
-    def emit_body(self, group: Workgroup) -> None:
-        share = Share(group, self.tiling)
+        def choose(estimate: Estimate) -> AttentionTiling:
+            return choose_tiling(problem.at(estimate), core, target)
+
+        def cost(tiling: AttentionTiling, estimate: Estimate) -> float:
+            return replace(tiling, sizes=problem.at(estimate)).cycles(target)
+
+        sizes = [problem.batches, problem.queries]
+        chosen = choose_by_work(sizes, target.units * _PLENTY_OF_QUERIES, choose, cost)
+        tilings = [(replace(tiling, sizes=problem), runs) for tiling, runs in chosen]
+        return [
+            Alternative(tiling.workgroups, tiling.threads, partial(self._emit, tiling), runs)
+            for tiling, runs in tilings
+        ]
+
+    def _emit(self, tiling: AttentionTiling, group: Workgroup) -> None:
+        share = Share(group, tiling)
         _store(share, _KeyLoop(share, self.element).run())
 
 
@@ -82,14 +107,22 @@ class _KeyLoop:
     def run(self) -> list[Running]:
         """What the lane knows of each of its queries once its wave has seen all its keys."""
         share, tiling = self._share, self._share.tiling
-        fetched, queries = self._fetch(0), query_factor(share, self._element)
         zeros = constant(0, f32(), len(share.parts) * PART // share.lane_queries)
-        start = Running.start([zeros] * tiling.value_tiles)
-        start_values = start.values() * tiling.query_tiles * share.lane_queries
+        totals, count = [zeros] * tiling.value_tiles, tiling.query_tiles * share.lane_queries
+        start = Running.start(totals).values() * count
+        if known(share.keys.size > 0):
+            return self._states(self._over_keys(start))
+        empty = Running.giving_zeros(totals).values() * count
+        has_keys = as_index(share.keys.size) > 0
+        return self._states(update_if(has_keys, empty, lambda: self._over_keys(start)))
 
-        def states_in(carried: Sequence[Scalar]) -> list[Running]:
-            groups = grouped(carried[len(fetched) :], len(start.values()))
-            return [Running(peak, weight, totals) for peak, weight, *totals in groups]
+    def _states(self, values: Sequence[Scalar]) -> list[Running]:
+        groups = grouped(values, 2 + self._share.tiling.value_tiles)
+        return [Running(peak, weight, totals) for peak, weight, *totals in groups]
+
+    def _over_keys(self, start: list[Scalar]) -> list[Scalar]:
+        share, tiling = self._share, self._share.tiling
+        fetched, queries = self._fetch(0), query_factor(share, self._element)
 
         def take_block(block: Scalar, carried: list[Scalar]) -> list[Scalar]:
             block = block.unsigned()
@@ -99,10 +132,11 @@ class _KeyLoop:
             bias = self._fetch_bias(first_key)
             following = self._fetch((block + 1).minimum(tiling.key_blocks - 1))
             share.group.barrier()
-            states = self._add(states_in(carried), self._scores(queries, bias, first_key))
+            scores = self._scores(queries, bias, first_key)
+            states = self._add(self._states(carried[len(fetched) :]), scores)
             return following + [value for state in states for value in state.values()]
 
-        return states_in(fold(0, tiling.key_blocks, fetched + start_values, take_block))
+        return fold(0, tiling.key_blocks, fetched + start, take_block)[len(fetched) :]
 
     def _fetch(self, block: Bound) -> list[Scalar]:
         first_key = block * self._share.tiling.block_keys
@@ -110,7 +144,7 @@ class _KeyLoop:
         return keys + self._value_stage.fetch(self._share.block_value, block * self._block_chunks)
 
     def _commit(self, block: Scalar, fetched: Sequence[Scalar]) -> None:
-        if self._share.tiling.key_blocks > 1:
+        if not known(self._share.tiling.key_blocks <= 1):
             self._share.group.barrier()  # all waves are done with the block before
         count = len(fetched) - self._value_stage.pieces
         if self._key_stage:
@@ -127,7 +161,7 @@ class _KeyLoop:
             for query, part in share.score_parts()
         ]
 
-    def _scores(self, queries: Factor, bias: list[Scalar] | None, first_key: Scalar) -> Tiles:
+    def _scores(self, queries: ChunkSource, bias: list[Scalar] | None, first_key: Scalar) -> Tiles:
         share, tiling, core = self._share, self._share.tiling, self._share.core
         keys = key_factor(
             share, self._key_stage.shared if self._key_stage else self._keys, first_key
@@ -146,7 +180,7 @@ class _KeyLoop:
 
     def _masked(self, scores: Scalar, first_key: Scalar) -> Scalar:
         """Keys past the end must weigh nothing."""
-        length, runs = gcd(self._share.keys.size, PART), []
+        length, runs = dividing(self._share.keys.size, PART), []
         for number, run in enumerate(split(scores, length)):
             exists = self._share.keys.holds(first_key + number * length)
             runs.append(run if exists is None else select(exists, run, -inf))
@@ -188,7 +222,7 @@ def _store(share: Share, states: list[Running]) -> None:
 def _store_part(
     share: Share, query: Scalar, first: Scalar, part: Scalar, is_wanted: Scalar | None
 ) -> None:
-    evaluator, length = share.group.evaluator, gcd(share.values.size, PART)
+    evaluator, length = share.group.evaluator, dividing(share.values.size, PART)
     for number, run in enumerate(split(part.cast(evaluator.results[0].element), length)):
         at = first + number * length
         with guarded(both(is_wanted, share.values.holds(at))):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import gcd
 
 from mlir import ir
 
@@ -10,9 +9,10 @@ from ...._ir.control import Bound
 from ...._ir.generic import Access, Linear
 from ...._ir.scalar import Scalar, select
 from ...._ir.types import itemsize
+from ...._sizes import Size, ceil_div, known
 from ...evaluator import Evaluator
 from ...indexing import Variables, assemble, extract
-from ..base import ceil_div
+from ..base import dividing
 from ..box import below, guarded
 from ..cores import concatenate
 from ..lds_tile import LdsTile
@@ -24,11 +24,11 @@ _SWIZZLE_PERIOD = 8 * _MAX_WIDTH
 
 
 @dataclass(frozen=True)
-class Axis:
+class PaddedAxis:
     """A dimension of `size` elements, over which the tiles reach to `padded`."""
 
-    size: int
-    padded: int
+    size: Size
+    padded: Size
 
     def holds(self, at: Scalar) -> Scalar | None:
         return below(at, self.size, self.padded)
@@ -36,7 +36,7 @@ class Axis:
     def run(self, variables: Variables, first: Scalar, length: int = 1) -> Linear:
         """`length` neighbours, or past the end the last ones. It divides `first` and the size."""
         number, count = first.unsigned() / length, self.size // length
-        if self.padded > self.size:
+        if not known(self.padded <= self.size):
             number = number.minimum(count - 1)
         return variables.variable(number, count) * length + variables.lane(length)
 
@@ -52,8 +52,8 @@ class GlobalMatrix:
     evaluator: Evaluator
     tensor: ir.Value
     batch: Access
-    rows: Axis
-    columns: Axis
+    rows: PaddedAxis
+    columns: PaddedAxis
     element: ir.Type  # of the chunks
     is_turned: bool  # whether its rows are the tensor's columns
 
@@ -68,10 +68,10 @@ class GlobalMatrix:
             return 1
         strides = self.evaluator.site.arguments[self.tensor.arg_number].layout.strides
         stride = strides[-1 if self.is_turned else -2]
-        return gcd(self.rows.size, _MAX_WIDTH) if stride == 1 else 1
+        return dividing(self.rows.size, _MAX_WIDTH) if stride == 1 else 1
 
     def piece_length(self, width: int) -> int:
-        return gcd(self.columns.size, self.run) if width == 1 else 1
+        return dividing(self.columns.size, self.run) if width == 1 else 1
 
     def fetch(self, row: Scalar, chunk: Scalar, width: int = 1) -> list[Scalar]:
         length = self.piece_length(width)

@@ -7,6 +7,7 @@ from mlir import ir
 
 from ...._ir.control import Bound, fold
 from ...._ir.scalar import Scalar
+from ...._sizes import Size
 from ..cores import Core, concatenate, split
 from ..instructions import TILE
 from ..lds_tile import LdsTile
@@ -17,14 +18,14 @@ _Places = Sequence[tuple[Scalar, Scalar]]  # the row and chunk of each of a lane
 
 
 @dataclass(frozen=True)
-class Factor:
+class ChunkSource:
     """`read(tile, step)` gives the lane's chunks. Registers can't be indexed at run time."""
 
     read: Callable[..., Sequence[Scalar]]
     is_in_registers: bool = False
 
     @classmethod
-    def in_registers(cls, chunks: Sequence[Sequence[Sequence[Scalar]]]) -> "Factor":
+    def in_registers(cls, chunks: Sequence[Sequence[Sequence[Scalar]]]) -> "ChunkSource":
         return cls(lambda tile, step: chunks[tile][step], is_in_registers=True)
 
     @classmethod
@@ -35,7 +36,7 @@ class Factor:
         places: _Places,
         first_row: Bound = 0,
         first_chunk: Bound = 0,
-    ) -> "Factor":
+    ) -> "ChunkSource":
         def read(tile: int, step: Bound) -> list[Scalar]:
             ahead = step * core.step
             moving, fixed = (0, ahead) if isinstance(ahead, int) else (ahead, 0)
@@ -47,7 +48,7 @@ class Factor:
         return cls(read)
 
 
-def multiply(core: Core, a: Factor, b: Factor, totals: Tiles, steps: int) -> Tiles:
+def multiply(core: Core, a: ChunkSource, b: ChunkSource, totals: Tiles, steps: Size) -> Tiles:
     """`totals[j][i] += a[i] * b[j]`. A loop where it can be, or LLVM loads all steps at once."""
     across = len(totals[0])
 
@@ -61,14 +62,14 @@ def multiply(core: Core, a: Factor, b: Factor, totals: Tiles, steps: int) -> Til
 
     flat = [total for row in totals for total in row]
     if b.is_in_registers:
-        for step in range(steps):
+        for step in range(int(steps)):
             flat = take_step(step, flat)
     else:
         flat = fold(0, steps, flat, lambda step, values: take_step(step.unsigned(), values))
     return grouped(flat, across)
 
 
-def query_factor(share: Share, element: ir.Type) -> Factor:
+def query_factor(share: Share, element: ir.Type) -> ChunkSource:
     """If this stages the queries, a barrier must come before they are read."""
     tiling, core, group = share.tiling, share.core, share.group
     queries = share.matrix(share.op.query, share.queries, share.depth, element)
@@ -76,42 +77,44 @@ def query_factor(share: Share, element: ir.Type) -> Factor:
     if tiling.stages_queries:
         stage = Stage(group, queries, LdsTile(tiling.block_queries, tiling.depth_chunks))
         stage.commit(stage.fetch(share.block_query, 0), 0)
-        return Factor.in_memory(core, stage.shared, places, share.wave_query)
-    factor = Factor.in_memory(core, queries, places, share.block_query + share.wave_query)
+        return ChunkSource.in_memory(core, stage.shared, places, share.wave_query)
+    factor = ChunkSource.in_memory(core, queries, places, share.block_query + share.wave_query)
     if not tiling.holds_queries:
         return factor
     tiles, steps = range(tiling.query_tiles), range(tiling.depth_steps)
-    return Factor.in_registers([[factor.read(tile, step) for step in steps] for tile in tiles])
+    return ChunkSource.in_registers([[factor.read(tile, step) for step in steps] for tile in tiles])
 
 
-def key_factor(share: Share, keys: GlobalMatrix | SharedMatrix, first_key: Scalar) -> Factor:
+def key_factor(share: Share, keys: GlobalMatrix | SharedMatrix, first_key: Scalar) -> ChunkSource:
     """In LDS the keys already lie in the order of the tiles' rows."""
     core, places = share.core, share.core.a_chunks(share.group.lane)
     if isinstance(keys, SharedMatrix):
-        return Factor.in_memory(core, keys, places, share.wave_key)
+        return ChunkSource.in_memory(core, keys, places, share.wave_key)
 
     def read(tile: int, step: Bound) -> Sequence[Scalar]:
         own = [(share.key_part(tile, row / PART) * PART + row % PART, at) for row, at in places]
-        return Factor.in_memory(core, keys, own, first_key).read(0, step)
+        return ChunkSource.in_memory(core, keys, own, first_key).read(0, step)
 
-    return Factor(read)
+    return ChunkSource(read)
 
 
-def value_factor(share: Share, values: SharedMatrix) -> Factor:
+def value_factor(share: Share, values: SharedMatrix) -> ChunkSource:
     places = share.core.a_chunks(share.group.lane)
-    return Factor.in_memory(share.core, values, places, 0, share.wave_key_chunk)
+    return ChunkSource.in_memory(share.core, values, places, 0, share.wave_key_chunk)
 
 
-def weight_factor(share: Share, weights: Tiles, element: ir.Type) -> Factor:
+def weight_factor(share: Share, weights: Tiles, element: ir.Type) -> ChunkSource:
     """Lanes that need one another's weights exchange them through LDS."""
     tiling, core, group = share.tiling, share.core, share.group
     narrow = [[tile.cast(element) for tile in row] for row in weights]
     if tiling.holds_weights:
-        return Factor.in_registers([grouped(split(concatenate(r), core.run), 1) for r in narrow])
+        return ChunkSource.in_registers(
+            [grouped(split(concatenate(r), core.run), 1) for r in narrow]
+        )
     tile = LdsTile(tiling.block_queries, tiling.block_keys // core.run)
     shared = SharedMatrix(group, tile, element)
     for value, (query, part) in zip(parts_of(narrow), share.score_parts(), strict=True):
         shared.write(query, share.wave_key / PART + part, value)
     group.barrier()
     places = core.b_chunks(group.lane)
-    return Factor.in_memory(core, shared, places, share.wave_query, share.wave_key_chunk)
+    return ChunkSource.in_memory(core, shared, places, share.wave_query, share.wave_key_chunk)

@@ -14,8 +14,8 @@ from ...._ir.scalar import Scalar
 from ..cores import concatenate, split
 from ..instructions import TILE
 from ..workgroup import Combine, Workgroup
-from .operands import Axis, GlobalMatrix
-from .tiling import Tiling
+from .operands import GlobalMatrix, PaddedAxis
+from .tiling import AttentionTiling
 
 PART = 4  # floats in a chunk of a tile
 
@@ -25,14 +25,14 @@ _Item = TypeVar("_Item")
 
 
 class Share:
-    def __init__(self, group: Workgroup, tiling: Tiling) -> None:
+    def __init__(self, group: Workgroup, tiling: AttentionTiling) -> None:
         self.group, self.tiling, self.core = group, tiling, tiling.core
         evaluator, sizes = group.evaluator, tiling.sizes
         self.op = evaluator.kernel.root
-        self.queries = Axis(sizes.queries, tiling.query_blocks * tiling.block_queries)
-        self.keys = Axis(sizes.keys, tiling.key_blocks * tiling.block_keys)
-        self.values = Axis(sizes.values, tiling.value_blocks * tiling.block_values)
-        self.depth = Axis(sizes.depth, tiling.depth_chunks * self.core.run)
+        self.queries = PaddedAxis(sizes.queries, tiling.query_blocks * tiling.block_queries)
+        self.keys = PaddedAxis(sizes.keys, tiling.key_blocks * tiling.block_keys)
+        self.values = PaddedAxis(sizes.values, tiling.value_blocks * tiling.block_values)
+        self.depth = PaddedAxis(sizes.depth, tiling.depth_chunks * self.core.run)
 
         grid = [*evaluator.kernel.shape[:-2], tiling.query_blocks, tiling.value_blocks]
         *self.batch, query_block, value_block = evaluator.unflatten(group.id, grid)
@@ -53,7 +53,12 @@ class Share:
         self._pairs_tiles = self.core.step * self.core.run > TILE
 
     def matrix(
-        self, tensor: ir.Value, rows: Axis, columns: Axis, element: ir.Type, turned: bool = False
+        self,
+        tensor: ir.Value,
+        rows: PaddedAxis,
+        columns: PaddedAxis,
+        element: ir.Type,
+        turned: bool = False,
     ) -> GlobalMatrix:
         evaluator, batch = self.group.evaluator, tuple(self.batch)
         return GlobalMatrix(evaluator, tensor, batch, rows, columns, element, turned)

@@ -32,6 +32,11 @@ class Running:
     def start(cls, totals: Sequence[Scalar]) -> "Running":
         return cls(constant(-inf, f32()), constant(0, f32()), totals)
 
+    @classmethod
+    def giving_zeros(cls, zeros: Sequence[Scalar]) -> "Running":
+        """For a query that has no keys."""
+        return cls(constant(0, f32()), constant(1, f32()), zeros)
+
     def values(self) -> list[Scalar]:
         return [self.peak, self.weight, *self.totals]
 

@@ -1,16 +1,19 @@
 """How attention is shared out among workgroups and waves, chosen by a rough count of cycles."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 
-from ..base import ceil_div
+from ...._sizes import Size, ceil_div
+from ..alternatives import Estimate
 from ..cores import Core
 from ..instructions import TILE
 from ..targets import ACCESS_BYTES, SIMDS, Target
 
 _MAX_THREADS = 256
+# For one tile of queries, which leaves only the keys to share out.
+_MAX_THREADS_FOR_KEYS = 1024
 # Of a lane's 256 registers. The rest cover the error of the estimate.
 _REGISTER_BUDGET = 200
 _MAX_QUERY_REGISTERS = 64
@@ -25,23 +28,31 @@ _MERGE_LATENCY = 100  # per tile that waves exchange
 
 
 @dataclass(frozen=True)
-class Sizes:
-    batches: int
-    queries: int
-    keys: int
-    depth: int  # of a query and a key
-    values: int  # elements of a value
+class AttentionProblem:
+    """A tiling is chosen for one whose open sizes have been estimated, and serves any others."""
+
+    batches: Size
+    queries: Size
+    keys: Size
+    depth: Size  # of a query and a key
+    values: Size  # elements of a value
     loads_vectors: bool  # whether the keys and the values lie in runs of four elements
+    has_open_depth: bool = False  # then neither queries nor keys are sure to fit anywhere
+    loads_bias_singly: bool = False
+
+    def at(self, estimate: Estimate) -> "AttentionProblem":
+        names = ("batches", "queries", "keys", "depth", "values")
+        return replace(self, **{name: estimate(getattr(self, name)) for name in names})
 
 
 @dataclass(frozen=True)
-class Tiling:
+class AttentionTiling:
     """A workgroup takes a block of queries and of the values' elements, and loops over the keys.
 
     Its waves split the queries, and each block of keys. The tiles are those of one wave.
     """
 
-    sizes: Sizes
+    sizes: AttentionProblem
     core: Core
     query_waves: int
     key_waves: int
@@ -69,27 +80,27 @@ class Tiling:
         return self.value_tiles * TILE
 
     @property
-    def query_blocks(self) -> int:
+    def query_blocks(self) -> Size:
         return ceil_div(self.sizes.queries, self.block_queries)
 
     @property
-    def key_blocks(self) -> int:
+    def key_blocks(self) -> Size:
         return ceil_div(self.sizes.keys, self.block_keys)
 
     @property
-    def value_blocks(self) -> int:
+    def value_blocks(self) -> Size:
         return ceil_div(self.sizes.values, self.block_values)
 
     @property
-    def workgroups(self) -> int:
+    def workgroups(self) -> Size:
         return self.sizes.batches * self.query_blocks * self.value_blocks
 
     @property
-    def depth_steps(self) -> int:
+    def depth_steps(self) -> Size:
         return ceil_div(self.sizes.depth, self.core.step * self.core.run)
 
     @property
-    def depth_chunks(self) -> int:
+    def depth_chunks(self) -> Size:
         return self.depth_steps * self.core.step
 
     @property
@@ -99,7 +110,8 @@ class Tiling:
     @property
     def holds_queries(self) -> bool:
         """Whether a wave keeps its queries in registers."""
-        return self.core.reads_once and self._query_registers <= _MAX_QUERY_REGISTERS
+        may_hold = self.core.reads_once and not self.sizes.has_open_depth
+        return may_hold and self._query_registers <= _MAX_QUERY_REGISTERS
 
     @property
     def holds_weights(self) -> bool:
@@ -130,6 +142,7 @@ class Tiling:
     def registers(self) -> int:
         """An estimate. Each score has a bias, and what is staged has two addresses."""
         tiles = self.query_tiles * (self.value_tiles + 2 * self.key_tiles)
+        tiles += self.query_tiles * self.key_tiles * self.sizes.loads_bias_singly
         totals = tiles * TILE * TILE // self.core.wave_size
         staged = self._staged_bytes // 4 // self.threads * 5 // 2
         if not self.sizes.loads_vectors:
@@ -164,27 +177,32 @@ class Tiling:
 
 
 @cache
-def choose_tiling(sizes: Sizes, core: Core, target: Target) -> Tiling:
+def choose_tiling(sizes: AttentionProblem, core: Core, target: Target) -> AttentionTiling:
     return min(
         candidates(sizes, core, target), key=lambda each: (each.cycles(target), each.threads)
     )
 
 
-def candidates(sizes: Sizes, core: Core, target: Target) -> Iterator[Tiling]:
+def candidates(sizes: AttentionProblem, core: Core, target: Target) -> Iterator[AttentionTiling]:
     """Those that fit. One always does, as the operands need not pass through LDS whole."""
     all_tiles = ceil_div(sizes.values, TILE)
     fewest_blocks = ceil_div(all_tiles, _MAX_VALUE_TILES)
     value_tiles = sorted({ceil_div(all_tiles, fewest_blocks * n) for n in (1, 2, 4, 8)})
-    query_waves, query_tiles, key_waves, key_tiles = (1, 2, 4, 8), (1, 2), (1, 2, 4), (1, 2, 4)
-    staging = ((True, False), (True, True), (False, False))
+    query_waves, query_tiles, key_waves, key_tiles = (1, 2, 4, 8), (1, 2), [1, 2, 4], (1, 2, 4)
+    most_threads = _MAX_THREADS
+    if sizes.queries <= TILE:
+        key_waves, most_threads = [*key_waves, 8, 16], _MAX_THREADS_FOR_KEYS
+    staging = [(False, False)] + [(True, False), (True, True)] * (not sizes.has_open_depth)
     shapes = product(query_waves, key_waves, query_tiles, key_tiles, value_tiles)
-    tilings = (Tiling(sizes, core, *shape, *stages) for shape in shapes for stages in staging)
+    tilings = (
+        AttentionTiling(sizes, core, *shape, *stages) for shape in shapes for stages in staging
+    )
     return (
         tiling
         for tiling in tilings
-        if tiling.threads <= _MAX_THREADS
+        if tiling.threads <= most_threads
         and tiling.wave_key_chunks % core.step == 0
         and not (tiling.stages_queries and tiling.holds_queries)
-        and tiling.registers <= _REGISTER_BUDGET
+        and tiling.registers <= _REGISTER_BUDGET * target.register_share(tiling.threads)
         and tiling.lds_bytes <= target.workgroup_lds_bytes
     )

@@ -1,7 +1,7 @@
 """How a factor gets from global memory to the lanes that multiply it.
 
-A feed `fetch`es a step's block, which only starts the loads, and `land`s it once the step before
-has been multiplied. `chunks` then hands out what a core needs.
+A supply `fetch`es a step's block, which only starts the loads, and `land`s it once the step
+before has been multiplied. `chunks` then hands out what a core needs.
 """
 
 from abc import ABC, abstractmethod
@@ -12,20 +12,21 @@ from math import gcd
 from mlir.dialects import arith
 
 from ..._ir.generic import Linear
-from ..._ir.layout import Shape
 from ..._ir.scalar import Scalar
 from ..._ir.types import itemsize
+from ..._sizes import multiple_of
 from ..indexing import Buffer, address, extract
-from .box import Box, below, both, point
+from .box import LoopBox, below, both, position_in
 from .cores import concatenate
-from .factors import Matrix
+from .factors import FactorMatrix
 from .instructions import TILE
+from .packing import Numbers
 from .tiling import Tiling
 from .workgroup import Workgroup
 
 
 @dataclass(frozen=True)
-class Place:
+class WavePlace:
     """Which part of the product a wave works on. Pairs have an entry for each side."""
 
     batch: dict[int, Linear]
@@ -44,9 +45,9 @@ class Load:
     inside_padding: Scalar | None = None
 
 
-class Feed(ABC):
+class Supply(ABC):
     def __init__(
-        self, group: Workgroup, tiling: Tiling, place: Place, side: int, matrix: Matrix
+        self, group: Workgroup, tiling: Tiling, place: WavePlace, side: int, matrix: FactorMatrix
     ) -> None:
         self.group, self.tiling, self.place = group, tiling, place
         self.side, self.matrix = side, matrix
@@ -69,7 +70,7 @@ class Feed(ABC):
         """For the step of the core that starts at this chunk of the wave's slice."""
 
 
-class PackedFeed(Feed):
+class PackedSupply(Supply):
     """Each wave loads its own fragments, 16 contiguous bytes a lane, and needs no LDS."""
 
     def fetch(self, step: Scalar) -> list[Load]:
@@ -120,7 +121,7 @@ class PackedFeed(Feed):
         return list(held[start : start + count])
 
 
-class StagedFeed(Feed):
+class StagedSupply(Supply):
     """The threads load a block together, in the order in which it lies in memory, into LDS.
 
     This is where a convolution becomes a product: a thread works out the address of each window
@@ -131,16 +132,16 @@ class StagedFeed(Feed):
         self,
         group: Workgroup,
         tiling: Tiling,
-        place: Place,
+        place: WavePlace,
         side: int,
-        matrix: Matrix,
-        depth: Shape,
+        matrix: FactorMatrix,
+        depth: Numbers,
         lds: Buffer,
     ) -> None:
         super().__init__(group, tiling, place, side, matrix)
         self.lds = lds
         width = matrix.load_width(depth, self.core.run)
-        self.depth = Box.of(depth, matrix.contraction.extents, width)
+        self.depth = LoopBox.of(depth, matrix.contraction.extents, width)
         self.rows = replace(matrix.rows, width=tiling.row_run(side))
         # A thread takes the chunk at (row, chunk), and those `ahead` of it. Rows count in pieces.
         thread, rows, chunks = group.thread, self.block.rows // self.rows.width, self.block.chunks
@@ -159,7 +160,7 @@ class StagedFeed(Feed):
         count, per_block = self.rows.pieces, self.block.rows // self.rows.width
         row = self.place.block[self.side] * per_block + self.row + ahead
         return self.rows.locate(
-            self.evaluator, row.minimum(count - 1) if count % per_block else row
+            self.evaluator, row.minimum(count - 1) if count % per_block != 0 else row
         )
 
     def _locate_depth(self, step: Scalar, ahead: int) -> tuple[dict[int, Linear], Scalar | None]:
@@ -169,7 +170,7 @@ class StagedFeed(Feed):
         steps = self.tiling.steps * self.tiling.splits
         if depth.extents[-1] % span == 0:
             # The block lies within one run of the last loop, so scalar code finds the others.
-            blocks = Box(depth.loops, depth.extents, span)
+            blocks = LoopBox(depth.loops, depth.extents, span)
             within = self.chunk_position * run + evaluator.lane(depth.width) + ahead
             return blocks.locate(evaluator, step, within), below(step, blocks.pieces, steps)
         piece = (step * self.block.chunks + self.chunk) * (
@@ -192,7 +193,7 @@ class StagedFeed(Feed):
         self, row: dict[int, Linear], depth: dict[int, Linear], inside_depth: Scalar | None
     ) -> Load:
         evaluator, matrix, factor = self.evaluator, self.matrix, self.matrix.factor
-        loops = point(len(matrix.contraction.extents), self.place.batch, row, depth)
+        loops = position_in(len(matrix.contraction.extents), self.place.batch, row, depth)
         position = tuple(
             at.substitute(loops) + -low for at, low in zip(factor.access, factor.low, strict=True)
         )
@@ -209,7 +210,7 @@ class StagedFeed(Feed):
         """An address in the buffer, as aligned as `at`: a wasted load is cheaper than a branch."""
         evaluator, width = self.evaluator, max(self.depth.width, self.rows.width)
         start = evaluator.in_lane(at, 0)
-        unit = gcd(width, start.constant, *(step for _, step in start.terms))
+        unit = gcd(width, *map(multiple_of, (start.constant, *dict(start.terms).values())))
         units = Linear(tuple((n, step // unit) for n, step in start.terms), start.constant // unit)
         last = (self.matrix.port.layout.span - width) // unit
         inside = evaluator.value(units).unsigned().minimum(last)
@@ -231,8 +232,7 @@ class StagedFeed(Feed):
     def _element(self, load: Load) -> Scalar:
         value = load.value
         if load.inside_padding is not None:
-            pad = self.matrix.factor.tensor.owner
-            (padding,) = self.evaluator.inline(pad.regions[0].blocks[0], {})
+            padding = self.evaluator.padding(self.matrix.factor.tensor.owner)
             value = _masked(value, load.inside_padding, padding.spread(value.lanes))
         return _masked(value, load.inside_depth, value.like(0))
 
