@@ -2,6 +2,8 @@
 
 from mlir import ir
 
+from berth._ir.sizes import read_dims
+
 from ._support import host_functions
 from .memory import _aliases
 
@@ -14,6 +16,7 @@ class Aliases:
     """
 
     def __init__(self, module: ir.Module | ir.Operation) -> None:
+        self._dims = read_dims(module.operation)
         self._analysis = _aliases.Aliases(*host_functions(module.operation))
 
     def root(self, value: ir.Value) -> ir.Value:
@@ -22,7 +25,8 @@ class Aliases:
 
     def overlap(self, a: ir.Value, b: ir.Value) -> bool:
         """Whether two values have an element of one root in common."""
-        return self._analysis.overlap(a, b)
+        with self._dims.active():
+            return self._analysis.overlap(a, b)
 
     def lifetime(self, value: ir.Value) -> range:
         """The times from the first read or write of `value`'s root to the last."""

@@ -2,6 +2,7 @@
 
 #include "Berth.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/ADT/StringSwitch.h"
 
 using namespace mlir;
@@ -150,6 +151,8 @@ extern "C" const void *berth_attribute_parts(const void *pointer) {
     return parts(layout, layout.getSizes(), layout.getStrides(), layout.getOffset());
   if (auto packed = dyn_cast<PackedAttr>(attribute))
     return parts(packed, builder.getStringAttr(packed.getRecipe()), packed.getParameters());
+  if (auto flags = dyn_cast<arith::FastMathFlagsAttr>(attribute))
+    return parts(flags, builder.getI64IntegerAttr(int64_t(flags.getValue())));
   return builder.getArrayAttr({}).getAsOpaquePointer();
 }
 

@@ -1,20 +1,14 @@
 """From views to the accesses of a generic, and back."""
 
 from collections.abc import Sequence
-from math import prod
 
 from mlir import ir
 
 from berth._ir import ops
 from berth._ir.generic import Access, Linear, loop
-from berth._ir.layout import Shape
 from berth._ir.types import shape_of
 from berth._ir.views import View
-
-
-def point(shape: Shape) -> Access:
-    """The position of an element. A dimension of size 1 needs no loop."""
-    return tuple(loop(dim) if size > 1 else Linear() for dim, size in enumerate(shape))
+from berth._sizes import Shape, Size, exact_quotient, product
 
 
 def compose(access: Access, loops: Sequence[Linear]) -> Access:
@@ -30,28 +24,34 @@ def plain_loop(at: Linear) -> int | None:
     return at.loops[0] if at.terms and at == loop(at.loops[0]) else None
 
 
-def without_unit_dimensions(access: Access, shape: Shape) -> Access:
-    return tuple(at if size > 1 else Linear() for at, size in zip(access, shape, strict=True))
-
-
 def reshape_groups(source: Shape, result: Shape) -> list[tuple[list[int], list[int]]]:
     """The smallest runs of dimensions that a reshape turns into each other, without size 1."""
-    left = [dim for dim, size in enumerate(source) if size > 1]
-    right = [dim for dim, size in enumerate(result) if size > 1]
+    left = [dim for dim, size in enumerate(source) if size != 1]
+    right = [dim for dim, size in enumerate(result) if size != 1]
     groups = []
     while left:
         old, new = [left.pop(0)], [right.pop(0)]
-        while excess := prod(source[dim] for dim in old) - prod(result[dim] for dim in new):
-            if excess > 0:
-                new.append(right.pop(0))
-            else:
+        while (have := product(source[d] for d in old)) != (
+            want := product(result[d] for d in new)
+        ):
+            if exact_quotient(have, want) is None:
                 old.append(left.pop(0))
+            else:
+                new.append(right.pop(0))
         groups.append((old, new))
     return groups
 
 
 def access_through(view: View, source: Shape, access: Access) -> Access | None:
-    """Where an access to a view reads its source. None for a reshape that merges dimensions."""
+    """Where an access to a view reads its source, if an indexing map can say that.
+
+    None can for a reshape that merges dimensions, or where the answer holds an open size.
+    """
+    through = None if view.may_broadcast(source) else _linear_through(view, source, access)
+    return None if through is None or any(at.is_open for at in through) else through
+
+
+def _linear_through(view: View, source: Shape, access: Access) -> Access | None:
     match view.kind:
         case "transpose":
             return tuple(access[view.permutation.index(dim)] for dim in range(len(source)))
@@ -59,7 +59,7 @@ def access_through(view: View, source: Shape, access: Access) -> Access | None:
             return tuple(at * view.steps[dim] + view.starts[dim] for dim, at in enumerate(access))
         case "broadcast":
             kept = access[len(access) - len(source) :]
-            return tuple(at if n > 1 else Linear() for at, n in zip(kept, source, strict=True))
+            return tuple(at if n != 1 else Linear() for at, n in zip(kept, source, strict=True))
     through = [Linear()] * len(source)
     for old, new in reshape_groups(source, view.shape):
         if len(old) > 1:
@@ -90,7 +90,7 @@ def as_views(access: Access, extents: Shape) -> list[View] | None:
     order = [number for loops, _ in runs for number in loops]
     if len(runs) < len(access) or len(set(order)) < len(order):
         return None
-    sizes = tuple(prod(extents[number] for number in loops) for loops, _ in runs)
+    sizes = tuple(product(extents[number] for number in loops) for loops, _ in runs)
     starts, steps = tuple(at.constant for at in access), tuple(step for _, step in runs)
     ordered = sorted(order)
     return [
@@ -104,8 +104,9 @@ def as_views(access: Access, extents: Shape) -> list[View] | None:
 
 def _as_run(at: Linear, extents: Shape) -> tuple[list[int], int] | None:
     """The loops, outermost first, and the step, if together they ascend in even steps."""
-    terms = sorted((factor, number) for number, factor in at.terms if extents[number] > 1)
-    step = expected = terms[0][0] if terms else 1
+    terms = sorted((int(factor), number) for number, factor in at.terms if extents[number] != 1)
+    step = terms[0][0] if terms else 1
+    expected: Size = step
     for factor, number in terms:
         if factor != expected or factor < 0:
             return None

@@ -11,19 +11,20 @@ from itertools import chain
 from mlir import ir
 
 from berth._ir import ops
-from berth._ir.layout import Layout, Shape
+from berth._ir.layout import Layout
 from berth._ir.types import shape_of
 from berth._ir.views import View
+from berth._sizes import Shape, Size, exact_quotient
 
 MAX_VIEWS = 12
 
 
 @dataclass(frozen=True)
 class _Factor:
-    size: int
+    size: Size
     place: tuple[int, ...] | None  # sorts as the factors lie in the source; None for a broadcast
 
-    def split(self, outer: int) -> list["_Factor"]:
+    def split(self, outer: Size) -> list["_Factor"]:
         sizes = enumerate((outer, self.size // outer))
         return [_Factor(size, self.place and (*self.place, half)) for half, size in sizes]
 
@@ -34,16 +35,16 @@ class _Run:
     def __init__(self, source: Shape) -> None:
         self.source = self.shape = source
         self.views: list[View] = []
-        self.factors = [_Factor(size, (dim,)) for dim, size in enumerate(source) if size > 1]
+        self.factors = [_Factor(size, (dim,)) for dim, size in enumerate(source) if size != 1]
 
     def groups(self) -> list[list[_Factor]] | None:
         """The factors of each dimension; None if a reshape has cut across them."""
         pending = list(self.factors)
         groups: list[list[_Factor]] = [[] for _ in self.shape]
         for group, size in zip(groups, self.shape, strict=True):
-            while size > 1:
-                if size % pending[0].size:
-                    if pending[0].size % size:
+            while size != 1:
+                if exact_quotient(size, pending[0].size) is None:
+                    if exact_quotient(pending[0].size, size) is None:
                         return None
                     pending[:1] = pending[0].split(size)
                 group.append(pending.pop(0))
@@ -82,16 +83,16 @@ class _Run:
 def _broadcast(groups: list[list[_Factor]], shape: Shape) -> list[list[_Factor]]:
     aligned = [*([] for _ in shape[len(groups) :]), *groups]
     return [
-        [_Factor(size, None)] if size > 1 and not group else group
+        [_Factor(size, None)] if size != 1 and not group else group
         for group, size in zip(aligned, shape, strict=True)
     ]
 
 
 def _runs(source: Shape, views: Sequence[View]) -> list[_Run | View]:
-    """Ends with a run. Slices stand between runs."""
+    """Ends with a run. Slices, and broadcasts that depend on the run, stand between runs."""
     parts: list[_Run | View] = [run := _Run(source)]
     for view in _tidy(source, views):
-        if view.kind == "slice":
+        if view.kind == "slice" or view.may_broadcast(run.shape):
             parts += [view, run := _Run(view.shape)]
         elif not run.extend(view):
             parts.append(run := _Run(run.shape))
@@ -141,7 +142,7 @@ def _tidy(source: Shape, views: Sequence[View]) -> list[View]:
     """Merges neighbours of one kind, and drops views that change nothing."""
     kept: list[View] = []
     for view in views:
-        if kept and kept[-1].kind == view.kind:
+        if kept and kept[-1].kind == view.kind and not view.may_broadcast(kept[-1].shape):
             view = _combined(kept.pop(), view)
         is_in_order = list(view.permutation) == sorted(view.permutation)
         if view.shape != (kept[-1].shape if kept else source) or not is_in_order:

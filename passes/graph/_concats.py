@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from math import prod
 
 from mlir import ir
 from mlir.dialects import tensor
@@ -15,7 +14,7 @@ from berth._ir.types import shape_of
 from berth._ir.views import View
 
 from ._chains import viewed
-from ._dataflow import Kind, kind_of
+from ._dataflow import Kind, kind_of, typical_count
 
 MIN_RUN = 8  # elements that follow each other in a half, so that a selection can use vectors
 
@@ -74,7 +73,7 @@ def _is_better_selected(op: tensor.ConcatOp, parts: list[ir.Value]) -> bool:
     return (
         len(parts) == 2
         and parts[0].type == parts[1].type
-        and prod(shape_of(parts[0])[op.dim.value :]) >= MIN_RUN
+        and typical_count(shape_of(parts[0])[op.dim.value :]) >= MIN_RUN
         and any(isinstance(part.owner, ops.ViewOp) for part in parts)
         and all(kind_of(buffers.user(use)) is Kind.ELEMENTWISE for use in op.result.uses)
     )

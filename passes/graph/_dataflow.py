@@ -1,5 +1,6 @@
 """The ops of one block as a graph whose edges look through views."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -10,10 +11,10 @@ from mlir.dialects import arith, linalg, tensor
 
 from berth._ir import ops
 from berth._ir.contraction import as_contraction
-from berth._ir.generic import Access, identity
+from berth._ir.generic import Access, identity, point
 from berth._ir.kernel import ROOT_OPS, combiner, payload
-from berth._ir.layout import Shape
 from berth._ir.types import itemsize, shape_of
+from berth._sizes import Shape, Size, typical
 
 from ._accesses import is_valid, through_views
 from ._blocks import captured, sources
@@ -21,6 +22,8 @@ from ._generics import Generic, Input
 
 LONG_ROW = 16384
 FEW_ROWS = 64
+# What a kernel holds a copy of, and doesn't take as an argument.
+CONSTANTS = (arith.ConstantOp, tensor.EmptyOp, ops.SplatOp, ops.SizeOp)
 
 
 class Kind(Enum):
@@ -63,7 +66,7 @@ class Node:
 
     @property
     def count(self) -> int:
-        return prod(self.shape)
+        return typical_count(self.shape)
 
     @property
     def reduced(self) -> Shape:
@@ -80,7 +83,7 @@ class Node:
     @cached_property
     def is_long(self) -> bool:
         """Whether this is a reduction that a target may want to split."""
-        return starves(self.count, prod(self.reduced)) and combiner(self.op) is not None
+        return starves(self.count, typical_count(self.reduced)) and combiner(self.op) is not None
 
     @cached_property
     def cost(self) -> int:
@@ -99,6 +102,11 @@ class Node:
     @cached_property
     def _payload_names(self) -> list[str]:
         return [op.operation.name for op in payload(self.op)] if self.generic else []
+
+
+def typical_count(shape: Iterable[Size]) -> int:
+    """For the policy's costs, which divide by it."""
+    return prod(max(typical(size), 1) for size in shape)
 
 
 def starves(rows: int, length: int) -> bool:
@@ -123,7 +131,7 @@ def read_dataflow(block: ir.Block) -> list[Node]:
     nodes = []
     producers: dict[ir.Value, Node] = {}
     for op in block:
-        if isinstance(op, ops.ViewOp | ops.WeightOp | arith.ConstantOp | tensor.EmptyOp):
+        if isinstance(op, (ops.ViewOp, ops.WeightOp, *CONSTANTS)):
             continue
         node = Node(op, kind_of(op), Generic.of(op) if isinstance(op, linalg.GenericOp) else None)
         node.edges = _edges(node)
@@ -154,10 +162,16 @@ def _edges(node: Node) -> list[Edge]:
                 access = None
             edges.append(Edge(node, source, access, each))
         in_memory = captured(op) + (list(op.outputs) if generic.reduced else [])
-    elif node.kind is Kind.HOST or isinstance(op, ops.AttentionOp):
+    elif node.kind is Kind.HOST:
         in_memory = list(sources(op))
+    elif isinstance(op, ops.AttentionOp):
+        in_memory = [op.query, op.key, op.value]
+        if op.bias is not None:
+            source, access = through_views(op.bias, point(shape := shape_of(op.bias)))
+            is_linear = access is not None and is_valid(access, shape_of(source), shape)
+            edges.append(Edge(node, source, access if is_linear else None))
     else:
-        operands = list(op.operands)
+        operands = [op.source] if node.kind is Kind.PAD else list(op.operands)
         in_memory = [operands.pop()] if isinstance(op, ops.ScatterOp) else []
         for operand in operands:
             if isinstance(operand.owner, ops.ViewOp):
@@ -177,7 +191,7 @@ _PICKS = (
     "arith.negf",
     "math.absf",
 )
-_FREE = ("arith.constant", "arith.ext", "arith.trunc", "arith.index_cast", "linalg.")
+_FREE = ("arith.constant", "arith.ext", "arith.trunc", "arith.index_cast", "linalg.", "berth.size")
 _SLOW = ("math.", "arith.div", "arith.rem", "tensor.extract", "berth.check_index")
 
 

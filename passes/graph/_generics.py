@@ -7,6 +7,7 @@ from typing import Self
 from mlir import ir
 from mlir.dialects import arith, linalg
 
+from berth._ir.attributes import has_fastmath
 from berth._ir.generic import (
     Access,
     Linear,
@@ -18,9 +19,9 @@ from berth._ir.generic import (
     read_loops,
 )
 from berth._ir.kernel import payload, yielded
-from berth._ir.layout import Shape
 from berth._ir.scalar import Scalar, constant
 from berth._ir.types import i, index, shape_of
+from berth._sizes import Shape
 
 from ._accesses import compose, plain_loop
 from ._blocks import is_used
@@ -61,7 +62,7 @@ class Generic:
         """Whether each element of the result reads the same element of `tensor`."""
         if self.reduced or shape_of(tensor) != self.shape:
             return False
-        return all(access[dim] == loop(dim) for dim, size in enumerate(self.shape) if size > 1)
+        return all(access[dim] == loop(dim) for dim, size in enumerate(self.shape) if size != 1)
 
     def over(self, shape: Shape, reduced: Shape, old_loops: Access) -> Self:
         """The same in other loops; `old_loops` gives the present ones in terms of those."""
@@ -155,7 +156,7 @@ def _index_value(position: Linear) -> ir.Value:
 def unrounded(element: ir.Value) -> ir.Value:
     """What `element` was narrowed from, if that rounding may be skipped; otherwise `element`."""
     op = element.owner
-    if isinstance(op, arith.TruncFOp) and "contract" in str(op.fastmath):
+    if isinstance(op, arith.TruncFOp) and has_fastmath(op, arith.FastMathFlags.contract):
         return op.operands[0]
     return element
 

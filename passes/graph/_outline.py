@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mlir import ir
-from mlir.dialects import arith, func
+from mlir.dialects import func
 
 from berth._ir import ops
 from berth._ir.generic import Access, build_parallel, identity
@@ -16,7 +16,7 @@ from berth._ir.types import shape_of
 from .._support import functions
 from ._accesses import plain_loop
 from ._blocks import captured
-from ._dataflow import Edge, Kind, Node
+from ._dataflow import CONSTANTS, Edge, Kind, Node
 from ._generics import Input
 from ._policy import Kernel
 
@@ -107,14 +107,21 @@ class _Body:
 
     def _copy_op(self, node: Node) -> None:
         op, root = node.op, self._kernel.root
-        fused = {edge.source for edge in node.edges if self._is_fused(edge)}
+        fused = dict(self._fused_operand(edge) for edge in node.edges if self._is_fused(edge))
         is_factor = root.kind is Kind.CONTRACTION and node in root.producers
         # The operands of a product get arguments of their own, so that each can be packed.
         read = self._argument if is_factor or isinstance(op, ops.AttentionOp) else self._outer
         inner = {value: self._outer(value) for value in captured(op)}
         operands = list(op.operands)
         data = [operands.pop()] if isinstance(op, ops.ScatterOp) else []
-        operands = [self._exact(value) if value in fused else read(value) for value in operands]
+        operands = [
+            fused[value]
+            if value in fused
+            else read(value)
+            if _is_tensor(value)
+            else self._outer(value)
+            for value in operands
+        ]
         copy = op.operation.clone()
         for number, operand in enumerate(operands + [self._argument(value) for value in data]):
             copy.operands[number] = operand
@@ -122,6 +129,15 @@ class _Body:
             for number, operand in enumerate(nested.operands):
                 nested.operands[number] = inner.get(operand, operand)
         self._copies.update(zip(op.results, copy.results, strict=True))
+
+    def _fused_operand(self, edge: Edge) -> tuple[ir.Value, ir.Value]:
+        """The operand and its copy. A kernel holds no view, so a generic spreads a bias."""
+        op, copy = edge.consumer.op, self._exact(edge.source)
+        if not isinstance(op, ops.AttentionOp) or op.bias == edge.source:
+            return edge.source, copy
+        assert edge.access is not None
+        inputs, element = [(copy, edge.access)], copy.type.element_type
+        return op.bias, build_parallel(shape_of(op.bias), inputs, [element], lambda x: x)[0]
 
     def _is_fused(self, edge: Edge) -> bool:
         members = self._kernel.visits
@@ -139,7 +155,7 @@ class _Body:
     def _outer(self, value: ir.Value) -> ir.Value:
         """A copy of a constant, and an argument for any other value from outside the kernel."""
         if value not in self._copies:
-            if isinstance(value.owner, arith.ConstantOp):
+            if isinstance(value.owner, CONSTANTS):
                 start = ir.InsertionPoint.at_block_begin(self._block)
                 self._copies[value] = value.owner.operation.clone(ip=start).result
             else:
@@ -149,6 +165,10 @@ class _Body:
     def _argument(self, value: ir.Value) -> ir.Value:
         self._operands.append(value)
         return self._block.add_argument(value.type, ir.Location.unknown())
+
+
+def _is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType)
 
 
 def _stem(kernel: Kernel) -> str:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from math import prod
 
 from mlir import ir
 
 from berth._ir import ops
-from berth._ir.generic import Access, Linear, loop, splat_value
+from berth._ir.attributes import is_open
+from berth._ir.generic import Access, Linear, loop, point, splat_value, without_unit_dimensions
+from berth._ir.padding import low_padding
 from berth._ir.types import shape_of
+from berth._sizes import Size
 
-from ._accesses import compose, loops_of, point, without_unit_dimensions
-from ._dataflow import Edge, Kind, Node, starves
+from ._accesses import compose, loops_of
+from ._dataflow import Edge, Kind, Node, starves, typical_count
 from ._epilogues import find_epilogues, find_stages
 
 MAX_OPS = 64
@@ -19,6 +21,8 @@ MAX_OPERANDS = 24
 MAX_VISITS = 5  # places in one kernel that evaluate one op
 REPEATABLE_COST = 4  # of an element that a window or a broadcast evaluates again and again
 DUPLICABLE_COST = 16  # of an element that several kernels evaluate
+MASK_COST = 48  # of an element of a large mask that attention evaluates for each score
+LARGE_MASK = 1 << 18  # elements for one head
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Kernel:
     visits: dict[Node, set[Visit]] = field(default_factory=dict)
     stored: list[Node] = field(default_factory=list)
     operands: set[ir.Value] = field(default_factory=set)
-    extents: list[int] = field(default_factory=list)
+    extents: list[Size] = field(default_factory=list)
     own_loops: dict[Node, Access] = field(default_factory=dict)
     row_loops: frozenset[int] | None = None
 
@@ -61,7 +65,7 @@ class Kernel:
         self.visits[node] = visits
         self.operands = self.operands_with(node)
         self.own_loops[node] = tuple(
-            loop(len(self.extents) + number) if size > 1 else Linear()
+            loop(len(self.extents) + number) if size != 1 else Linear()
             for number, size in enumerate(node.reduced)
         )
         self.extents += node.reduced
@@ -76,19 +80,22 @@ class Kernel:
     def visits_along(self, edge: Edge) -> Iterator[Visit]:
         assert edge.access is not None
         consumer, shape = edge.consumer, shape_of(edge.source)
+        if isinstance(consumer.op, ops.AttentionOp):
+            yield Visit(edge.access, typical_count(shape_of(consumer.op.bias)))
+            return
         if consumer.kind is Kind.ROOT:
-            yield Visit(point(shape), prod(shape))
+            yield Visit(point(shape), typical_count(shape))
             return
         for visit in self.visits[consumer]:
             if consumer.kind is Kind.PAD:
-                shifted = zip(visit.access, consumer.op.static_low, strict=True)
-                inside = visit.trips * prod(shape) // consumer.count
+                shifted = zip(visit.access, low_padding(consumer.op), strict=True)
+                inside = visit.trips * typical_count(shape) // consumer.count
                 yield Visit(tuple(at + -low for at, low in shifted), inside)
             else:
                 access = compose(edge.access, visit.access + self.own_loops[consumer])
                 trips = visit.trips
                 if consumer.reduced:
-                    trips = self._rows(visit) * prod(consumer.reduced)
+                    trips = self._rows(visit) * typical_count(consumer.reduced)
                 yield Visit(without_unit_dimensions(access, shape), trips)
 
     def can_hoist(self, reduction: Node, visits: set[Visit]) -> bool:
@@ -106,6 +113,15 @@ class Kernel:
             and not starves(rows, self.root.count // rows)
         )
 
+    def is_large_mask(self, visits: set[Visit]) -> bool:
+        """Whether attention would read an op that grows with the square of the tokens."""
+        if not isinstance(self.root.op, ops.AttentionOp):
+            return False
+        *batch, queries, keys = shape_of(self.root.op.bias)
+        is_square = all({len(batch), len(batch) + 1} <= loops_of(v.access) for v in visits)
+        grows = is_open([queries]) and is_open([keys])
+        return is_square and (grows or typical_count((queries, keys)) >= LARGE_MASK)
+
     def is_per_row(self, node: Node, visit: Visit) -> bool:
         """Whether only a broadcast repeats the visit, so it can move out of the inner loops."""
         is_movable = self.may_have_rows and self._is_outside_reductions(visit)
@@ -115,7 +131,7 @@ class Kernel:
         return all(number < len(self.root.shape) for number in loops_of(visit.access))
 
     def _rows(self, visit: Visit) -> int:
-        return prod(self.extents[number] for number in loops_of(visit.access))
+        return typical_count(self.extents[number] for number in loops_of(visit.access))
 
 
 @dataclass(frozen=True)
@@ -198,7 +214,8 @@ class _Policy:
         }
         on_host = [edge.consumer for edge in node.users if edge.consumer.kind is Kind.HOST]
         is_stored = bool(on_host) or len(offers) < len(readers)
-        is_inlined = not is_stored and (len(offers) == 1 or self._is_cheap(node))
+        is_mask = all(kernel.is_large_mask(visits) for kernel, visits in offers.items())
+        is_inlined = not is_stored and (len(offers) == 1 or is_mask or self._is_cheap(node))
         if is_inlined or node.kind is Kind.PAD:
             for kernel, visits in offers.items():
                 self._join(node, kernel, visits)
@@ -217,6 +234,9 @@ class _Policy:
         if node.kind is Kind.ROOT or any(_needs_memory(edge, kernel) for edge in edges):
             return None
         visits = {visit for edge in edges for visit in kernel.visits_along(edge)}
+        is_bias = any(isinstance(edge.consumer.op, ops.AttentionOp) for edge in edges)
+        if is_bias and not kernel.is_large_mask(visits):
+            return None
         if all(edge.consumer.kind is Kind.CONTRACTION for edge in edges):
             return visits
         operands = len(kernel.operands_with(node)) + len(kernel.stored)
@@ -230,6 +250,8 @@ class _Policy:
         cone = self._cones[node]
         if len({visit.access for visit in visits}) > MAX_VISITS:
             return False
+        if kernel.is_large_mask(visits):
+            return node.kind is Kind.ELEMENTWISE and cone.cost <= MASK_COST
         is_repeated = max(map(_trips, visits)) > node.count
         if is_repeated or isinstance(kernel.root.op, ops.TopKOp):
             is_free = cone.cost <= REPEATABLE_COST and not cone.has_reduction
@@ -241,7 +263,7 @@ class _Policy:
     def _is_cheap(self, node: Node) -> bool:
         """Whether computing `node` in each kernel that reads it costs no more than storing it."""
         cone = self._cones[node]
-        read = sum(prod(shape_of(leaf)) for leaf in cone.leaves)
+        read = sum(typical_count(shape_of(leaf)) for leaf in cone.leaves)
         return cone.cost <= DUPLICABLE_COST and not cone.has_reduction and read < 2 * node.count
 
     def _can_store(self, node: Node, kernel: Kernel, visits: set[Visit], later: list[Node]) -> bool:

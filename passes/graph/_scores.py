@@ -10,9 +10,9 @@ from mlir.dialects import linalg
 
 from berth._ir.contraction import as_contraction
 from berth._ir.generic import build_parallel
-from berth._ir.layout import Shape
 from berth._ir.scalar import Scalar, constant, select
 from berth._ir.types import f32, is_float
+from berth._sizes import Shape
 
 from ._accesses import loops_of
 from ._terms import Element, Term, tested_byte

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from mlir import ir
 from mlir.dialects import arith, linalg
 
-from berth._ir.generic import Access, Linear, read_loops, splat_value
+from berth._ir.generic import Access, Linear, read_loops, splat_value, without_unit_dimensions
 from berth._ir.kernel import payload, yielded
 from berth._ir.types import shape_of
+from berth._sizes import Size
 
-from ._accesses import compose, through_views, without_unit_dimensions
+from ._accesses import compose, through_views
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Term:
 
     @property
     def number(self) -> float | None:
-        if self.op_name != "arith.constant":
+        if self.op_name not in ("arith.constant", "berth.splat"):
             return None
         is_tensor = isinstance(self.value.type, ir.RankedTensorType)
         attribute = splat_value(self.value) if is_tensor else self.value.owner.value
@@ -49,7 +50,7 @@ class Term:
             return []
         return [term_of(operand, self.position) for operand in self.value.owner.operands]
 
-    def reduced(self, op_name: str, start: float, along: Linear, extent: int) -> "Term | None":
+    def reduced(self, op_name: str, start: float, along: Linear, extent: Size) -> "Term | None":
         """What is combined, if this is a reduction over one loop, which becomes `along`."""
         op = self.value.owner
         if not isinstance(op, linalg.GenericOp) or read_loops(op).reduced != (extent,):

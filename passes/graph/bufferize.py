@@ -6,7 +6,6 @@ copied to its place, or filled there if it is a splat. The memory passes remove 
 """
 
 from collections import ChainMap
-from math import prod
 
 from mlir import ir
 from mlir.dialects import arith, func, scf, tensor
@@ -16,6 +15,7 @@ from berth._ir.generic import splat_value
 from berth._ir.layout import Layout
 from berth._ir.types import shape_of
 from berth._ir.views import View
+from berth._sizes import Size, is_empty
 
 from .._registry import register_pass
 from .._support import PassError, functions, host_functions
@@ -24,6 +24,8 @@ from .._support import PassError, functions, host_functions
 _DEFERRED = (
     ops.ViewOp,
     ops.WeightOp,
+    ops.SizeOp,
+    ops.SplatOp,
     arith.ConstantOp,
     arith.CmpIOp,
     tensor.EmptyOp,
@@ -108,7 +110,8 @@ class _Scope:
 
     def _concat(self, op: tensor.ConcatOp) -> ir.Value:
         whole, parts = _allocate(op.result), []
-        axis, starts = op.dim.value, [0] * op.result.type.rank
+        axis = op.dim.value
+        starts: list[Size] = [0] * op.result.type.rank
         for operand in op.operands:
             parts.append(self._write(operand, views.sliced(whole, starts, shape_of(operand))))
             starts[axis] += shape_of(operand)[axis]
@@ -125,7 +128,7 @@ class _Scope:
         return list(branch.results)
 
     def _write(self, value: ir.Value, destination: ir.Value) -> ir.Value:
-        if not prod(shape_of(value)):
+        if is_empty(shape_of(value)):
             return destination
         if (element := splat_value(views.view_chain(value)[0])) is not None:
             return buffers.fill(destination, element)
@@ -171,7 +174,7 @@ def _condition(branch: scf.IfOp) -> ir.Value:
 
 
 def _row_major(tensor_type: ir.Type) -> ir.Type:
-    return ir.MemRefType.get(tensor_type.shape, tensor_type.element_type)
+    return Layout.dense(shape_of(tensor_type)).memref(tensor_type.element_type)
 
 
 def _allocate(value: ir.Value) -> ir.Value:

@@ -15,13 +15,15 @@ Every other op is placed after its users, looking through any view that is a lin
   free ops may be repeated, and so may a row's statistics.
 - An op that several kernels read is computed in each if it is cheap and reads little. Otherwise it
   is stored, if possible as one more result of the first kernel that reads it.
+- Attention computes a mask itself if that is cheap and grows with the square of the tokens.
 - A kernel has at most 64 ops and about 24 operands.
 
 Within a kernel, f16 and bf16 values stay f32 unless a Cast narrowed them. A value that some op
 compares or rounds to an integer is narrowed for all its users, so that they agree on it. Equal
 kernels share one function.
 
-The policy is greedy and knows no target: it never weighs two groupings by their time.
+The policy is greedy and knows no target: it never weighs two groupings by their time, and it
+takes open sizes to be typical.
 """
 
 from mlir import ir

@@ -7,7 +7,7 @@ skips; and a softmax whose NaNs are replaced by zeros. Masks are merged into one
 size, which layers share. Heads that share keys and values read them through broadcast views.
 
 It declines if anything else reads the scores or the probabilities, if an operand is f64, or if a
-head is larger than 256. Where masks are both added and selected, it also declines unless the
+head is open or above 256. Where masks are both added and selected, it also declines unless the
 constant is so low that no score could be told from it.
 """
 
@@ -19,16 +19,16 @@ from mlir.dialects import arith, linalg
 
 from berth._ir import buffers, ops
 from berth._ir.contraction import Contraction, as_contraction
-from berth._ir.generic import Linear, build_parallel, loop
+from berth._ir.generic import Linear, build_parallel, loop, point, without_unit_dimensions
 from berth._ir.kernel import payload, yielded
-from berth._ir.layout import Shape
 from berth._ir.locations import fused_location
 from berth._ir.pipelines import run_upstream
-from berth._ir.types import f32, shape_of
+from berth._ir.types import f32, shape_of, tensor_type
 from berth._ir.views import View, view_chain
+from berth._sizes import Shape, Size
 
 from .._registry import register_pass
-from ._accesses import as_views, compose, loops_of, point, without_unit_dimensions
+from ._accesses import as_views, compose, loops_of
 from ._blocks import erase_unused, program_blocks
 from ._chains import count_copies, merged_sizes, viewed
 from ._dataflow import Kind, kind_of
@@ -163,7 +163,7 @@ def _replace(
         operands = [viewed(v, [View("reshape", batch + shape_of(v)[-2:])]) for v in operands]
         own = batch + shape_of(result)[-2:]
         attention = ops.AttentionOp(
-            ir.RankedTensorType.get(own, result.type.element_type),
+            tensor_type(own, result.type.element_type),
             *operands[:3],
             scale * scores.scale,
             bias=operands[3] if scores.bias else None,
@@ -191,10 +191,14 @@ def _query_and_key(product: Term, shape: Shape) -> tuple[_Operand, _Operand, flo
     lhs, rhs = (Element(f.tensor, compose(f.access, loops)) for f in (first.lhs, first.rhs))
     query = _matrices(lhs, (*batch, rows, depth), (len(batch), len(shape)))
     key = _matrices(rhs, (*batch, keys, depth), (len(batch) + 1, len(shape)))
-    if not query or not key or depth > MAX_HEAD:
+    if not query or not key or not _is_head(depth):
         return None
     (query, query_scale), (key, key_scale) = _unscaled(query), _unscaled(key)
     return query, key, query_scale * key_scale
+
+
+def _is_head(size: Size) -> bool:
+    return isinstance(size, int) and size <= MAX_HEAD
 
 
 def _unscaled(operand: _Operand) -> tuple[_Operand, float]:
@@ -213,7 +217,7 @@ def _values(second: Contraction, shape: Shape) -> _Operand | None:
     *batch, _, width, keys = second.extents
     element = Element(second.rhs.tensor, compose(second.rhs.access, point(second.extents)))
     found = _matrices(element, (*batch, keys, width), (len(batch) + 2, len(batch) + 1))
-    if not found or width > MAX_HEAD:
+    if not found or not _is_head(width):
         return None
     return _Operand(found.source, [*found.views, View("reshape", (*shape[:-2], keys, width))])
 

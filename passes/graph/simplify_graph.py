@@ -14,20 +14,25 @@ Upstream's canonicalizer is of no use here: it builds forms that later stages do
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import copysign
+from operator import add
 
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
 from berth._ir import ops, views
-from berth._ir.generic import Linear, loop, splat, splat_value
+from berth._ir.attributes import is_open
+from berth._ir.generic import Linear, loop, splat, splat_value, without_unit_dimensions
 from berth._ir.kernel import payload, yielded
 from berth._ir.locations import fused_location
+from berth._ir.padding import build_pad, high_padding, low_padding, padding_value
 from berth._ir.pipelines import run_upstream
 from berth._ir.types import shape_of
+from berth._sizes import Shape
 
 from .._registry import register_pass
-from ._accesses import as_views, loops_of, through_views, without_unit_dimensions
+from ._accesses import as_views, is_valid, loops_of, through_views
 from ._blocks import erase_unused, is_used, program_blocks, replace_results
 from ._chains import last_views, shortest, viewed
 from ._concats import simplify_concat
@@ -135,9 +140,23 @@ def _without_repeats(generic: Generic) -> _Replacement:
     if shape == generic.shape:
         return None
     kept = tuple(loop(dim) if dim in varying else Linear() for dim in range(len(shape)))
+    once = generic.over(shape, (), kept)
+    inputs = tuple(_unbroadcast(each, shape) for each in once.inputs)
     with fused_location([generic.op]):
-        results = generic.over(shape, (), kept).build()
+        results = replace(once, inputs=inputs).build()
     return [views.broadcast(result, generic.shape) for result in results]
+
+
+def _unbroadcast(each: Input, extents: Shape) -> Input:
+    """A broadcast to an open size may be empty, and then has no first element to read."""
+    source, access = through_views(each.tensor, each.access)
+    if access is None or not is_open(shape_of(each.tensor)):
+        return each
+    return (
+        Input(each.argument, source, access)
+        if is_valid(access, shape_of(source), extents)
+        else each
+    )
 
 
 def _varying_loops(each: Input) -> frozenset[int]:
@@ -150,16 +169,10 @@ def _simplify_pad(op: tensor.PadOp) -> _Replacement:
     if op.source.type == op.result.type:
         return [op.source]
     inner = op.source.owner
-    if isinstance(inner, tensor.PadOp) and _padding(inner) == _padding(op):
-        for side in ("static_low", "static_high"):
-            amounts = zip(inner.attributes[side], op.attributes[side], strict=True)
-            op.attributes[side] = ir.DenseI64ArrayAttr.get(list(map(sum, amounts)))
-        op.operands[0] = inner.source
-    return None
-
-
-def _padding(op: tensor.PadOp) -> ir.Attribute:
-    return yielded(op.region.blocks[0])[0].owner.value
+    if not isinstance(inner, tensor.PadOp) or padding_value(inner) != padding_value(op):
+        return None
+    low, high = ([*map(add, side(inner), side(op))] for side in (low_padding, high_padding))
+    return [build_pad(inner.source, low, high, padding_value(op))]
 
 
 _RULES = {

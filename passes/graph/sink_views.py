@@ -15,21 +15,23 @@ from mlir import ir
 from mlir.dialects import linalg
 
 from berth._ir import buffers, ops
-from berth._ir.generic import Linear, identity, loop, splat, splat_value
-from berth._ir.layout import Shape
+from berth._ir.generic import (
+    Linear,
+    identity,
+    loop,
+    point,
+    splat,
+    splat_value,
+    without_unit_dimensions,
+)
 from berth._ir.locations import fused_location
 from berth._ir.pipelines import run_upstream
 from berth._ir.types import shape_of
 from berth._ir.views import View, view_chain
+from berth._sizes import Shape, Size
 
 from .._registry import register_pass
-from ._accesses import (
-    compose,
-    plain_loop,
-    point,
-    reshape_groups,
-    without_unit_dimensions,
-)
+from ._accesses import compose, plain_loop, reshape_groups
 from ._blocks import erase_unused, program_blocks, replace_results
 from ._chains import count_copies, merged_sizes, viewed
 from ._dataflow import Kind, kind_of
@@ -174,9 +176,9 @@ def _follow(
     if sizes == old_shape and without_unit_dimensions(each.access, sizes) == point(sizes):
         return Input(each.argument, _reshape(each.tensor, shape), identity(len(shape)))
     moving = compose(each.access, point(old_shape))
-    pending = [(at, size) for at, size in zip(moving, sizes, strict=True) if size > 1]
+    pending = [(at, size) for at, size in zip(moving, sizes, strict=True) if size != 1]
     merged = {dim for old, _ in groups if len(old) > 1 for dim in old}
-    dimensions: list[tuple[Linear, int]] = []
+    dimensions: list[tuple[Linear, Size]] = []
     while pending:
         for old, new in groups:
             if pending[: len(old)] == [(loop(dim), old_shape[dim]) for dim in old]:
@@ -185,7 +187,7 @@ def _follow(
                 break
         else:
             at, size = pending.pop(0)
-            if merged.intersection(at.loops):
+            if merged.intersection(at.loops) or at.substitute(old_loops).is_open:
                 return None
             dimensions.append((at.substitute(old_loops), size))
     tensor = _reshape(each.tensor, tuple(size for _, size in dimensions))
@@ -220,7 +222,8 @@ def _split(generic: Generic, splits: Sequence[Shape]) -> list[ir.Value]:
     shape, reduced = (tuple(chain(*part)) for part in (splits[:rank], splits[rank:]))
     # The reduction loops are reshaped as if they were further dimensions of the result.
     finer = _reshaped(replace(generic, shape=generic.extents, reduced=()), shape + reduced)
-    assert finer, "a split merges no loops"
+    if finer is None:  # an indexing map would hold an open size
+        return list(generic.op.results)
     initial = [splat(shape, splat_value(total)) for total in generic.op.outputs] if reduced else []
     results = replace(finer, shape=shape, reduced=reduced).build(initial=initial)
     replace_results(generic.op, [_reshape(result, generic.shape) for result in results])

@@ -1,7 +1,6 @@
 """Turn fills and copies into launches, so that a device needs only one kind of command."""
 
 from functools import cache
-from math import prod
 
 from mlir import ir
 from mlir.dialects import arith, func, tensor
@@ -10,10 +9,11 @@ from mlir.rewrite import PatternRewriter
 from berth._codegen.device_module import FILLS
 from berth._ir import ops
 from berth._ir.generic import build_parallel, identity, loop_index
-from berth._ir.layout import Layout, Shape
+from berth._ir.layout import Layout
 from berth._ir.scalar import Scalar, constant
-from berth._ir.types import i, index, shape_of
+from berth._ir.types import i, index, shape_of, tensor_type
 from berth._ir.views import reshape
+from berth._sizes import Shape, product
 
 from .._registry import register_pass
 from .._support import MATCHED, rewrite_each
@@ -25,7 +25,7 @@ def _element_by_number(source: ir.Value, shape: Shape) -> Scalar:
     for dim, size in enumerate(shape):
         number = number * size + loop_index(dim)
     sizes = shape_of(source)
-    position = (number / prod(sizes[dim + 1 :]) % size for dim, size in enumerate(sizes))
+    position = (number / product(sizes[dim + 1 :]) % size for dim, size in enumerate(sizes))
     return Scalar(tensor.extract(source, [at.cast(index()).value for at in position]))
 
 
@@ -46,7 +46,7 @@ def _common_shape(*layouts: Layout) -> Shape:
 
 
 def _logical(buffer: ir.Value) -> ir.Type:
-    return ir.RankedTensorType.get(buffer.type.shape, buffer.type.element_type)
+    return tensor_type(shape_of(buffer), buffer.type.element_type)
 
 
 def _filled(shape: Shape, value: ir.Attribute) -> ir.Value:
@@ -58,7 +58,7 @@ def _filled(shape: Shape, value: ir.Attribute) -> ir.Value:
 def _build_kernel(
     inputs: list[ir.Type], result: ir.Type, value: ir.Attribute | None
 ) -> func.FuncOp:
-    name, shape = "copy" if value is None else "fill", tuple(result.shape)
+    name, shape = "copy" if value is None else "fill", shape_of(result)
     kernel = func.FuncOp(name, (inputs, [result]), visibility="private")
     with ir.InsertionPoint(kernel.add_entry_block()):
         if value is None:

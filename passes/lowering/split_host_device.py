@@ -2,6 +2,9 @@
 
 The code takes every buffer at offset 0; the host adds the offset, and here states how it aligns.
 So the launches of a repeated layer share their code.
+
+A launch whose results are empty in a run gets an empty grid. What the code needs of the sizes, such
+as indices that fit 32 bits, joins the module's guards.
 """
 
 from dataclasses import replace
@@ -15,30 +18,49 @@ from berth._codegen.emitters import Emitters
 from berth._ir import ops
 from berth._ir.contraction import find_contraction
 from berth._ir.layout import Layout
+from berth._ir.locations import node_names
+from berth._ir.sizes import write_dims
 from berth._ir.types import dtype_name, itemsize
 from berth._plan import Kernel
+from berth._sizes import (
+    Claim,
+    Condition,
+    Dims,
+    Guard,
+    Size,
+    active_dims,
+    known,
+    minimum,
+    multiple_of,
+    product,
+    typical,
+)
 
 from .._registry import register_pass
 from .._support import host_ops
+
+_TOO_LARGE = "these sizes would overflow its indices; compile with larger typical sizes"
 
 
 def _aligned(site: Site, launch: ops.LaunchOp, most: int) -> Site:
     def aligned(port: Port, buffer: ir.Value) -> Port:
         offset = 0 if port.packing else Layout.of(buffer).offset * itemsize(port.element)
-        return replace(port, alignment=gcd(most, offset))
+        return replace(port, alignment=gcd(most, multiple_of(offset)))
 
     inputs = tuple(map(aligned, site.inputs, launch.inputs))
     return replace(site, inputs=inputs, results=tuple(map(aligned, site.results, launch.results)))
 
 
-def _bytes_moved(site: Site) -> int:
+def _bytes_moved(site: Site) -> Size:
     """If each element crosses the memory bus once; a gather reads no more than it writes."""
     gathered = {read.tensor for read in site.kernel.reads if read.access is None}
     total = sum(port.layout.count * itemsize(port.element) for port in site.results)
     for argument, port in zip(site.kernel.arguments, site.arguments, strict=True):
-        count = min(port.layout.count, port.layout.span)
+        count = product(
+            n for n, step in zip(port.layout.shape, port.layout.strides, strict=True) if step
+        )
         if argument in gathered and not site.kernel.root:
-            count = min(count, site.results[0].layout.count)
+            count = minimum(count, site.results[0].layout.count)
         total += count * itemsize(port.element)
     return total
 
@@ -49,15 +71,29 @@ def _arithmetic_type(site: Site) -> str:
     return dtype_name(site.results[0].element)
 
 
-def _emit(site: Site, backend: Backend, name: str) -> None:
+def _emit(site: Site, backend: Backend, name: str) -> list[Claim]:
     emitter = backend.emitter(site)
     device_module = backend.create_device_module(name)
     with ir.InsertionPoint(device_module.regions[0].blocks[0]):
-        entries = tuple(emitter.emit(name))
+        emitted = emitter.emit(name)
+    runs = minimum(product(site.kernel.shape), 1)
+    entries = tuple(replace(e, grid=(e.grid[0] * runs, e.grid[1], e.grid[2])) for e in emitted)
     kernel = Kernel(
         name, emitter.name, entries, site.kernel.flops, _bytes_moved(site), sizes=(*emitter.sizes,)
     )
     describe_kernel(device_module, kernel, _arithmetic_type(site))
+    return emitter.conditions()
+
+
+def _add_guards(module: ir.Operation, needs: dict[Claim, str]) -> None:
+    """The tightest comes first, as it often implies the rest."""
+    dims = Dims(active_dims().dimensions.values(), active_dims().guards)
+    conditions = [claim for claim in needs if isinstance(claim, Condition)]
+    with dims.active():
+        for claim in sorted(conditions, key=lambda condition: typical(condition.size)):
+            if not known(claim):
+                dims.add_guard(Guard(claim.size, claim.is_equality, needs[claim], _TOO_LARGE, True))
+    write_dims(module, dims)
 
 
 @register_pass("split-host-device")
@@ -65,10 +101,13 @@ def split_host_device(module: ir.Operation) -> None:
     emitters = Emitters(module)
     backend = emitters.backend
     names: dict[Site, str] = {}
+    needs: dict[Claim, str] = {}  # each with a node that has it
     for launch in host_ops(module, ops.LaunchOp):
         site = _aligned(emitters.site(launch), launch, backend.alignment)
         if site not in names:
             names[site] = f"k{len(names)}_{site.kernel.name}"
             with ir.InsertionPoint(module.regions[0].blocks[0]), ir.Location.name(names[site]):
-                _emit(site, backend, names[site])
+                conditions = _emit(site, backend, names[site])
+            needs |= dict.fromkeys(conditions, next(iter(node_names(launch.location)), ""))
         launch.attributes[CODE] = ir.FlatSymbolRefAttr.get(names[site])
+    _add_guards(module, needs)

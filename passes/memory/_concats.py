@@ -3,8 +3,10 @@
 from collections import Counter
 
 from berth._ir import ops
+from berth._ir.arena import is_placed
 from berth._ir.layout import Layout
 from berth._ir.types import shape_of
+from berth._sizes import typical
 
 from ._placement import layouts_below, set_layouts
 
@@ -17,13 +19,15 @@ def order_like_parts(join: ops.JoinOp) -> None:
     """
     whole, shape = join.whole, shape_of(join.whole)
     copies = [part.owner for part in join.parts if isinstance(part.owner, ops.CopyOp)]
-    if not isinstance(whole.owner, ops.AllocOp) or whole.owner.offset is not None:
+    if not isinstance(whole.owner, ops.AllocOp) or is_placed(whole.owner):
         return
     votes = Counter({Layout.of(whole): 0})
     for source in (Layout.of(copy.source) for copy in copies):
         if len(source.shape) == len(shape) and source.is_dense:
             is_row_major = source.strides == Layout.dense(source.shape).strides
-            votes[Layout.dense(shape, None if is_row_major else source.order)] += source.count
+            votes[Layout.dense(shape, None if is_row_major else source.order)] += typical(
+                source.count
+            )
     layouts = layouts_below(whole, votes.most_common(1)[0][0])
     # A launch's layout was chosen for it.
     if layouts and not any(isinstance(value.owner, ops.LaunchOp) for value in layouts):

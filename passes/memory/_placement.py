@@ -10,6 +10,7 @@ from mlir import ir
 from mlir.rewrite import PatternRewriter
 
 from berth._ir import buffers, ops
+from berth._ir.arena import is_placed
 from berth._ir.layout import Layout
 from berth._ir.views import View
 
@@ -48,7 +49,7 @@ class Placement:
         if value.type.element_type != target.type.element_type:
             return None
         whole, seen, layout = Layout.of(guest.root), Layout.of(value), Layout.of(target)
-        if not (seen.count == whole.count > 0 and seen.is_dense and whole.is_dense):
+        if not (seen.count == whole.count != 0 and seen.is_dense and whole.is_dense):
             return None
         path = views_back(layout, seen, whole)
         for view in path:
@@ -130,7 +131,7 @@ def set_layouts(layouts: dict[ir.Value, Layout]) -> None:
 
 def is_settled(buffer: Buffer) -> bool:
     """Whether its types are true, and it has no place in an arena yet."""
-    is_planned = buffer.is_allocation and buffer.root.owner.offset is not None
+    is_planned = buffer.is_allocation and is_placed(buffer.root.owner)
     return not (buffer.is_stale or is_planned)
 
 

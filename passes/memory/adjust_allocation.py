@@ -7,7 +7,7 @@ a destination of an If), a copy brings the result there. What can't be repaired 
 
 from dataclasses import dataclass
 from itertools import islice
-from math import isfinite, prod
+from math import isfinite
 
 from mlir import ir
 from mlir.dialects import func
@@ -16,6 +16,7 @@ from mlir.rewrite import PatternRewriter
 from berth._ir import buffers, ops, views
 from berth._ir.layout import Layout
 from berth._ir.types import is_float, shape_of
+from berth._sizes import Size, product
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, PassError, host_functions, rewrite_each
@@ -108,8 +109,8 @@ class _Repairer:
                 raise PassError(launch, message, [(user, "needs it to be one")])
 
 
-def _count(value: ir.Value) -> int:
-    return prod(shape_of(value))
+def _count(value: ir.Value) -> Size:
+    return product(shape_of(value))
 
 
 def _handed_on(aliases: Aliases) -> set[ir.Value]:

@@ -3,6 +3,8 @@
 A language model's logits are larger than all its other buffers together, and are written last.
 The guests are packed as the arena is, and become views of the output, so they need its element
 type. Sharing memory ties their order, so `plan-memory` can reorder less.
+
+With open sizes the guests must grow as the output does, so that one packing serves at every size.
 """
 
 from mlir import ir
@@ -12,6 +14,8 @@ from mlir.rewrite import PatternRewriter
 from berth._ir import buffers, ops, views
 from berth._ir.layout import Layout, span_bytes
 from berth._ir.types import itemsize, shape_of
+from berth._plan import aligned
+from berth._sizes import Size, exact_quotient, multiple_of, typical
 from berth.packing import lower_bound, pack
 
 from .._registry import register_pass
@@ -32,33 +36,36 @@ def _may_stay(guest: Buffer, output: Buffer) -> bool:
     return (
         guest.lifetime.stop <= output.lifetime.start
         and guest.root.type.element_type == output.root.type.element_type
-        and 0 < span_bytes(guest.root) <= span_bytes(output.root)
         and Layout.of(guest.root).is_dense
         and is_settled(guest)
     )
 
 
-def _choose_guests(function: func.FuncOp) -> dict[ir.Value, tuple[ir.Value, int]]:
+def _choose_guests(function: func.FuncOp) -> dict[ir.Value, tuple[ir.Value, Size]]:
     """For each allocation that moves, the output and the number of its first element there."""
     aliases = Aliases(function)
     outputs = [b for b in aliases.buffers if b.is_output and _is_row_major(b.root)]
-    if not outputs or not is_settled(output := max(outputs, key=lambda b: span_bytes(b.root))):
+    output = max(outputs, key=lambda b: typical(span_bytes(b.root)), default=None)
+    if output is None or not is_settled(output) or not span_bytes(output.root):
         return {}
+    room = multiple_of(span_bytes(output.root))
+    unit = span_bytes(output.root) // room
     spans = rectangles(aliases)
     limit = (1 - _LEAST_SAVING) * lower_bound(spans.values())
 
     def is_worth_it(guests: dict[Buffer, int]) -> bool:
         return lower_bound(r for buffer, r in spans.items() if buffer not in guests) < limit
 
-    guests = {buffer: 0 for buffer in spans if _may_stay(buffer, output)}
+    units = {b: exact_quotient(span_bytes(b.root), unit) for b in spans if _may_stay(b, output)}
+    sizes = {b: size for b, size in units.items() if isinstance(size, int) and 0 < size <= room}
+    if not is_worth_it(sizes):
+        return {}
+    offsets = pack([(*spans[guest][:2], aligned(n)) for guest, n in sizes.items()], effort=EFFORT)
+    guests = {b: at for b, at in zip(sizes, offsets, strict=True) if at + sizes[b] <= room}
     if not is_worth_it(guests):
         return {}
-    packed = zip(guests, pack([spans[guest] for guest in guests], effort=EFFORT), strict=True)
-    room, size = span_bytes(output.root), itemsize(output.root.type.element_type)
-    guests = {guest: at for guest, at in packed if at + span_bytes(guest.root) <= room}
-    if not is_worth_it(guests):
-        return {}
-    return {guest.root: (output.root, at // size) for guest, at in guests.items()}
+    size = itemsize(output.root.type.element_type)
+    return {guest.root: (output.root, at // size * unit) for guest, at in guests.items()}
 
 
 @register_pass("borrow-outputs")

@@ -10,7 +10,7 @@ from mlir import ir
 from berth._codegen.emitters import Emitters
 from berth._codegen.traffic import Traffic
 from berth._ir import buffers, ops
-from berth._ir.layout import Layout, Shape
+from berth._ir.layout import Layout, Order
 from berth._ir.types import shape_of
 
 from .._registry import register_pass
@@ -18,7 +18,7 @@ from .._support import commands, host_functions
 from ._concats import order_like_parts
 
 
-def _closest_without_copy(result: ir.Value, order: Shape) -> Layout | None:
+def _closest_without_copy(result: ir.Value, order: Order) -> Layout | None:
     """The layout nearest to `order` that keeps together the dimensions which a reshape merges."""
     shape = shape_of(result)
     if not buffers.needs_copy(result, wanted := Layout.dense(shape, order)):
@@ -67,7 +67,7 @@ def _choose_for_copy(copy: ops.CopyOp) -> None:
         return
     source = Layout.of(copy.source)
     is_read = all(isinstance(buffers.user(use), ops.ViewOp) for use in copy.result.uses)
-    if is_read and source.shape == shape_of(copy.result) and source.span >= source.count:
+    if is_read and source.shape == shape_of(copy.result) and 0 not in source.strides:
         _set_layout(copy.destination, _closest_without_copy(copy.result, source.order))
 
 

@@ -1,9 +1,8 @@
 """Reads a fully lowered module into the plan, code and weights of a variant."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
-from math import prod
+from functools import partial, reduce
 
 import numpy as np
 import xxhash
@@ -15,12 +14,15 @@ from .._codegen.device_module import CODE, FILLS, device_modules, read_kernel
 from .._codegen.emitters import Emitters
 from .._importer import Imported
 from .._ir import ops
+from .._ir.arena import ARENA_BYTES, LOWER_BOUND_BYTES, slot_offsets
 from .._ir.buffers import accumulated
 from .._ir.layout import Layout, span_bytes
 from .._ir.locations import node_names
+from .._ir.sizes import read_dims
 from .._ir.types import dtype_name, itemsize, shape_of
 from .._ir.views import weight_source
 from .._plan import Region, Space, aligned
+from .._sizes import Atom, Dimension, Dims, Sample, Size, fixed, least, maximum, product, typical
 from .._weights import RECIPES, PackedWeight, WeightStore
 from ..passes._support import host_functions, host_ops
 
@@ -30,8 +32,11 @@ def assemble(
 ) -> tuple[_plan.Variant, _plan.Code, tuple[PackedWeight, ...]]:
     module = imported.module.operation
     (main,) = host_functions(module)
+    dims = read_dims(module)
     code, kernels = _compile_kernels(module)
-    host = _HostReader(store, [kernel.name for kernel in kernels])
+    namer = _OffsetNamer(dims)
+    offsets, arena_bytes = slot_offsets(host_ops(module, ops.AllocOp), namer.highest)
+    host = _HostReader(store, kernels, offsets, bool(dims.dimensions))
     for number, argument in enumerate(main.arguments):
         output = number - len(imported.inputs)
         space, index = (Space.INPUT, number) if output < 0 else (Space.OUTPUT, output)
@@ -47,10 +52,14 @@ def assemble(
         commands=commands,
         weights=tuple(_plan.Weight(weight.key, weight.nbytes) for weight in weights),
         buffers=tuple(host.buffers.values()),
-        arena_bytes=main.attributes["berth.arena_bytes"].value,
-        lower_bound_bytes=main.attributes["berth.lower_bound_bytes"].value,
+        arena_bytes=main.attributes[ARENA_BYTES].value
+        if ARENA_BYTES in main.attributes
+        else arena_bytes,
+        lower_bound_bytes=main.attributes[LOWER_BOUND_BYTES].value,
         status_words=host.status_words,
         unshared_bytes=_unshared_bytes(module, list(main.arguments)[len(imported.inputs) :]),
+        dims=tuple(namer.dims.dimensions.values()),
+        guards=tuple(dims.guards),
     )
     return variant, code, weights
 
@@ -60,35 +69,72 @@ def _compile_kernels(module: ir.Operation) -> tuple[_plan.Code, tuple[_plan.Kern
     code, by_symbol = backend.compile(modules)
     kernels = []
     for kernel, element in map(read_kernel, modules):
-        statistics = by_symbol.get(kernel.entries[0].symbol, {})
-        estimate = backend.estimate(kernel.flops, kernel.bytes_moved, element)
+        statistics = _worst([by_symbol.get(entry.symbol, {}) for entry in kernel.entries])
+        estimate = backend.estimate(typical(kernel.flops), typical(kernel.bytes_moved), element)
         kernels.append(replace(kernel, statistics=statistics | estimate))
     return code, tuple(kernels)
 
 
-def _unshared_bytes(module: ir.Operation, outputs: list[ir.Value]) -> int:
-    def total(buffers: Iterable[ir.Value]) -> int:
-        return sum(aligned(prod(b.type.shape) * itemsize(b.type.element_type)) for b in buffers)
+def _worst(entries: list[dict[str, int | float]]) -> dict[str, int | float]:
+    """Of a kernel's alternatives. Only of occupancy is more better."""
+    return {
+        name: (min if "occupancy" in name else max)(entry[name] for entry in entries)
+        for name in entries[0]
+    }
+
+
+class _OffsetNamer:
+    """Makes a dim of each offset that takes a `max`, so that the offsets above it stay short."""
+
+    def __init__(self, dims: Dims) -> None:
+        self.dims = Dims(dims.dimensions.values())
+        self._values, self._names = Sample(dims.values()), dict[Size, Size]()
+
+    def highest(self, ends: list[Size]) -> Size:
+        kept: list[Size] = []
+        for end in sorted(set(ends), key=lambda size: (-self._values.value(size), str(size))):
+            if not any((low := least(other - end)) is not None and low >= 0 for other in kept):
+                kept.append(end)
+        return reduce(self._larger, kept) if kept else 0
+
+    def _larger(self, a: Size, b: Size) -> Size:
+        source = Atom.call("max", a, b).size
+        if source not in self._names:
+            name = self.dims.unused_name(f"offset{len(self._names)}_")
+            self._values[name] = self._values.value(source)
+            self._names[source] = self.dims.add(Dimension(name, source, typical=self._values[name]))
+        return self._names[source]
+
+
+def _unshared_bytes(module: ir.Operation, outputs: list[ir.Value]) -> Size:
+    def total(buffers: Iterable[ir.Value]) -> Size:
+        return sum(aligned(product(shape_of(b)) * itemsize(b.type.element_type)) for b in buffers)
 
     written = []
     for launch in host_ops(module, ops.LaunchOp):
         written += [r for n, r in enumerate(launch.results) if n not in accumulated(launch)]
         written += [buffer for buffer in (launch.workspace, launch.scratch) if buffer is not None]
     allocated = (alloc.result for alloc in host_ops(module, ops.AllocOp))
-    return max(total(written) - total(outputs), total(allocated))
+    return max(total(written) - total(outputs), total(allocated), key=typical)
 
 
 def _pack(store: WeightStore, source: str, layout: Layout, port: Port) -> np.ndarray:
-    array = store.view(source, layout.offset, layout.shape, layout.strides)
+    array = store.view(source, int(layout.offset), fixed(layout.shape), fixed(layout.strides))
     if port.packing:
         return RECIPES[port.packing.recipe].pack(array, *port.packing.parameters)
     return array.transpose(port.layout.order)
 
 
 class _HostReader:
-    def __init__(self, store: WeightStore, kernels: list[str]) -> None:
-        self.store = store
-        self.kernels = {name: number for number, name in enumerate(kernels)}
+    def __init__(
+        self,
+        store: WeightStore,
+        kernels: Sequence[_plan.Kernel],
+        offsets: dict[ir.Value, Size],
+        is_open: bool,
+    ) -> None:
+        self.store, self.offsets, self.is_open = store, offsets, is_open
+        self.kernels = {kernel.name: (number, kernel) for number, kernel in enumerate(kernels)}
         self.roots: dict[ir.Value, ir.Value] = {}
         self.regions: dict[ir.Value, Region] = {}  # of the roots
         self.weights: dict[str, tuple[int, PackedWeight]] = {}
@@ -128,9 +174,12 @@ class _HostReader:
             operands.append(_plan.Operand(status, True, "int32", (1,), (1,)))
             self.status_words += 1
         scratch = None if op.scratch is None else self._region(op.scratch)
-        kernel = self.kernels[op.attributes[CODE].value]
+        number, kernel = self.kernels[op.attributes[CODE].value]
+        if self.is_open:
+            table = Region(Space.SIZES, number, 0, 8 * len(kernel.sizes))
+            operands.append(_plan.Operand(table, False, "int64", (len(kernel.sizes),), (1,)))
         self.steps += 1
-        return _plan.Launch(self.steps - 1, kernel, tuple(operands), nodes, checks, scratch)
+        return _plan.Launch(self.steps - 1, number, tuple(operands), nodes, checks, scratch)
 
     def _operand(self, buffer: ir.Value, written: bool) -> _plan.Operand:
         port = Port.of(buffer)
@@ -148,19 +197,21 @@ class _HostReader:
             self.buffers[root] = replace(self.buffers[root], last_step=self.steps)
         whole = self.regions[root]
         offset = 0 if port.packing else Layout.of(buffer).offset * itemsize(port.element)
-        return replace(whole, offset=whole.offset + offset, nbytes=port.nbytes)
+        return replace(whole, offset=whole.offset + offset, nbytes=maximum(port.nbytes, 0))
 
     def _add_weight(self, weight: ir.Value) -> Region:
         port, source = Port.of(weight), weight_source(weight)
         assert source
         key = xxhash.xxh3_128_hexdigest(repr((source, port.layout, port.packing)).encode())
-        packed = PackedWeight(key, port.nbytes, partial(_pack, self.store, *source, port))
+        packed = PackedWeight(key, int(port.nbytes), partial(_pack, self.store, *source, port))
         number, _ = self.weights.setdefault(key, (len(self.weights), packed))
         return Region(Space.WEIGHT, number, 0, port.nbytes)
 
     def _add_buffer(self, buffer: ir.Value) -> Region:
         planned = self.buffers[buffer] = _plan.PlannedBuffer(
-            offset=buffer.owner.offset.value,
+            offset=self.offsets[buffer]
+            if buffer.owner.offset is None
+            else buffer.owner.offset.value,
             nbytes=span_bytes(buffer),
             first_step=self.steps,
             last_step=self.steps,

@@ -39,9 +39,19 @@ def _call(name: str, attribute: ir.Attribute) -> ir.Attribute:
 
 
 def parameters(attribute: ir.Attribute | None, mnemonic: str) -> list[ir.Attribute] | None:
-    """Those of a `#berth.MNEMONIC`; None for any other attribute."""
+    """Those of a `#berth.MNEMONIC` or `#arith.fastmath`; None for any other attribute."""
     parts = [] if attribute is None else list(_call("berth_attribute_parts", attribute))
     return parts[1:] if parts and parts[0].value == mnemonic else None
+
+
+def has_fastmath(op: ir.OpView, flag: int) -> bool:
+    return bool(_fastmath_flags(op.attributes.get("fastmath")) & flag)
+
+
+@cached_by_type
+def _fastmath_flags(attribute: ir.Attribute | None) -> int:
+    found = parameters(attribute, "fastmath")
+    return found[0].value if found else 0
 
 
 def dialect_attribute(mnemonic: str, *parameters: ir.Attribute) -> ir.Attribute:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
-from .._sizes import Polynomial, Shape, Size, same
+from .._sizes import Polynomial, Shape, Size, is_unit, same
 from . import ops
 from .attributes import is_open
 from .scalar import Scalar
@@ -45,6 +45,10 @@ class Linear:
     def loops(self) -> tuple[int, ...]:
         return tuple(number for number, _ in self.terms)
 
+    @property
+    def is_open(self) -> bool:
+        return is_open((self.constant, *(coefficient for _, coefficient in self.terms)))
+
     def coefficient(self, number: int) -> Size:
         return dict(self.terms).get(number, 0)
 
@@ -66,6 +70,15 @@ def loop(number: int) -> Linear:
 
 def identity(rank: int) -> Access:
     return tuple(map(loop, range(rank)))
+
+
+def point(shape: Shape) -> Access:
+    """The position of an element. A dimension of size 1 needs no loop."""
+    return without_unit_dimensions(identity(len(shape)), shape)
+
+
+def without_unit_dimensions(access: Sequence[Linear], shape: Shape) -> Access:
+    return tuple(Linear() if is_unit(n) else at for at, n in zip(access, shape, strict=True))
 
 
 def broadcast_access(source: Sequence[Size], result: Sequence[Size]) -> Access:

@@ -10,7 +10,7 @@ from mlir.dialects import func, linalg, tensor
 
 from .._sizes import Size, product
 from . import ops
-from .generic import Access, Linear, Loops, loop, read_loops
+from .generic import Access, Linear, Loops, loop, point, read_loops
 from .padding import low_padding
 from .scalar import Scalar, select
 from .types import shape_of
@@ -120,8 +120,8 @@ class KernelFunction:
 
     @property
     def point(self) -> Access:
-        """The position of an element of the results. A dimension of size 1 needs no loop."""
-        return tuple(loop(dim) if size != 1 else Linear() for dim, size in enumerate(self.shape))
+        """The position of an element of the results."""
+        return point(self.shape)
 
     @cached_property
     def checks(self) -> list[ops.CheckIndexOp]:

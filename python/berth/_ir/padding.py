@@ -6,6 +6,7 @@ from mlir import ir
 from mlir.dialects import arith, tensor
 
 from .._sizes import Polynomial, Shape, Size
+from . import ops
 from .attributes import read_size
 from .scalar import constant
 from .types import builtin_shape, index, shape_of, tensor_type
@@ -27,7 +28,8 @@ def build_pad(
 
 
 def low_padding(op: tensor.PadOp) -> Shape:
-    operands = (read_size(amount.owner.size) for amount in op.low)
+    sources = (amount.owner for amount in op.low)
+    operands = (read_size(s.size if isinstance(s, ops.SizeOp) else s.value) for s in sources)
     return tuple(next(operands) if amount < 0 else amount for amount in op.static_low)
 
 

@@ -58,11 +58,11 @@ class View:
             result = layout.memref(element)
         else:
             result = tensor_type(self.shape, element)
-        details = {
+        details: dict[str, dict[str, Shape]] = {
             "transpose": {"permutation": self.permutation},
             "slice": {"starts": self.starts, "steps": self.steps},
-        }.get(self.kind, {})
-        return ops.ViewOp(result, source, self.kind, **details).result
+        }
+        return ops.ViewOp(result, source, self.kind, **details.get(self.kind, {})).result
 
 
 def reshape(source: ir.Value, shape: Sequence[Size]) -> ir.Value:

@@ -4,6 +4,7 @@ from .dims import Axis, Dimension, Dims, Guard, active_dims, least, most, typica
 from .functions import (
     ceil_div,
     evaluate,
+    fixed,
     indicator,
     is_empty,
     is_unit,
@@ -16,6 +17,7 @@ from .functions import (
     substitute,
 )
 from .polynomial import (
+    AnySize,
     Atom,
     Claim,
     Condition,
@@ -30,10 +32,12 @@ from .polynomial import (
     same,
     strictly,
 )
+from .proofs import Sample
 from .regime import OpenAxis, Regime
 from .text import parse
 
 __all__ = [
+    "AnySize",
     "Atom",
     "Axis",
     "Claim",
@@ -44,6 +48,7 @@ __all__ = [
     "OpenAxis",
     "Polynomial",
     "Regime",
+    "Sample",
     "Shape",
     "Size",
     "Undecided",
@@ -52,6 +57,7 @@ __all__ = [
     "equals",
     "evaluate",
     "exact_quotient",
+    "fixed",
     "indicator",
     "is_empty",
     "is_unit",

@@ -105,6 +105,11 @@ class Dims:
                 values[name] = evaluate(dimension.source, values)
         return values
 
+    def nearest(self, name: str, size: int) -> int:
+        """The size, moved into the range that the dim is known to have."""
+        low, high = self.prover.bounds(named(name))
+        return int(min(max(size, low), high))
+
     def proves(self, size: Size, given: tuple[Size, ...]) -> bool:
         return self.prover.assuming(given).proves(size)
 

@@ -6,6 +6,7 @@ from functools import reduce
 from math import gcd, prod
 
 from .polynomial import (
+    AnySize,
     Atom,
     Claim,
     Condition,
@@ -21,8 +22,13 @@ from .polynomial import (
 _EXACT_NUMERATOR = 256
 
 
-def product(sizes: Iterable[Size]) -> Size:
-    return prod(sizes)  # type: ignore[type-var]
+def product(sizes: Iterable[AnySize]) -> AnySize:
+    return prod(sizes)
+
+
+def fixed(sizes: Iterable[Size]) -> tuple[int, ...]:
+    """For sizes that can't be open, such as a weight's."""
+    return tuple(map(int, sizes))
 
 
 def is_unit(size: Size) -> bool:
@@ -35,24 +41,24 @@ def is_empty(shape: Iterable[Size]) -> bool:
     return any(not isinstance(size, Polynomial) and size == 0 for size in shape)
 
 
-def ceil_div(size: Size, divisor: Size) -> Size:
+def ceil_div(size: AnySize, divisor: AnySize) -> AnySize:
     """For a positive divisor."""
     return (size + divisor - 1) // divisor
 
 
-def minimum(first: Size, *others: Size) -> Size:
+def minimum(first: AnySize, *others: AnySize) -> AnySize:
     return reduce(lambda a, b: _extreme("min", a, b), others, first)
 
 
-def maximum(first: Size, *others: Size) -> Size:
+def maximum(first: AnySize, *others: AnySize) -> AnySize:
     return reduce(lambda a, b: _extreme("max", a, b), others, first)
 
 
-def _extreme(function: str, a: Size, b: Size) -> Size:
+def _extreme(function: str, a: AnySize, b: AnySize) -> AnySize:
     for low, high in ((a, b), (b, a)):
         if known(low <= high):
             return low if function == "min" else high
-    return apply(function, *sorted((a, b), key=lambda size: (isinstance(size, int), str(size))))
+    return apply(function, *sorted((a, b), key=lambda size: (isinstance(size, int), str(size))))  # type: ignore[return-value]
 
 
 def indicator(claim: Claim) -> Size:

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from math import gcd
 from numbers import Integral
-from typing import Any, NoReturn, Protocol, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar, cast
 
 
 class Atom(str):
@@ -92,8 +92,8 @@ class Polynomial:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Polynomial) and self.terms == other.terms:
             return True
-        if _IS_STRICT.get() and isinstance(other, Polynomial | Integral):
-            difference = self - other  # type: ignore[operator]
+        if _IS_STRICT.get() and isinstance(other, _OPERANDS):
+            difference = self - cast(Size, other)
             if not (known(difference > 0) or known(difference < 0)):
                 raise Undecided(difference)
         return False
@@ -182,6 +182,7 @@ class Polynomial:
 
 
 Size: TypeAlias = int | Polynomial
+AnySize = TypeVar("AnySize", int, Size)  # for a function that gives ints for ints
 Shape: TypeAlias = tuple[Size, ...]
 Claim: TypeAlias = bool | Condition  # what comparing two sizes gives
 _OPERANDS = (int, Polynomial, Integral)
