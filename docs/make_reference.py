@@ -29,11 +29,13 @@ def _ops() -> Iterator[str]:
 
 def _passes() -> Iterator[str]:
     passes = registered_passes()
-    for name in PIPELINE:
+    for name in dict.fromkeys((*PIPELINE, *passes)):
         yield from (f"### `{name}`", pass_documentation(passes[name]))
         if options := [f"`{spell_option(*o)}`" for o in pass_options(passes[name]).items()]:
             yield f"Options and their defaults: {', '.join(options)}."
-        if name in OPTIONAL:
+        if name not in PIPELINE:
+            yield "It is not a step of the pipeline."
+        elif name in OPTIONAL:
             yield f"`berth compile --disable-pass {name}` leaves it out."
 
 

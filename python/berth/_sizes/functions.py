@@ -55,6 +55,8 @@ def maximum(first: AnySize, *others: AnySize) -> AnySize:
 
 
 def _extreme(function: str, a: AnySize, b: AnySize) -> AnySize:
+    if isinstance(a, int) and isinstance(b, int):
+        return min(a, b) if function == "min" else max(a, b)
     for low, high in ((a, b), (b, a)):
         if known(low <= high):
             return low if function == "min" else high

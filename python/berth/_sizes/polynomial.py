@@ -226,6 +226,8 @@ def known(claim: Claim, given: Iterable[Claim] = ()) -> bool:
         return True
     facts = FACTS.get()
     assumed = tuple(size for each in given for size in _non_negatives(each))
+    if not isinstance(claim, Condition) and not assumed:
+        return False
     return facts is not None and all(facts.proves(s, assumed) for s in _non_negatives(claim))
 
 
