@@ -18,7 +18,7 @@ from mlir.dialects import arith, math, vector
 from .._sizes import Polynomial, Size
 from . import ops
 from .buffers import number
-from .types import compute_type, i, is_float
+from .types import compute_type, i, index, is_float
 
 _Float, _Integer = arith.CmpFPredicate, arith.CmpIPredicate
 _Builder = Callable[..., Any]
@@ -211,7 +211,7 @@ def shaped(element: ir.Type, lanes: int | None) -> ir.Type:
 
 
 def _size_op(size: Polynomial) -> Scalar:
-    return Scalar(ops.SizeOp(str(size)).result)
+    return Scalar(ops.SizeOp(index(), str(size)).result)
 
 
 _READ_SIZE: ContextVar[Callable[[Polynomial], Scalar]] = ContextVar("read_size", default=_size_op)
