@@ -15,6 +15,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._runtime.allocators import Allocator, ArenaAllocator, Purpose
+from ._runtime.dim import Dim
 from ._runtime.environment import Environment
 from ._runtime.program import Program, load
 from ._version import __version__
@@ -25,6 +26,7 @@ __all__ = [
     "ArtifactError",
     "CompilerError",
     "DeviceError",
+    "Dim",
     "Environment",
     "Error",
     "InputError",

@@ -14,6 +14,12 @@ def did_you_mean(name: object, known: Iterable[str]) -> str:
 class Error(Exception):
     """The base class of every error that Berth raises."""
 
+    def __str__(self) -> str:
+        """A model's names may hold control characters, which must not reach a terminal."""
+        return "".join(
+            c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in super().__str__()
+        )
+
 
 class ModelError(Error):
     """The model is not valid ONNX, or can't be read."""

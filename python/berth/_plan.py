@@ -42,6 +42,19 @@ class DeclaredTensor:
     has_default: bool = False  # an initializer that a feed may override
 
 
+@dataclass(frozen=True)
+class Metadata:
+    """What a model says of itself, by the names that ONNX Runtime's `get_modelmeta` has for it."""
+
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int = 0
+    custom_metadata_map: dict[str, str] = field(default_factory=dict)
+
+
 class Space(StrEnum):
     INPUT = "input"
     OUTPUT = "output"

@@ -101,7 +101,8 @@ def new_addresses_get_new_graphs_and_old_graphs_go():
             for _ in range(4):
                 check_run(session)
                 # Someone else takes the blocks that the run gave back.
-                held += [arena.allocate(size, "scratch") for size, _ in list(arena._idle)]
+                idle = [block for block in arena._blocks if not block.user.is_active]
+                held += [arena.allocate(b.capacity, "scratch") for b in idle]
             kinds = [kind for kind, _, _ in hip.live.values()]
             assert hip.calls["hipGraphInstantiateWithFlags"] == 4 * 3
             assert kinds.count("executable graph") == 2 * 3

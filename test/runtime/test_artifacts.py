@@ -38,7 +38,7 @@ def test_it_is_a_plain_zip_file_with_aligned_weights(artifact):
         assert archive.testzip() is None
         assert {member.compress_type for member in archive.infolist()} == {zipfile.ZIP_STORED}
         assert {"variant0.so", "variant1.so"} < set(archive.namelist())
-        assert json.loads(archive.read("manifest.json"))["format_version"] == 1
+        assert json.loads(archive.read("manifest.json"))["format_version"] == 2
     assert member_start(artifact, "weights.bin") % 64 == 0
 
 
@@ -92,7 +92,7 @@ def test_a_cut_file(artifact, share):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "has format_version 2, but Berth .* reads version 1"),
+        ({"format_version": 3}, "has format_version 3, but Berth .* reads versions up to 2"),
         ({"runtime_abi": 0}, "has runtime_abi 0"),
         ({"target": "gfx942"}, "manifest.json doesn't match its checksum"),
     ],

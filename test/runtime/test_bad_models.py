@@ -63,7 +63,7 @@ def test_a_size_beyond_the_limit():
     ("options", "error", "message"),
     [
         ({"model": 3}, berth.InputError, "path, bytes or an onnx.ModelProto"),
-        ({"target": "gfx941"}, berth.InputError, "did you mean"),
+        ({"target": "gfx9422"}, berth.InputError, "did you mean"),
         ({"device": "gpu"}, berth.DeviceError, "unknown device"),
         ({"target": "gfx942", "device": "cpu"}, berth.DeviceError, "hip or sim"),
         ({"threads": -1}, berth.InputError, "threads"),

@@ -163,7 +163,7 @@ def test_bad_dimensions(shapes, dims, message):
 
 
 def test_an_unnamed_dimension_asks_for_a_shape():
-    with pytest.raises(berth.InputError, match="--shape x=1x3"):
+    with pytest.raises(berth.InputError, match="--dim x:0=N"):
         resolve_shapes([DeclaredTensor("x", "float32", (None, 3))], None, None)
 
 

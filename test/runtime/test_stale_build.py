@@ -13,29 +13,29 @@ check_library = _native.check_library.__wrapped__
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
     """A copy of the native files, as an install outside a checkout has them."""
-    for name in ("dialect", "thread_pool"):
+    for name in ("dialect", "runtime"):
         for file in (f"libberth_{name}.so", f"{name}.sources"):
             shutil.copy(_native._find(file), tmp_path)
     monkeypatch.setattr(_native, "__path__", [str(tmp_path)])
     monkeypatch.setattr(stamp, "CHECKOUT", tmp_path / "none")
-    assert check_library("dialect").parent == check_library("thread_pool").parent == tmp_path
+    assert check_library("dialect").parent == check_library("runtime").parent == tmp_path
     return tmp_path
 
 
 def test_a_library_of_another_version(installed):
-    library = installed / "libberth_thread_pool.so"
+    library = installed / "libberth_runtime.so"
     version = f"Berth {berth.__version__}"
     library.write_bytes(library.read_bytes().replace(version.encode(), b"Berth 0.0.1"))
     message = f"{library} is stale: .* Berth 0.0.1, .* {version}, .*`pip install "
     with pytest.raises(berth.Error, match=message):
-        check_library("thread_pool")
+        check_library("runtime")
 
 
 def test_other_mlir_bindings(installed, monkeypatch):
     monkeypatch.setattr(stamp, "_mlir_version", lambda: "99.1")
     with pytest.raises(berth.Error, match=r"MLIR \d.* MLIR 99\.1"):
         check_library("dialect")
-    check_library("thread_pool")
+    check_library("runtime")
 
 
 def test_a_library_that_is_foreign_or_missing(installed):

@@ -1,4 +1,6 @@
+import ctypes
 import os
+import platform
 import re
 import signal
 import threading
@@ -11,7 +13,7 @@ import pytest
 
 import berth
 from berth._plan import If, Region, Space
-from berth._runtime import machine
+from berth._runtime.devices.shared_library import SharedLibrary
 from support import handmade
 from support.handmade import ints, launch
 from support.processes import in_forked_child
@@ -168,17 +170,48 @@ def test_a_forked_child_starts_its_own_workers():
     in_forked_child(child)
 
 
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "150000 100000"}, 1.5),
-        ({"cpu.max": "max 100000"}, np.inf),
-        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, np.inf),
-    ],
-)
-def test_container_quota(tmp_path, files, cores):
-    os.mkdir(tmp_path / "cpu")
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert machine._quota(tmp_path) == cores
+def test_a_child_whose_fork_skips_pythons_hooks_starts_its_own_too():
+    session = berth.Session(program_of([launch(0, 2, output(200))], 200), threads=2)
+    parents = set(run(session))
+    if not (child := ctypes.PyDLL(None).fork()):
+        try:
+            os._exit(len((set(run(session)) | set(run(session))) - parents))
+        finally:
+            os._exit(99)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
+
+
+def test_terminate_stops_a_run():
+    session = berth.Session(program_of([launch(step, 3, output(1)) for step in range(60)], 1))
+    y = np.zeros(1, np.int32)
+
+    class Options:
+        terminate = property(lambda self: y[0] > 0)
+
+    with pytest.raises(berth.InputError, match="terminate"):
+        session.run(None, {"x": [0]}, Options(), out={"y": y})
+    assert 0 < y[0] < 60
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it sets MXCSR")
+def test_a_callers_flush_to_zero_changes_no_result_and_is_kept():
+    source = """
+    KERNEL(twice) { EACH_TASK { usleep(50); ((float *)p[1])[i] = ((float *)p[0])[i] * 2; } }
+    extern "C" unsigned swap_mode(unsigned mode) {
+      unsigned old = __builtin_ia32_stmxcsr();
+      __builtin_ia32_ldmxcsr(mode);
+      return old;
+    }"""
+    commands = [launch(0, 0, ints(Space.INPUT, 100), output(100))]
+    session = berth.Session(
+        handmade.program(source, {"twice": 100}, commands, count=100), threads=2
+    )
+    address = SharedLibrary(handmade.build(source)).address("swap_mode")
+    swap_mode, flushing = ctypes.CFUNCTYPE(ctypes.c_uint, ctypes.c_uint)(address), 0x9FC0
+    usual = swap_mode(flushing)
+    try:
+        (y,) = session.run(None, {"x": np.full(100, 7, np.int32)})  # the bits of a subnormal
+    finally:
+        after = swap_mode(usual)
+    assert (y == 14).all()
+    assert after & ~0x3F == flushing

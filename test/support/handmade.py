@@ -20,7 +20,7 @@ _PRELUDE = """
 
 
 @cache
-def _build(source):
+def build(source):
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernels.so")
         command = [os.environ.get("CXX", "c++"), "-shared", "-fPIC", "-xc++", "-", "-o", library]
@@ -55,5 +55,5 @@ def program(source, tasks, commands, *, count, buffers=(), arena_bytes=0, featur
         (x,), (y,), {}, kernels, tuple(commands), (), tuple(buffers), arena_bytes, arena_bytes, 0
     )
     inputs, outputs = ((_plan.DeclaredTensor(name, "int32", (count,)),) for name in "xy")
-    code = _plan.Code(_build(source), features)
+    code = _plan.Code(build(source), features)
     return berth.Program(Bundle("cpu", inputs, outputs, ((variant, code),), {}))

@@ -39,7 +39,7 @@ def main(options: Namespace) -> int:
         "Berth": lambda: f"{berth.__version__} in {Path(berth.__file__).parent}",
         "Python": lambda: f"{platform.python_version()} on {platform.platform()}",
         "numpy": lambda: np.__version__,
-        "Runtime": partial(_native_libraries, "thread_pool"),
+        "Runtime": partial(_native_libraries, "runtime"),
         "CPU": _cpu,
     }
     optional: dict[str, Callable[[], str]] = {"ROCm": _rocm, "GPUs": _gpus}

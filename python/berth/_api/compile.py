@@ -18,7 +18,7 @@ def compile(
     """Compiles an ONNX model, given as a path, bytes or an `onnx.ModelProto`.
 
     `shapes` gives whole input shapes, and `dims` the sizes of named dimensions. Lists in `dims`
-    make one variant for each combination, and the variants share their weights.
+    make one variant for each combination, and a `Dim` keeps a dimension open in a range.
     """
     from .building import compile_program  # running an artifact needs none of it
 

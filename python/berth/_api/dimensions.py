@@ -1,52 +1,45 @@
-"""Gives sizes to a model's open dimensions, from the user's `shapes` and `dims`."""
+"""Says which of a model's open dimensions are fixed, from the user's `shapes` and `dims`."""
 
-import ast
 import itertools
 import math
-import operator
-import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from fractions import Fraction
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from .._errors import InputError
 from .._plan import DeclaredTensor
+from .._runtime.axes import (
+    axis_name,
+    by_axis_names,
+    dimension_parts,
+    is_list,
+    size_of,
+    whole_number,
+)
+from .._runtime.dim import Dim
 from .._runtime.feeds import Shape, check_shape
-from .._runtime.names import shape_text, unknown_name
+from .._runtime.names import unknown_name
+from .._sizes import OpenAxis, Regime
 
-Shapes = Mapping[str, Sequence[int]]
-Dims = Mapping[str, int | Iterable[int]]
+Shapes = Mapping[str, Sequence[int | Dim]]
+Dims = Mapping[str, int | Iterable[int] | Dim]
 
 MAX_COMBINATIONS = 4096
-_MAX_SIZE = 2**63 - 1
-# What exporters write in a dimension's name, such as "past + 2*floor(sequence/2)".
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-    ast.Div: Fraction,
-    ast.Mod: operator.mod,
-}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "floor": math.floor,
-    "ceiling": math.ceil,
-    "max": max,
-    "min": min,
-}
+OPEN_BY_DEFAULT = False
 
 
 def is_static(tensor: DeclaredTensor) -> bool:
     return tensor.shape is not None and all(isinstance(size, int) for size in tensor.shape)
 
 
-def resolve_shapes(
+def has_open_axes(regime: Regime) -> bool:
+    return any(isinstance(size, OpenAxis) for shape in regime.shapes.values() for size in shape)
+
+
+def resolve_regimes(
     inputs: Sequence[DeclaredTensor], shapes: Shapes | None, dims: Dims | None
-) -> list[dict[str, Shape]]:
-    """For each variant, the shape of every input that it is fed."""
+) -> list[Regime]:
+    """One for each combination of the listed sizes. An axis that has none stays open."""
     given = _read_shapes(inputs, {} if shapes is None else shapes)
     choices = _read_dims(inputs, {} if dims is None else dims)
     fed = [tensor for tensor in inputs if tensor.name in given or not tensor.has_default]
@@ -58,12 +51,59 @@ def resolve_shapes(
                 f"{next(iter(sizes))!r} makes it {next(iter(sizes.values()))}"
             )
     known = {name: next(iter(sizes.values())) for name, sizes in implied.items()}
-    variants = []
+    regimes = {}
     for chosen in itertools.product(*choices.values()):
-        variant = _resolve(fed, given, known | dict(zip(choices, chosen, strict=True)))
-        if variant not in variants:
-            variants.append(variant)
-    return variants
+        sizes = known | dict(zip(choices, chosen, strict=True))
+        found = {tensor.name: _shape(tensor, given.get(tensor.name), sizes) for tensor in fed}
+        if not OPEN_BY_DEFAULT:
+            _refuse_unlisted(fed, found, given, sizes)
+        regimes[tuple(found.values())] = Regime(found)
+    return list(regimes.values())
+
+
+def regime_for(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape], dims: Dims) -> Regime:
+    """For a feed with these shapes: it keeps open all that the model does, in the dims' ranges."""
+    ranges = {key: dim for key, dim in by_axis_names(inputs, dims).items() if isinstance(dim, Dim)}
+    found = {}
+    for tensor in inputs:
+        if (shape := shapes.get(tensor.name)) is not None:
+            # A scalar may be fed with the shape [1].
+            declared = (None,) * len(shape) if tensor.shape is None else tensor.shape or shape
+            found[tensor.name] = tuple(
+                _axis(tensor.name, axis, name, ranges)
+                if OPEN_BY_DEFAULT or _is_listed(tensor.name, axis, name, ranges)
+                else shape[axis]
+                for axis, name in enumerate(declared)
+            )
+    return Regime(found)
+
+
+def _is_listed(input: str, axis: int, name: int | str | None, sizes: Mapping[str, Any]) -> bool:
+    if isinstance(name, int) or axis_name(input, axis) in sizes:
+        return True
+    return name is not None and (name in sizes or set(dimension_parts(name)) <= sizes.keys())
+
+
+def _refuse_unlisted(
+    inputs: Sequence[DeclaredTensor], found: Any, given: Any, sizes: Mapping[str, Any]
+) -> None:
+    names = [
+        part
+        for t in inputs
+        for axis, name in enumerate(t.shape or ())
+        if t.name not in given and not _is_listed(t.name, axis, name, sizes)
+        for part in (dimension_parts(str(name)) if name else [axis_name(t.name, axis)])
+        if part not in sizes
+    ]
+    if names:
+        flags = " ".join(f"--dim {shlex.quote(name)}=N" for name in dict.fromkeys(names))
+        raise InputError(f"the model leaves a dimension open; give your sizes as in {flags}")
+
+
+def resolve_shapes(
+    inputs: Sequence[DeclaredTensor], shapes: Shapes | None, dims: Dims | None
+) -> list[Any]:
+    return [regime.shapes for regime in resolve_regimes(inputs, shapes, dims)]
 
 
 def find_conflict(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape]) -> str | None:
@@ -76,10 +116,10 @@ def find_conflict(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape])
 
 
 def named_sizes(
-    inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape]
-) -> dict[str, dict[str, int]]:
+    inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Sequence[Any]]
+) -> dict[str, dict[str, Any]]:
     """For each named dimension, its size in each of these inputs that has it."""
-    sizes: dict[str, dict[str, int]] = {}
+    sizes: dict[str, dict[str, Any]] = {}
     for tensor in inputs:
         for name, size in zip(tensor.shape or (), shapes.get(tensor.name, ()), strict=False):
             if isinstance(name, str):
@@ -87,18 +127,13 @@ def named_sizes(
     return sizes
 
 
-def _sizes(role: str, values: Any) -> Shape:
-    is_list = np.iterable(values) and not isinstance(values, str | bytes)
-    try:
-        sizes = tuple(map(operator.index, values if is_list else [values]))
-    except TypeError:
-        sizes = (-1,)
-    if not all(0 <= size <= _MAX_SIZE for size in sizes):
-        raise InputError(f"{role} must be whole numbers that are not negative, but is {values!r}")
-    return sizes
+def _sizes(role: str, values: Any) -> list[int | Dim]:
+    """No more than one past any limit, since the values may be a range that never ends."""
+    listed = itertools.islice(values, MAX_COMBINATIONS + 1) if is_list(values) else [values]
+    return [each if isinstance(each, Dim) else whole_number(role, each, values) for each in listed]
 
 
-def _read_shapes(inputs: Sequence[DeclaredTensor], shapes: Shapes) -> dict[str, Shape]:
+def _read_shapes(inputs: Sequence[DeclaredTensor], shapes: Shapes) -> dict[str, list[int | Dim]]:
     if not isinstance(shapes, Mapping):
         raise InputError(f"shapes must map input names to shapes, but is {shapes!r}")
     tensors, given = {tensor.name: tensor for tensor in inputs}, {}
@@ -110,97 +145,60 @@ def _read_shapes(inputs: Sequence[DeclaredTensor], shapes: Shapes) -> dict[str, 
     return given
 
 
-def _read_dims(inputs: Sequence[DeclaredTensor], dims: Dims) -> dict[str, list[int]]:
-    if not isinstance(dims, Mapping):
-        raise InputError(f"dims must map dimension names to sizes, but is {dims!r}")
-    declared = [size for tensor in inputs for size in tensor.shape or () if isinstance(size, str)]
-    known = declared + [part for name in declared for part in dimension_parts(name)]
+def _read_dims(inputs: Sequence[DeclaredTensor], dims: Dims) -> dict[str, list[int | Dim]]:
     choices = {}
-    for name, sizes in dims.items():
-        if name not in known:
-            raise unknown_name("open dimension", name, known)
-        choices[name] = list(_sizes(f"dimension {name!r}", sizes))
+    for name, sizes in by_axis_names(inputs, dims).items():
+        choices[name] = _sizes(f"dimension {name!r}", sizes)
         if not choices[name]:
             raise InputError(f"dims gives no size for {name!r}")
+        if len(choices[name]) > 1 and any(isinstance(each, Dim) for each in choices[name]):
+            raise InputError(f"dimension {name!r} takes a list of whole numbers, or one Dim")
+        if len(choices[name]) > MAX_COMBINATIONS:
+            raise InputError(f"dims lists more than {MAX_COMBINATIONS} sizes for {name!r}")
     if (count := math.prod(map(len, choices.values()))) > MAX_COMBINATIONS:
         raise InputError(f"dims asks for {count} variants; the limit is {MAX_COMBINATIONS}")
     return choices
 
 
-def _resolve(
-    inputs: Sequence[DeclaredTensor], given: Mapping[str, Shape], known: Mapping[str, int]
-) -> dict[str, Shape]:
-    shapes, unset = {}, {}
-    for tensor in inputs:
-        sizes = [_size(size, known) for size in ((None,) if tensor.shape is None else tensor.shape)]
-        if tensor.name in given:
-            shapes[tensor.name] = given[tensor.name]
-        elif None in sizes:
-            unset[tensor] = sizes
-        else:
-            shapes[tensor.name] = _sizes(f"the shape of {tensor.name!r}", sizes)
-    if unset:
-        raise _unset_error(unset, known)
-    return shapes
+def _shape(
+    tensor: DeclaredTensor, given: Sequence[int | Dim] | None, sizes: Mapping[str, int | Dim]
+) -> tuple[int | OpenAxis, ...]:
+    if given is not None:
+        names = tensor.shape or (None,) * len(given)
+        return tuple(map(_resolved, given, names))
+    if tensor.shape is None:
+        raise InputError(
+            f"input {tensor.name!r} has no declared shape, so not even its rank is known; give it "
+            f"as in --shape {shlex.quote(tensor.name)}=1x3 (in Python: shapes={{{tensor.name!r}: "
+            "[berth.Dim(), 3]})"
+        )
+    return tuple(_axis(tensor.name, axis, name, sizes) for axis, name in enumerate(tensor.shape))
 
 
-def _size(declared: int | str | None, known: Mapping[str, int]) -> int | None:
-    if not isinstance(declared, str):
+def _axis(
+    input: str, axis: int, declared: int | str | None, sizes: Mapping[str, int | Dim]
+) -> int | OpenAxis:
+    if isinstance(declared, int):
         return declared
-    if declared in known:
-        return known[declared]
-    try:
-        return math.floor(_evaluate(ast.parse(declared.strip(), mode="eval").body, known))
-    except (SyntaxError, KeyError, ValueError, TypeError, ZeroDivisionError, RecursionError):
-        return None
+    if (key := axis_name(input, axis)) in sizes:
+        return _resolved(sizes[key], declared)
+    if declared is None:
+        return OpenAxis()
+    if declared in sizes:
+        return _resolved(sizes[declared], declared)
+    fixed = {name: size for name, size in sizes.items() if isinstance(size, int)}
+    if (size := size_of(declared, fixed)) is not None:
+        return whole_number(f"the shape of {input!r}", size)
+    typical = {
+        n: d.typical for n, d in sizes.items() if isinstance(d, Dim) and d.typical is not None
+    }
+    size = size_of(declared, fixed | typical)
+    return OpenAxis(declared, typical=None if size is None else max(size, 0))
 
 
-def _evaluate(node: ast.expr, known: Mapping[str, int]) -> Any:
-    match node:
-        case ast.Constant(int() as value):
-            return value
-        case ast.Name(name):
-            return known[name]
-        case ast.BinOp(left, op, right):
-            return _OPERATORS[type(op)](_evaluate(left, known), _evaluate(right, known))
-        case ast.Call(ast.Name(name), arguments):
-            return _FUNCTIONS[name.lower()](*(_evaluate(each, known) for each in arguments))
-    raise ValueError(node)
-
-
-def dimension_parts(name: str) -> list[str]:
-    """The names that an expression is made of. Any other name is its own only part."""
-    parts = re.findall(r"[A-Za-z_]\w*\b(?!\()", name)
-    return parts if parts and _size(name, dict.fromkeys(parts, 1)) is not None else [name]
-
-
-def _unset_error(
-    unset: Mapping[DeclaredTensor, list[int | None]], known: Mapping[str, int]
-) -> InputError:
-    names: list[str] = []
-    shapes = {}
-    for tensor, sizes in unset.items():
-        if tensor.shape is None or None in tensor.shape:
-            shapes[tensor.name] = [1 if size is None else size for size in sizes]
-        else:
-            open_names = [
-                str(d) for d, size in zip(tensor.shape, sizes, strict=True) if size is None
-            ]
-            names += [
-                part for name in open_names for part in dimension_parts(name) if part not in known
-            ]
-    names = list(dict.fromkeys(names))
-    flags = [f"--dim {shlex.quote(name)}=N" for name in names]
-    flags += [
-        f"--shape {shlex.quote(name)}={'x'.join(map(str, sizes))}" for name, sizes in shapes.items()
-    ]
-    arguments = ["dims={" + ", ".join(f"{name!r}: N" for name in names) + "}"] if names else []
-    arguments += [f"shapes={shapes}"] if shapes else []
-    first = next(iter(unset))
-    declared = (
-        "no declared shape" if first.shape is None else f"the shape {shape_text(first.shape)}"
-    )
-    return InputError(
-        f"input {first.name!r} has {declared}, which leaves a dimension open; "
-        f"give your sizes as in {' '.join(flags)} (in Python: {', '.join(arguments)})"
+def _resolved(size: int | Dim, declared: int | str | None) -> int | OpenAxis:
+    if isinstance(size, int):
+        return size
+    return OpenAxis(
+        declared if isinstance(declared, str) else None, size.min, size.max, size.typical
     )

@@ -9,6 +9,8 @@ from .._plan import DeclaredTensor, Operand, Variant
 from .._runtime.devices.base import Bindings, Observer
 from .._runtime.dtypes import numpy_dtype
 from .._runtime.memory_check import download, elements_of
+from .._runtime.plan import Sizes
+from .._runtime.run import Run
 from .session import Session
 
 
@@ -17,19 +19,28 @@ def declared_inputs(session: Session) -> tuple[DeclaredTensor, ...]:
 
 
 def variant_for(session: Session, feed: Mapping[str, Any]) -> Variant:
-    """The variant that runs this feed, compiled now if need be."""
+    """The variant that runs this feed, compiled now if need be, with ints for the feed's sizes."""
+    return sizes_for(session, feed).static
+
+
+def sizes_for(session: Session, feed: Mapping[str, Any]) -> Sizes:
+    """Their `plan.variant` is the variant as it was compiled, with its dims and guards."""
     arrays, signature = session._feeds.read(feed)
-    lease = session._variants.acquire(signature, arrays) or session._loader.load(signature, arrays)
-    session._variants.release(lease)
-    return lease.loaded.variant
+    run, variants = Run(), session._variants
+    run.is_active = False  # it holds nothing
+    match = variants.acquire(signature, arrays, run) or session._loader.serve(
+        signature, arrays, run
+    )
+    variants.release(match[0], run)
+    return match[1]
 
 
 def run_observed(session: Session, feed: Mapping[str, Any], observer: Observer) -> list[np.ndarray]:
-    return session._run(feed, None, observer)
+    return session._run(feed, None, None, observer)
 
 
 def read_operand(session: Session, bindings: Bindings, operand: Operand) -> np.ndarray:
     """For an observer: a row-major copy of what an operand holds now. Not for a packed weight."""
     region = operand.region
-    data = download(session._loader.device, bindings.address(region), region.nbytes)
+    data = download(session._loader.device, bindings.address(region), int(region.nbytes))
     return elements_of(operand, data).copy().view(numpy_dtype(operand.dtype))[..., 0]

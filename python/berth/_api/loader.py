@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._errors import InputError
-from .._plan import Code, DeclaredTensor, TensorSpec, Variant
+from .._plan import Code, DeclaredTensor, Metadata, TensorSpec, Variant
 from .._runtime.blob import Blob
 from .._runtime.bundle import Bundle
 from .._runtime.feeds import Shape, Signature, check_shape
 from .._runtime.loaded import LoadedVariant, Placement
 from .._runtime.names import shapes_text
-from .._runtime.variants import Lease, VariantTable
+from .._runtime.plan import Plan
+from .._runtime.run import Run
+from .._runtime.variants import Match, VariantTable
 
 if TYPE_CHECKING:
     from .dimensions import Dims
@@ -25,6 +27,7 @@ _MOST_LISTED = 8
 class Loader(ABC):
     inputs: tuple[DeclaredTensor, ...]
     outputs: tuple[DeclaredTensor, ...]
+    metadata: Metadata
 
     def __init__(self, placement: Placement) -> None:
         self.target, self.device = placement.target, placement.memory.device
@@ -37,7 +40,7 @@ class Loader(ABC):
         """Loads the variants that are known before any run."""
 
     @abstractmethod
-    def load(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Lease:
+    def serve(self, signature: Signature, feeds: dict[str, np.ndarray], run: Run) -> Match:
         """Called for a feed that no loaded variant serves."""
 
     def close(self) -> None:
@@ -50,28 +53,37 @@ class Loader(ABC):
             return placement
         raise InputError("the session is closed")
 
-    def _add(
-        self, variant: Variant, code: Code, weights: Mapping[str, Blob], *, evictable: bool
-    ) -> Lease:
-        shapes = _input_shapes(variant)
-        signature = tuple(shapes.get(tensor.name) for tensor in self.inputs)
-        loaded = LoadedVariant(variant, code, weights, self._open_placement())
-        return self.variants.add(signature, loaded, evictable=evictable)
+    def _add(self, plan: Plan, code: Code, weights: Mapping[str, Blob], *, evictable: bool) -> None:
+        shapes = {spec.name: spec.shape for spec in plan.variant.inputs}
+        signature = None if plan.variant.dims else tuple(shapes.get(t.name) for t in self.inputs)
+        loaded = LoadedVariant(plan, code, weights, self._open_placement())
+        self.variants.add(loaded, signature, evictable=evictable)  # type: ignore[arg-type]
 
     def _add_prepared(self, variant: Variant, code: Code, weights: Mapping[str, Blob]) -> None:
-        self.variants.release(self._add(variant, code, weights, evictable=False))
+        self._add(Plan(variant), code, weights, evictable=False)
         self._prepared.append(variant)
 
-    def _checked_shapes(self, signature: Signature) -> dict[str, Shape]:
-        shapes = {}
-        for tensor, shape in zip(self.inputs, signature, strict=True):
-            if shape is not None:
-                check_shape(tensor, shape)
-                shapes[tensor.name] = shape
-        return shapes
+    def _checked_shapes(self, feeds: Mapping[str, np.ndarray]) -> dict[str, Shape]:
+        for tensor in self.inputs:
+            if tensor.name in feeds:
+                check_shape(tensor, feeds[tensor.name].shape)
+        return {name: array.shape for name, array in feeds.items()}
 
-    def _no_variant(self, signature: Signature, advice: str) -> InputError:
-        shapes, known = self._checked_shapes(signature), list(map(_input_shapes, self._prepared))
+    def _serve_as_it_is(self, feeds: dict[str, np.ndarray], run: Run, advice: str) -> Match:
+        """With no compiler, all that can help is to read a shape of [1] as a scalar."""
+        shapes = self._checked_shapes(feeds)
+        feeds |= {
+            t.name: feeds[t.name].reshape(())
+            for t in self.inputs
+            if t.shape == () and t.name in feeds
+        }
+        signature = tuple(feeds[t.name].shape if t.name in feeds else None for t in self.inputs)
+        if match := self.variants.acquire(signature, feeds, run):
+            return match
+        raise self._no_variant(shapes, self.variants.refusals(feeds), advice)
+
+    def _no_variant(self, shapes: dict[str, Shape], refusals: list[str], advice: str) -> InputError:
+        known = [{spec.name: spec.shape for spec in variant.inputs} for variant in self._prepared]
         for name in shapes:
             if known and not any(name in each for each in known):
                 return InputError(
@@ -79,11 +91,9 @@ class Loader(ABC):
                     "in berth.compile's shapes (--shape), or use a session that may compile"
                 )
         lines = [f"no variant was compiled for the inputs {shapes_text(shapes)}; {advice}"]
-        if known:
-            lines[0] += ". There are variants for:"
-            lines += map(shapes_text, known[:_MOST_LISTED])
-        if len(known) > _MOST_LISTED:
-            lines.append("...")
+        if listed := refusals or [*map(shapes_text, known)]:
+            lines[0] += ". In its variants:" if refusals else ". There are variants for:"
+            lines += listed[:_MOST_LISTED] + ["..."] * (len(listed) > _MOST_LISTED)
         return InputError("\n  ".join(lines))
 
 
@@ -94,8 +104,9 @@ class ProgramLoader(Loader):
         super().__init__(placement)
         self._bundle: Bundle | None = bundle
         variants = [variant for variant, _ in bundle.variants]
-        self.inputs = narrow(bundle.inputs, [variant.inputs for variant in variants])
-        self.outputs = narrow(bundle.outputs, [variant.outputs for variant in variants])
+        self.inputs = narrow(bundle.inputs, [(v, v.inputs) for v in variants])
+        self.outputs = narrow(bundle.outputs, [(v, v.outputs) for v in variants])
+        self.metadata = bundle.metadata
 
     def prepare(self, dims: "Dims", *, may_compile_later: bool) -> None:
         bundle, self._bundle = self._bundle, None
@@ -105,33 +116,42 @@ class ProgramLoader(Loader):
         for variant, code in bundle.variants:
             self._add_prepared(variant, code, bundle.weights)
 
-    def load(self, signature: Signature, feeds: Mapping[str, np.ndarray]) -> Lease:
-        raise self._no_variant(signature, "compile for these shapes too, or open the ONNX model")
+    def serve(self, signature: Signature, feeds: dict[str, np.ndarray], run: Run) -> Match:
+        advice = "compile for these shapes too, or open the ONNX model"
+        return self._serve_as_it_is(feeds, run, advice)
 
 
-def _input_shapes(variant: Variant) -> dict[str, Shape]:
-    return {spec.name: spec.shape for spec in variant.inputs}
+_Inferred = tuple[int | str | None, ...]
 
 
 def narrow(
-    tensors: Sequence[DeclaredTensor], variants: Sequence[Sequence[TensorSpec]]
+    tensors: Sequence[DeclaredTensor], variants: Sequence[tuple[Variant, Sequence[TensorSpec]]]
 ) -> tuple[DeclaredTensor, ...]:
-    """Replaces each open dimension on which all variants agree by its size.
+    """Fills in the sizes, and the names of dims, on which all variants agree.
 
     An initializer that they take as an input no longer has its default.
     """
-    shapes: dict[str, list[Shape]] = {}
-    for specs in variants:
+    shapes: dict[str, list[_Inferred]] = {}
+    for variant, specs in variants:
+        labels = {dim.name: dim.label or None for dim in variant.dims}
         for spec in specs:
-            shapes.setdefault(spec.name, []).append(spec.shape)
+            shape = (
+                size if isinstance(size, int) else labels.get(str(size)) for size in spec.shape
+            )
+            shapes.setdefault(spec.name, []).append(tuple(shape))
     return tuple(_narrowed(tensor, shapes.get(tensor.name, [])) for tensor in tensors)
 
 
-def _narrowed(tensor: DeclaredTensor, shapes: list[Shape]) -> DeclaredTensor:
+def _narrowed(tensor: DeclaredTensor, shapes: list[_Inferred]) -> DeclaredTensor:
     if len({len(shape) for shape in shapes}) != 1:
         return tensor
     rank = len(shapes[0])
     declared = tensor.shape if tensor.shape and len(tensor.shape) == rank else (None,) * rank
-    sizes = zip(declared, *shapes, strict=True)
-    shape = tuple(found[0] if len(set(found)) == 1 else name for name, *found in sizes)
+    shape = tuple(_agreed(name, found) for name, *found in zip(declared, *shapes, strict=True))
     return dataclasses.replace(tensor, shape=shape, has_default=False)
+
+
+def _agreed(declared: int | str | None, found: list[int | str | None]) -> int | str | None:
+    if isinstance(found[0], int):
+        return found[0] if len(set(found)) == 1 else declared
+    return found[0] if declared is None else declared  # the usual variant's name, as a hint

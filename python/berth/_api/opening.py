@@ -12,7 +12,7 @@ from .._runtime.environment import Environment
 from .._runtime.files import open_regular
 from .._runtime.loaded import Placement
 from .._runtime.program import Program, load
-from .._targets import check_target, is_amd
+from .._targets import check_target, kind_of
 from .loader import Loader, ProgramLoader
 
 
@@ -44,7 +44,7 @@ def open_loader(
         return Placement(target or found.default_target(), env._memory(found), pool, check_memory)
 
     if target is not None:
-        check_target(target)
+        target = check_target(target)
     if is_artifact(model):
         model = load(model)
     if isinstance(model, Program):
@@ -66,12 +66,12 @@ def open_loader(
 
 
 def _choose_device(target: str | None, device: str | None, mismatch: type[Exception]) -> str:
+    devices = kind_of(target or "cpu").devices
     if device is None:
-        return "hip" if target and is_amd(target) else "cpu"
-    if target and is_amd(target) == (device_name(device) == "cpu"):
-        devices = "hip or sim" if is_amd(target) else "cpu"
+        return devices[0]
+    if target and device_name(device).partition(":")[0] not in devices:
         raise mismatch(
-            f"code for {target} can't run on the device {device}; use the device {devices}, "
-            "or compile for another target"
+            f"code for {target} can't run on the device {device}; use the device "
+            f"{' or '.join(devices)}, or compile for another target"
         )
     return device

@@ -1,5 +1,6 @@
 """Running a model."""
 
+import copy
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from .._errors import InputError, OutOfMemoryError
-from .._plan import DeclaredTensor
+from .._plan import DeclaredTensor, Metadata
 from .._runtime.destinations import read_destinations
 from .._runtime.devices.base import Observer
 from .._runtime.dtypes import onnx_type
@@ -16,6 +17,8 @@ from .._runtime.environment import Environment
 from .._runtime.feeds import Feeds
 from .._runtime.loaded import LoadedVariant
 from .._runtime.names import unknown_name
+from .._runtime.plan import Sizes
+from .._runtime.run import Run
 from .opening import open_loader
 
 if TYPE_CHECKING:
@@ -89,6 +92,10 @@ class Session:
     def get_outputs(self) -> list[TensorInfo]:
         return [TensorInfo._of(tensor) for tensor in self._loader.outputs]
 
+    def get_modelmeta(self) -> Metadata:
+        """What the model says of itself, such as its `custom_metadata_map`."""
+        return copy.deepcopy(self._loader.metadata)
+
     def run(
         self,
         output_names: Sequence[str] | None,
@@ -99,11 +106,11 @@ class Session:
     ) -> list[np.ndarray]:
         """The outputs named, or all of them. Those in `out` are written to the caller's arrays.
 
-        `run_options` is accepted for code written for ONNX Runtime, and ignored.
+        Of `run_options`, which is for code written for ONNX Runtime, only `terminate` counts.
         """
         wanted = None if output_names is None else self._find_outputs(output_names)
         try:
-            outputs = self._run(input_feed, out, None)
+            outputs = self._run(input_feed, out, run_options, None)
         except MemoryError as error:
             raise OutOfMemoryError(f"there is no room for this run's arrays: {error}") from None
         return [outputs[number] for number in wanted] if wanted else outputs
@@ -132,26 +139,44 @@ class Session:
         raise InputError(f"output_names must be a list of names or None, not {names!r:.60}")
 
     def _run(
-        self, feed: Mapping[str, Any], out: Mapping[str, Any] | None, observer: Observer | None
+        self,
+        feed: Mapping[str, Any],
+        out: Mapping[str, Any] | None,
+        options: object,
+        observer: Observer | None,
     ) -> list[np.ndarray]:
         arrays, signature = self._feeds.read(feed)
-        lease = self._variants.acquire(signature, arrays) or self._loader.load(signature, arrays)
+        run, match = Run(), None
+        if options is not None:
+            run.options = options
+            run.check_wanted()
         try:
+            match = self._variants.acquire(signature, arrays, run)
+            lease, sizes = match = match or self._loader.serve(signature, arrays, run)
             loaded = lease.loaded
             if out is not None:
-                destinations = read_destinations(out, loaded.variant.outputs, feed)
-                return _run_into(loaded, arrays, destinations, observer)
-            outputs = [make() for make in loaded.output_makers]
-            loaded.run(arrays, outputs, observer)
+                return _run_into(
+                    loaded, sizes, arrays, read_destinations(out, sizes, feed), run, observer
+                )
+            outputs = loaded.new_outputs(sizes)
+            loaded.run(sizes, arrays, outputs, run, observer)
             return outputs
         finally:
-            self._variants.release(lease)
+            run.is_active = False
+            if match:
+                try:
+                    if run.borrowed:
+                        match[0].loaded.memory.take_back(run)
+                finally:
+                    self._variants.release(match[0], run)
 
 
 def _run_into(
     loaded: LoadedVariant,
+    sizes: Sizes,
     feeds: Mapping[str, np.ndarray],
     destinations: Mapping[str, np.ndarray],
+    run: Run,
     observer: Observer | None,
 ) -> list[np.ndarray]:
     """Kernels write straight to a destination that is dense; any other gets a copy."""
@@ -163,10 +188,10 @@ def _run_into(
     names = [spec.name for spec in loaded.variant.outputs]
     # A model may list an output twice, and kernels take their destinations to be distinct.
     written = [
-        direct.pop(name) if name in direct else make()
-        for name, make in zip(names, loaded.output_makers, strict=True)
+        direct.pop(name) if name in direct else loaded.new_output(sizes, number)
+        for number, name in enumerate(names)
     ]
-    loaded.run(feeds, written, observer)
+    loaded.run(sizes, feeds, written, run, observer)
     outputs = [destinations.get(name, array) for name, array in zip(names, written, strict=True)]
     for output, array in zip(outputs, written, strict=True):
         if output is not array:

@@ -1,10 +1,13 @@
 """Where a session's memory comes from."""
 
+import math
 import numbers
 import weakref
-from bisect import bisect_left, insort
+from bisect import insort
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import attrgetter
 from typing import Protocol, runtime_checkable
 
 from .._errors import InputError, OutOfMemoryError
@@ -12,6 +15,7 @@ from .._plan import aligned
 from .devices import find_device
 from .devices.base import Device
 from .locks import new_lock
+from .run import Run
 
 
 class Purpose(StrEnum):
@@ -43,6 +47,14 @@ class AllocatorStats:
     reserved_bytes: int  # taken from the device: in use, or kept for the next run
 
 
+@dataclass(slots=True, eq=False)
+class _Block:
+    address: int
+    capacity: int
+    nbytes: int  # that were last asked for
+    user: Run  # the block is idle once this has ended
+
+
 class ArenaAllocator:
     """Keeps the blocks that runs give back, so that a steady run asks the device for nothing.
 
@@ -58,79 +70,104 @@ class ArenaAllocator:
         self.device = self._device.name
         self._limit = limit_bytes
         self._lock = new_lock()
-        self._lent: dict[int, tuple[int, int, bool]] = {}  # requested, capacity, is a weight
-        self._idle: list[tuple[int, int]] = []  # capacity and address, in order
-        self._in_use = self._peak = self._weights = self._reserved = 0
-        weakref.finalize(self, _free_blocks, self._device, self._idle).atexit = False
+        self._blocks: list[_Block] = []  # the smallest comes first
+        self._weights: dict[int, int] = {}  # their bytes, by address
+        self._peak = self._weight_bytes = self._weight_capacity = 0
+        weakref.finalize(self, _free_idle, self._device, self._blocks).atexit = False
 
     def allocate(self, nbytes: int, purpose: Purpose) -> int:
         if nbytes < 0:
             raise InputError(f"can't allocate {nbytes} bytes")
-        is_weight, idle = purpose == "weight", self._idle
+        if purpose != "weight":
+            return self._lend(nbytes, purpose, Run())
         with self._lock:
-            place = bisect_left(idle, (nbytes, 0))
-            if not is_weight and place < len(idle) and idle[place][0] <= 2 * aligned(nbytes):
-                capacity, address = idle.pop(place)
-            else:
-                if not is_weight:
-                    # The new block will serve whatever these did.
-                    self._release(bisect_left(idle, (nbytes // 2, 0)), place)
-                capacity = aligned(nbytes or 1)
-                address = self._reserve(capacity, purpose)
-            self._lent[address] = nbytes, capacity, is_weight
-            self._in_use += nbytes
-            if is_weight:
-                self._weights += nbytes
-            if self._in_use > self._peak:
-                self._peak = self._in_use
+            capacity = aligned(nbytes or 1)
+            address = self._reserve(capacity, purpose)
+            self._weights[address] = nbytes
+            self._weight_bytes += nbytes
+            self._weight_capacity += capacity
+            self._peak = max(self._peak, self._in_use())
         return address
 
     def free(self, address: int) -> None:
         with self._lock:
-            if address not in self._lent:
-                raise InputError(f"the address {address!r} is not in use from this allocator")
-            nbytes, capacity, is_weight = self._lent.pop(address)
-            self._in_use -= nbytes
-            if is_weight:
-                self._weights -= nbytes
-                self._reserved -= capacity
+            if (nbytes := self._weights.pop(address, None)) is not None:
+                self._weight_bytes -= nbytes
+                self._weight_capacity -= aligned(nbytes or 1)
                 self._device.free(address)
-            else:
-                insort(self._idle, (capacity, address))
+                return
+            for block in self._blocks:
+                if block.address == address and block.user.is_active:
+                    block.user.is_active = False
+                    return
+        raise InputError(f"the address {address!r} is not in use from this allocator")
 
     def stats(self) -> AllocatorStats:
         with self._lock:
-            return AllocatorStats(self._in_use, self._peak, self._weights, self._reserved)
+            return AllocatorStats(self._in_use(), self._peak, self._weight_bytes, self._reserved())
 
     def trim(self) -> None:
         """Gives the device back every block that is not in use."""
         with self._lock:
-            self._release(0, len(self._idle))
+            _free_idle(self._device, self._blocks)
+
+    def _lend(self, nbytes: int, purpose: Purpose, run: Run) -> int:
+        """The block comes back when the run ends, with no call that a signal could cut short."""
+        # Under a limit, a small request must not take the block that a large one will need.
+        largest = math.inf if self._limit is None else 2 * aligned(nbytes)
+        in_use, found = self._weight_bytes + nbytes, None
+        with self._lock:
+            for block in self._blocks:
+                if block.user.is_active:
+                    in_use += block.nbytes
+                elif not found and nbytes <= block.capacity <= largest:
+                    found = block
+            found = found or self._add_block(nbytes, purpose, run)
+            found.nbytes, found.user = nbytes, run
+            if in_use > self._peak:
+                self._peak = in_use
+        return found.address
+
+    def _add_block(self, nbytes: int, purpose: Purpose, run: Run) -> _Block:
+        """It takes the place of the largest idle block that is too small."""
+        capacity = aligned(nbytes or 1)
+        small = [b for b in self._blocks if b.capacity < nbytes and not b.user.is_active]
+        address = 0
+        if small:
+            self._blocks.remove(outgrown := small[-1])
+            self._device.free(outgrown.address)
+            # Room to spare, so that sizes which creep up don't each need a new block.
+            roomy = aligned(outgrown.capacity * 5 // 4)
+            if self._limit is None and roomy > capacity:
+                with suppress(OutOfMemoryError):
+                    address, capacity = self._device.allocate(roomy), roomy
+        block = _Block(address or self._reserve(capacity, purpose), capacity, nbytes, run)
+        insort(self._blocks, block, key=attrgetter("capacity"))
+        return block
+
+    def _in_use(self) -> int:
+        return self._weight_bytes + sum(b.nbytes for b in self._blocks if b.user.is_active)
+
+    def _reserved(self) -> int:
+        return self._weight_capacity + sum(block.capacity for block in self._blocks)
 
     def _reserve(self, nbytes: int, purpose: Purpose) -> int:
-        if self._limit is not None and self._reserved + nbytes > self._limit:
+        if self._limit is not None and self._reserved() + nbytes > self._limit:
             self.trim()
-            if self._reserved + nbytes > self._limit:
+            if self._reserved() + nbytes > self._limit:
                 raise OutOfMemoryError(
                     f"a {purpose} request for {nbytes:,} bytes on {self.device} would pass the "
-                    f"allocator's limit of {self._limit:,}, as {self._reserved:,} are in use; "
+                    f"allocator's limit of {self._limit:,}, as {self._reserved():,} are in use; "
                     "raise limit_bytes or close other sessions"
                 )
         try:
-            address = self._device.allocate(nbytes)
+            return self._device.allocate(nbytes)
         except OutOfMemoryError:
             self.trim()
-            address = self._device.allocate(nbytes)
-        self._reserved += nbytes
-        return address
-
-    def _release(self, begin: int, end: int) -> None:
-        blocks = self._idle[begin:end]
-        del self._idle[begin:end]
-        self._reserved -= sum(capacity for capacity, _ in blocks)
-        _free_blocks(self._device, blocks)
+            return self._device.allocate(nbytes)
 
 
-def _free_blocks(device: Device, blocks: list[tuple[int, int]]) -> None:
-    for _, address in blocks:
-        device.free(address)
+def _free_idle(device: Device, blocks: list[_Block]) -> None:
+    for block in [block for block in blocks if not block.user.is_active]:
+        blocks.remove(block)
+        device.free(block.address)

@@ -12,16 +12,15 @@ import numpy as np
 
 from .._errors import ArtifactError
 from .._plan import ALIGNMENT, Code, DeclaredTensor, Variant, aligned
-from .._targets import is_amd
+from .._targets import kind_of
 from .._version import __version__
 from . import codec
 from .blob import Blob, aligned_copy, checksum, chunks
-from .bundle import Bundle
+from .bundle import FORMAT_VERSION, Bundle
 from .files import map_file, open_regular, write_atomically
 
-FORMAT_VERSION = 1
 # Of the way that the runtime calls kernels; see `Entry` and `Launch`.
-RUNTIME_ABI = 1
+RUNTIME_ABI = 2
 HEADER_BYTES = 64
 
 _MANIFEST, _CHECKSUMS, _WEIGHTS = "manifest.json", "checksums.json", "weights.bin"
@@ -119,7 +118,7 @@ def _json(value: Any) -> bytes:
 
 
 def _store_code(code: Code, stem: str, target: str, members: dict[str, bytes]) -> _StoredCode:
-    binary = f"{stem}.hsaco" if is_amd(target) else f"{stem}.so"
+    binary = stem + kind_of(target).code_suffix
     modules = {f"{stem}.{number}.ll": text.encode() for number, text in enumerate(code.llvm_ir)}
     members.update({binary: code.binary, **modules})
     return _StoredCode(binary, tuple(modules), code.cpu_features)
@@ -186,15 +185,22 @@ class _Reader:
         manifest = codec.decode(_Manifest, fields)
         variants = tuple(zip(manifest.variants, map(self._code, manifest.code), strict=True))
         weights = self._weights(manifest)
-        return Bundle(manifest.target, manifest.inputs, manifest.outputs, variants, weights)
+        return Bundle(
+            manifest.target,
+            manifest.inputs,
+            manifest.outputs,
+            variants,
+            weights,
+            format_version=manifest.format_version,
+        )
 
-    def _check_version(self, fields: Any, key: str, supported: int) -> None:
+    def _check_version(self, fields: Any, key: str, newest: int) -> None:
         if not isinstance(fields, dict):
             raise ValueError(f"{_MANIFEST} is not an object")
-        if fields[key] != supported:
+        if fields[key] not in range(1, newest + 1):
             raise ArtifactError(
-                f"{self._name} has {key} {fields[key]!r}, but Berth {__version__} reads version "
-                f"{supported}; compile the model again, or install {fields.get('producer')}"
+                f"{self._name} has {key} {fields[key]!r}, but Berth {__version__} reads versions "
+                f"up to {newest}; compile the model again, or install {fields.get('producer')}"
             )
 
     def _member(self, name: str) -> np.ndarray:

@@ -1,10 +1,12 @@
 """All that a compiled program consists of."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from .._plan import Code, DeclaredTensor, Variant
+from .._plan import Code, DeclaredTensor, Metadata, Variant
 from .blob import Blob
+
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -14,3 +16,5 @@ class Bundle:
     outputs: tuple[DeclaredTensor, ...]
     variants: tuple[tuple[Variant, Code], ...]
     weights: Mapping[str, Blob]  # by `Weight.key`
+    metadata: Metadata = field(default_factory=Metadata)
+    format_version: int = FORMAT_VERSION  # of the artifact that it was read from

@@ -1,6 +1,6 @@
 """The caller's own arrays for a run's outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,17 @@ from .._plan import TensorSpec
 from .dtypes import numpy_dtype
 from .feeds import as_array
 from .names import shape_text, unknown_name
+from .plan import Sizes
 
 
 def read_destinations(
-    out: Mapping[str, Any], outputs: Sequence[TensorSpec], feed: Mapping[str, Any]
+    out: Mapping[str, Any], sizes: Sizes, feed: Mapping[str, Any]
 ) -> dict[str, np.ndarray]:
     """Writable arrays of the outputs' types and shapes, which overlap no input and no other."""
     if not isinstance(out, Mapping):
         raise InputError(f"out must map output names to arrays, but is a {type(out).__name__}")
-    specs = {spec.name: spec for spec in outputs}
+    outputs = zip(sizes.plan.variant.outputs, sizes.output_shapes, strict=True)
+    specs = {spec.name: TensorSpec(spec.name, spec.dtype, shape) for spec, shape in outputs}
     taken = {
         f"input {name!r}": as_array(value, name)
         for name, value in feed.items()

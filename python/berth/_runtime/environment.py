@@ -11,6 +11,7 @@ from .blob import Blob, chunks
 from .devices import device_name
 from .devices.base import Device
 from .locks import new_lock
+from .run import Run
 from .thread_pool import ThreadPool
 
 
@@ -22,6 +23,8 @@ class DeviceMemory:
         self._maps_weights = allocator is None and device.shares_host_memory
         self._allocator = ArenaAllocator(device.name) if allocator is None else allocator
         self.free = self._allocator.free
+        # `lend(nbytes, purpose, run)` gives memory that `take_back(run)` frees.
+        self.lend = self._allocator._lend if type(self._allocator) is ArenaAllocator else self._lend
         self._lock = new_lock()
         self._users: Counter[str] = Counter()
         self._addresses: dict[str, int] = {}
@@ -42,6 +45,15 @@ class DeviceMemory:
             f"{type(self._allocator).__name__}.allocate returned {address!r}; "
             f"it must return an address that is a multiple of {ALIGNMENT}"
         )
+
+    def _lend(self, nbytes: int, purpose: Purpose, run: Run) -> int:
+        run.borrowed += (self.allocate(nbytes, purpose),)
+        return run.borrowed[-1]
+
+    def take_back(self, run: Run) -> None:
+        while run.borrowed:
+            address, run.borrowed = run.borrowed[-1], run.borrowed[:-1]
+            self.free(address)
 
     def acquire_weight(self, blob: Blob) -> int:
         """The weight's address on the device, which holds until `release_weight`."""

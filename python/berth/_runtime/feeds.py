@@ -61,8 +61,9 @@ class Feeds:
         return InputError(", and ".join(problems))
 
 
-def check_shape(tensor: DeclaredTensor, shape: Shape) -> None:
-    if tensor.shape is None:
+def check_shape(tensor: DeclaredTensor, shape: Sequence[object]) -> None:
+    """As in ONNX Runtime, a scalar may come with the shape [1]."""
+    if tensor.shape is None or (tensor.shape == () and list(shape) == [1]):
         return
     if len(shape) != len(tensor.shape) or any(
         isinstance(declared, int) and declared != size

@@ -44,7 +44,7 @@ class MemoryCheck:
         # A buffer's first launch may be in a branch that was not taken.
         while self._unborn and self._unborn[-1].first_step <= launch.step:
             buffer = self._unborn.pop()
-            if launch.step <= buffer.last_step and buffer.nbytes:
+            if launch.step <= buffer.last_step and 0 not in buffer.shape:
                 self._device.fill(bindings.arena + buffer.offset, POISON, buffer.nbytes)
         guarded = partial(self._run_guarded, launch, bindings, run)
         if self._inner:
@@ -73,7 +73,7 @@ class MemoryCheck:
 
 def _written(launch: Launch) -> Iterator[Operand]:
     for operand in launch.operands:
-        if operand.written and operand.region.space is not Space.STATUS:
+        if operand.written and operand.region.space is not Space.STATUS and 0 not in operand.shape:
             yield operand
     if launch.scratch:
         yield Operand(launch.scratch, True, "int8", (launch.scratch.nbytes,), (1,), "scratch")

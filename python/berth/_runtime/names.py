@@ -19,9 +19,9 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(f"the model has no {kind} {name!r}{did_you_mean(name, names)} {listing}")
 
 
-def shape_text(shape: Iterable[int | str | None]) -> str:
+def shape_text(shape: Iterable[object]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
-def shapes_text(shapes: Mapping[str, Iterable[int]]) -> str:
+def shapes_text(shapes: Mapping[str, Iterable[object]]) -> str:
     return ", ".join(f"{name!r} {shape_text(shape)}" for name, shape in shapes.items())

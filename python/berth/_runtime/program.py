@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,12 @@ class Program:
         """Writes an artifact. If that fails, a file that was at `path` is left as it was."""
         artifact.save(self._bundle, _as_path(path))
 
-    def report(self) -> dict[str, Any]:
-        """The launches, memory and kernels of each variant, as plain JSON values."""
-        return report(self._bundle)
+    def report(self, *, dims: Mapping[str, int] | None = None) -> dict[str, Any]:
+        """The dims, launches, memory and kernels of each variant, as plain JSON values.
+
+        Sizes are those of a run with these `dims`, and with typical sizes of the others.
+        """
+        return report(self._bundle, dims)
 
     def __reduce__(self) -> tuple[Any, ...]:
         contents = io.BytesIO()

@@ -1,51 +1,89 @@
 """What `Program.report` says."""
 
 from collections import defaultdict
+from math import prod
 from typing import Any
 
-from .._plan import Command, Launch, Variant, launches
+from .._plan import Command, Entry, Kernel, Launch, Variant, launches
+from .._sizes import Axis
+from .._targets import is_amd
 from . import codec
-from .artifact import FORMAT_VERSION
 from .bundle import Bundle
+from .choice import Chosen, main_variant, variants_for
+from .flat_plan import thread_scratch_bytes
+from .guards import dim_title
 
 
-def report(bundle: Bundle) -> dict[str, Any]:
-    variants = [_describe(variant) for variant, _ in bundle.variants]
-    largest = max(variants, key=lambda described: described["memory"]["arena_bytes"])
+def report(bundle: Bundle, dims: Chosen | None = None) -> dict[str, Any]:
+    served = variants_for(bundle, dims)
+    variants = [
+        _describe(variant, served.get(number, {}), bundle.target)
+        for number, (variant, _) in enumerate(bundle.variants)
+    ]
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": bundle.format_version,
         "target": bundle.target,
-        **largest,
+        **variants[main_variant(bundle, served)],
         "variants": variants,
     }
 
 
-def _describe(variant: Variant) -> dict[str, Any]:
+def _describe(variant: Variant, sizes: Chosen, target: str) -> dict[str, Any]:
+    static = variant.at(sizes)
+    titles = {dim.name: dim_title(variant, dim) for dim in variant.dims}
     return {
-        "inputs": codec.encode(variant.inputs),
-        "outputs": codec.encode(variant.outputs),
-        "launches": _most_launches(variant, variant.commands),
+        "inputs": codec.encode(static.inputs),
+        "outputs": codec.encode(static.outputs),
+        "dims": [
+            {
+                "name": titles[dim.name],
+                "symbol": dim.name,
+                "input": variant.inputs[dim.source.input].name,
+                "axis": dim.source.axis,
+                "min": dim.min,
+                "max": dim.max,
+                "typical": dim.typical,
+                "size": sizes.get(dim.name, dim.typical),
+            }
+            for dim in variant.dims
+            if isinstance(dim.source, Axis)
+        ],
+        "guards": [
+            {"condition": str(g), "node": g.node, "message": g.message, "required": g.is_required}
+            for g in variant.guards
+        ],
+        "pinned": [
+            {"dim": titles.get(guard.pins, guard.pins), "node": guard.node}
+            for guard in variant.guards
+            if guard.pins
+        ],
+        "launches": _most_launches(static, static.commands),
         "memory": {
-            "arena_bytes": variant.arena_bytes,
-            "lower_bound_bytes": variant.lower_bound_bytes,
-            "unshared_bytes": variant.unshared_bytes,
-            "weight_bytes": sum(weight.nbytes for weight in variant.weights),
+            "arena_bytes": static.arena_bytes,
+            "lower_bound_bytes": static.lower_bound_bytes,
+            "unshared_bytes": static.unshared_bytes,
+            "thread_scratch_bytes": thread_scratch_bytes(static),
+            "weight_bytes": sum(weight.nbytes for weight in static.weights),
         },
-        "kernels": _kernels(variant),
+        "kernels": _kernels(static, target),
     }
 
 
+def _running(kernel: Kernel) -> list[Entry]:
+    return [entry for entry in kernel.entries if min(entry.grid) > 0]
+
+
 def _most_launches(variant: Variant, commands: tuple[Command, ...]) -> int:
-    """Counts each entry of a kernel, and the longer branch of an If."""
+    """Counts each entry that runs, and the longer branch of an If."""
     return sum(
-        len(variant.kernels[command.kernel].entries)
+        len(_running(variant.kernels[command.kernel]))
         if isinstance(command, Launch)
         else max(_most_launches(variant, command.then), _most_launches(variant, command.otherwise))
         for command in commands
     )
 
 
-def _kernels(variant: Variant) -> list[dict[str, Any]]:
+def _kernels(variant: Variant, target: str) -> list[dict[str, Any]]:
     uses = defaultdict(list)
     for launch in launches(variant.commands):
         uses[launch.kernel].append(launch)
@@ -54,10 +92,15 @@ def _kernels(variant: Variant) -> list[dict[str, Any]]:
             "name": kernel.name,
             "emitter": kernel.emitter,
             "nodes": list(dict.fromkeys(node for launch in uses[number] for node in launch.nodes)),
-            "launches": len(uses[number]) * len(kernel.entries),
+            "launches": len(uses[number]) * len(_running(kernel)),
             "flops": kernel.flops,
             "bytes_moved": kernel.bytes_moved,
+            **({"threads": _threads(kernel)} if is_amd(target) else {}),
             **codec.encode(kernel.statistics),
         }
         for number, kernel in enumerate(variant.kernels)
     ]
+
+
+def _threads(kernel: Kernel) -> int:
+    return max((int(prod(entry.grid + entry.block)) for entry in _running(kernel)), default=0)

@@ -1,27 +1,14 @@
-"""The threads that run CPU kernels. The pool itself is in `native/thread_pool/`."""
+"""The threads that run CPU kernels. The pool itself is `native/runtime/ThreadPool.h`."""
 
-import ctypes
+import copy
 import numbers
-import os
 import weakref
-from functools import cache
 
 from .._errors import InputError
-from .._native import load_library
-from .locks import new_lock
+from . import native
 from .machine import usable_cores
 
 MAX_THREADS = 1024
-
-
-@cache
-def library() -> ctypes.CDLL:
-    native = load_library("thread_pool")
-    pointer, integer = ctypes.c_void_p, ctypes.c_int64
-    native.berth_create_pool.argtypes, native.berth_create_pool.restype = [integer], pointer
-    native.berth_destroy_pool.argtypes, native.berth_destroy_pool.restype = [pointer], None
-    native.berth_run.argtypes, native.berth_run.restype = [ctypes.c_char_p], integer
-    return native
 
 
 def check_threads(threads: int | None) -> int:
@@ -37,35 +24,9 @@ class _Workers:
     """Owns a native pool, which starts its threads when a kernel first needs them."""
 
     def __init__(self, threads: int) -> None:
-        self.threads = threads
-        self.handle = 0
-        self._lock = new_lock()
-        _ALL_WORKERS.add(self)
-
-    def create(self) -> int:
-        with self._lock:
-            if not self.handle:
-                self.handle = library().berth_create_pool(self.threads)
-                self._destroy = weakref.finalize(self, library().berth_destroy_pool, self.handle)
-                self._destroy.atexit = False  # a daemon thread may still be in a run
-            return self.handle
-
-    def abandon(self) -> None:
-        """A forked child has the pool's memory but none of its threads."""
-        if self.handle:
-            self._destroy.detach()
-            self.handle = 0
-
-
-_ALL_WORKERS: weakref.WeakSet[_Workers] = weakref.WeakSet()
-
-
-def _abandon_all() -> None:
-    for workers in _ALL_WORKERS:
-        workers.abandon()
-
-
-os.register_at_fork(after_in_child=_abandon_all)
+        self.handle = native.pointer_from("berth_py_open_pool", threads)
+        # A daemon thread may still be in a run when the process ends.
+        weakref.finalize(self, native.library().berth_py_close_pool, self.handle).atexit = False
 
 
 class ThreadPool:
@@ -74,13 +35,10 @@ class ThreadPool:
     def __init__(self, threads: int | None = None) -> None:
         self.threads = check_threads(threads)
         self._workers = _Workers(self.threads)
+        self.handle = self._workers.handle
 
     def limited_to(self, threads: int | None) -> "ThreadPool":
         """The same workers, of which a run uses no more than `threads`."""
-        view = ThreadPool(min(check_threads(threads or self.threads), self.threads))
-        view._workers = self._workers
+        view = copy.copy(self)
+        view.threads = min(check_threads(threads or self.threads), self.threads)
         return view
-
-    @property
-    def handle(self) -> int:
-        return self._workers.handle or self._workers.create()

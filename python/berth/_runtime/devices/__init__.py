@@ -10,10 +10,11 @@ from .base import Device
 
 def device_name(name: str) -> str:
     """The one spelling of a device's name."""
-    match = re.fullmatch(r"cpu|sim|hip(?::(\d{1,4}))?", name) if isinstance(name, str) else None
+    usual = name.strip().lower() if isinstance(name, str) else ""
+    match = re.fullmatch(r"cpu|sim|hip(?::(\d{1,4}))?", usual)
     if not match:
         raise DeviceError(f"unknown device {name!r}; the devices are cpu, hip, hip:N and sim")
-    return f"hip:{int(match[1] or 0)}" if name.startswith("hip") else name
+    return f"hip:{int(match[1] or 0)}" if usual.startswith("hip") else usual
 
 
 def find_device(name: str) -> Device:

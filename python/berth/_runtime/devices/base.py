@@ -1,45 +1,109 @@
 """The interface between a session and the hardware that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from ..._plan import Code, Launch, Region, Space, Variant
+from ..._plan import Code, Command, Entry, If, Launch, Region, Space, Variant
+from ..._sizes import Size
+from ..plan import Sizes
+from ..run import Run
 from ..thread_pool import ThreadPool
+
+Grid = tuple[int, ...]
 
 
 @dataclass(slots=True)
 class Bindings:
-    """The device addresses of one run's memory."""
+    """The device addresses of one run's memory, and its sizes."""
 
     inputs: Sequence[int]
     outputs: Sequence[int]
     weights: Sequence[int]
     arena: int
     status: int
-    # CPU only: `Executable.extra_scratch_bytes` for the threads after the first.
-    extra_scratch: int = 0
+    # The CPU needs the rest but `kernel_tables`. On a GPU a static variant needs none of it.
+    sizes: Sizes | None = None
+    extra_scratch: int = 0  # `Sizes.thread_scratch_bytes` for each thread after the first
+    run: Run | None = None
+    kernel_tables: int = 0  # a copy of `Sizes.kernel_tables`
+
+    def size(self, size: Size) -> int:
+        return self.sizes[size] if self.sizes else int(size)
 
     def address(self, region: Region) -> int:
+        offset = self.size(region.offset)
         match region.space:
             case Space.INPUT:
-                return self.inputs[region.index] + region.offset
+                return self.inputs[region.index] + offset
             case Space.OUTPUT:
-                return self.outputs[region.index] + region.offset
+                return self.outputs[region.index] + offset
             case Space.WEIGHT:
-                return self.weights[region.index] + region.offset
-        return (self.arena if region.space is Space.ARENA else self.status) + region.offset
+                return self.weights[region.index] + offset
+            case Space.SIZES:
+                assert self.sizes
+                tables = self.kernel_tables or self.sizes.kernel_tables[0]
+                return tables + self.sizes.plan.flat.table_offsets[region.index] + offset
+        return (self.arena if region.space is Space.ARENA else self.status) + offset
+
+    def entries(self, variant: Variant, launch: Launch) -> list[tuple[Entry, Grid]]:
+        """Those that run at these sizes, since their grids are not empty."""
+        entries = variant.kernels[launch.kernel].entries
+        grids = [tuple(map(self.size, entry.grid)) for entry in entries]
+        return [pair for pair in zip(entries, grids, strict=True) if min(pair[1]) > 0]
 
 
-# Called for each launch that a run reaches, with a function that runs it to its end. The
-# function may be called again. `check_memory`, the profiler and `berth verify` are observers.
+# Called for each launch that a run reaches and doesn't skip, with a function that runs it to its
+# end. The function may be called again. The launch's sizes are ints. `check_memory`, the profiler
+# and `berth verify` are observers.
 Observer = Callable[[Launch, Bindings, Callable[[], None]], None]
+
+
+def stretches(
+    commands: Sequence[Command], is_set: Callable[[Region], object]
+) -> Iterator[list[Launch]]:
+    """The launches that a run reaches, in rows that no If divides.
+
+    A row must have run before the next is asked for, since `is_set` reads an If's condition.
+    """
+    row: list[Launch] = []
+    for command in commands:
+        if isinstance(command, If):
+            if row:
+                yield row
+                row = []
+            branch = command.then if is_set(command.condition) else command.otherwise
+            yield from stretches(branch, is_set)
+        else:
+            row.append(command)
+    if row:
+        yield row
+
+
+def run_singly(
+    variant: Variant,
+    bindings: Bindings,
+    observer: Observer | None,
+    read_byte: Callable[[int], int],
+    run_launch: Callable[[Variant, Launch], None],
+) -> None:
+    """Runs one launch at a time. `run_launch` gets the variant and the launch with ints."""
+    static = bindings.sizes.static if bindings.sizes else variant
+    for row in stretches(static.commands, lambda region: read_byte(bindings.address(region))):
+        for launch in row:
+            if bindings.run:
+                bindings.run.check_wanted()
+            if not bindings.entries(static, launch):
+                continue
+            if observer:
+                observer(launch, bindings, partial(run_launch, static, launch))
+            else:
+                run_launch(static, launch)
 
 
 class Executable(ABC):
     """A variant's code, loaded. Any number of threads may run it at once."""
-
-    extra_scratch_bytes: int = 0
 
     @abstractmethod
     def run(self, bindings: Bindings, observer: Observer | None = None) -> None:

@@ -34,6 +34,10 @@ def aligned_bytes(nbytes: int) -> np.ndarray:
     return padded[start : start + nbytes]
 
 
+def read_byte(address: int) -> int:
+    return ctypes.c_uint8.from_address(address).value
+
+
 class HostDevice(Device):
     """A subclass adds `name`, `takes_host_arrays`, `default_target` and `load`."""
 

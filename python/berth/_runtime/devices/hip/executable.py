@@ -5,31 +5,25 @@ invalidate a capture by allocating memory.
 """
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import groupby
 from typing import Any
 
-from ...._plan import Command, Entry, If, Launch, Variant
+from ...._plan import Entry, Launch, Region, Variant
 from ...locks import new_lock
-from ..base import Bindings, Executable, Observer
+from ..base import Bindings, Executable, Grid, Observer, run_singly, stretches
 from .gpu import Gpu
 
-# Steady runs come back to one set of addresses, or to a few if threads run at once.
+# Steady runs come back to one set of sizes and addresses, or to a few if threads run at once.
 _MAX_RECORDINGS = 64
 
-_Addresses = tuple[int, ...]
-_Recording = dict[int, Any]  # for one set of addresses: executable graphs, by their first step
+_Key = tuple[int, ...]  # a run's sizes and addresses
+_Recording = dict[int, Any]  # executable graphs, by their first step
 
 
-def _stretches(commands: tuple[Command, ...]) -> Iterator[If | list[Launch]]:
-    """Each If, and the launches between them."""
-    for is_launch, group in groupby(commands, lambda command: isinstance(command, Launch)):
-        if is_launch:
-            yield [command for command in group if isinstance(command, Launch)]
-        else:
-            yield from (command for command in group if isinstance(command, If))
+def _doing(launch: Launch) -> str:
+    return f"running the nodes {', '.join(map(repr, launch.nodes))}"
 
 
 class _Arguments:
@@ -46,8 +40,7 @@ class _Arguments:
 class HipExecutable(Executable):
     def __init__(self, gpu: Gpu, variant: Variant, binary: bytes) -> None:
         self._gpu, self._variant, self._lock = gpu, variant, new_lock()
-        self._stretches: dict[int, list[If | list[Launch]]] = {}  # by the commands' `id`
-        self._idle: dict[_Addresses, _Recording] = {}  # the least recently used comes first
+        self._idle: dict[_Key, _Recording] = {}  # the least recently used comes first
         self._functions: dict[str, Any] = {}
         self._binary = binary  # HIP may load it lazily
         with ExitStack() as resources, gpu.selected():
@@ -63,18 +56,39 @@ class HipExecutable(Executable):
             self._resources = resources.pop_all()
 
     def run(self, bindings: Bindings, observer: Observer | None = None) -> None:
-        key = (bindings.arena, bindings.status, *bindings.inputs, *bindings.outputs)
-        key += tuple(bindings.weights)
+        with self._gpu.stream("running the program") as stream:
+            if observer:
+                read_byte = partial(self._read_byte, stream)
+                run_launch = partial(self._launch_and_wait, bindings, stream)
+                run_singly(self._variant, bindings, observer, read_byte, run_launch)
+            else:
+                self._run_stretches(bindings, stream)
+
+    def _run_stretches(self, bindings: Bindings, stream: Any) -> None:
+        def is_set(condition: Region) -> int:
+            return self._read_byte(stream, bindings.address(condition))
+
+        key = (bindings.arena, bindings.status, bindings.kernel_tables, *bindings.inputs)
+        key += (*bindings.outputs, *bindings.weights)
+        key += tuple(bindings.sizes.of_dims.values()) if bindings.sizes else ()
         # A run takes its graphs out of the cache, so that no other thread uses or evicts them.
         with self._lock:
+            # A graph costs more than the launches that it saves, unless its sizes come again.
+            is_direct = bool(self._variant.dims) and key not in self._idle
             recording = self._idle.pop(key, {})
         try:
-            with self._gpu.stream("running the program") as stream:
-                self._run_commands(self._variant.commands, bindings, observer, recording, stream)
+            for stretch in stretches(self._variant.commands, is_set):
+                if is_direct:
+                    for launch in stretch:
+                        self._launch(bindings, stream, launch)
+                    continue
+                if (step := stretch[0].step) not in recording:
+                    recording[step] = self._record(stretch, bindings)
+                self._gpu.call("hipGraphLaunch", recording[step], stream)
         finally:
             self._put_back(key, recording)
 
-    def _put_back(self, key: _Addresses, recording: _Recording) -> None:
+    def _put_back(self, key: _Key, recording: _Recording) -> None:
         with self._lock:
             unwanted = self._idle.pop(key, {})
             self._idle[key] = recording
@@ -83,48 +97,24 @@ class HipExecutable(Executable):
         for graph in unwanted.values():
             self._gpu.call("hipGraphExecDestroy", graph)
 
-    def _run_commands(
-        self,
-        commands: tuple[Command, ...],
-        bindings: Bindings,
-        observer: Observer | None,
-        recording: _Recording,
-        stream: Any,
-    ) -> None:
-        if id(commands) not in self._stretches:
-            self._stretches[id(commands)] = list(_stretches(commands))
-        for stretch in self._stretches[id(commands)]:
-            if isinstance(stretch, If):
-                taken = self._read_byte(bindings.address(stretch.condition), stream)
-                branch = stretch.then if taken else stretch.otherwise
-                self._run_commands(branch, bindings, observer, recording, stream)
-            elif observer:
-                for launch in stretch:
-                    observer(launch, bindings, partial(self._launch, launch, bindings, stream))
-            else:
-                if (step := stretch[0].step) not in recording:
-                    recording[step] = self._record(stretch, bindings)
-                self._gpu.call("hipGraphLaunch", recording[step], stream)
-
-    def _read_byte(self, address: int, stream: Any) -> int:
+    def _read_byte(self, stream: Any, address: int) -> int:
         gpu, byte = self._gpu, ctypes.c_uint8()
         to_host = gpu.hip.hipMemcpyKind.hipMemcpyDeviceToHost
         gpu.call("hipMemcpyAsync", ctypes.addressof(byte), address, 1, to_host, stream)
         gpu.call("hipStreamSynchronize", stream, doing="reading the condition of an If")
         return byte.value
 
-    def _entries(self, launch: Launch) -> tuple[Entry, ...]:
-        return self._variant.kernels[launch.kernel].entries
-
-    def _launch(self, launch: Launch, bindings: Bindings, stream: Any) -> None:
-        arguments = _Arguments(launch, bindings)
-        doing = f"running the nodes {', '.join(map(repr, launch.nodes))}"
-        for entry in self._entries(launch):
-            shape = (self._functions[entry.symbol], *entry.grid, *entry.block)
+    def _launch(self, bindings: Bindings, stream: Any, launch: Launch) -> None:
+        arguments, doing = _Arguments(launch, bindings), _doing(launch)
+        for entry, grid in bindings.entries(self._variant, launch):
+            shape = (self._functions[entry.symbol], *grid, *entry.block)
             self._gpu.call(
                 "hipModuleLaunchKernel", *shape, 0, stream, arguments.address, None, doing=doing
             )
-        self._gpu.call("hipStreamSynchronize", stream, doing=doing)
+
+    def _launch_and_wait(self, bindings: Bindings, stream: Any, _: Variant, launch: Launch) -> None:
+        self._launch(bindings, stream, launch)
+        self._gpu.call("hipStreamSynchronize", stream, doing=_doing(launch))
 
     def _record(self, launches: Sequence[Launch], bindings: Bindings) -> Any:
         """One chain of nodes: the memory plan relies on the launches' order."""
@@ -133,22 +123,22 @@ class HipExecutable(Executable):
         try:
             for launch in launches:
                 arguments = _Arguments(launch, bindings)
-                for entry in self._entries(launch):
+                for entry, grid in bindings.entries(self._variant, launch):
                     after = (ctypes.addressof(previous), 1) if previous else (None, 0)
-                    node = self._describe_node(entry, arguments)
+                    node = self._describe_node(entry, grid, arguments)
                     previous.value = int(gpu.call("hipGraphAddKernelNode", graph, *after, node))
             return gpu.call("hipGraphInstantiateWithFlags", graph, 0)
         finally:
             gpu.call("hipGraphDestroy", graph)
 
-    def _describe_node(self, entry: Entry, arguments: _Arguments) -> Any:
+    def _describe_node(self, entry: Entry, grid: Grid, arguments: _Arguments) -> Any:
         node = self._gpu.hip.hipKernelNodeParams(
             func=int(self._functions[entry.symbol]),
             kernelParams=arguments.address,
             extra=None,
             sharedMemBytes=0,
         )
-        node.gridDim.x, node.gridDim.y, node.gridDim.z = entry.grid
+        node.gridDim.x, node.gridDim.y, node.gridDim.z = grid
         node.blockDim.x, node.blockDim.y, node.blockDim.z = entry.block
         return node
 

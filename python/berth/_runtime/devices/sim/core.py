@@ -59,7 +59,7 @@ def launch(
     description = _Launch(
         kernel,
         (ctypes.c_void_p * count)(*addresses),
-        (_Operand * count)(*(_Operand(each.region.nbytes, each.written) for each in operands)),
+        (_Operand * count)(*map(_describe, operands)),
         count,
         tuple(entry.grid),
         tuple(entry.block),
@@ -75,6 +75,11 @@ def launch(
     finally:
         _idle_workers[threads].append(workers)
     return None if succeeded else message.value.decode()
+
+
+def _describe(operand: Operand) -> _Operand:
+    # The span of an operand with no elements may come out below 0.
+    return _Operand(0 if 0 in operand.shape else operand.region.nbytes, operand.written)
 
 
 def _take_workers(threads: int) -> int:

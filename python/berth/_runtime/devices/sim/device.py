@@ -1,14 +1,13 @@
 """Runs an AMD program's host commands, with each launch simulated on all threads."""
 
-import ctypes
 from functools import partial
 
 from ...._errors import ArtifactError, CompilerError
-from ...._plan import Code, Command, If, Launch, Variant, launches
+from ...._plan import Code, Launch, Variant, launches
 from ...._targets import AMD_TARGETS, is_amd
 from ...thread_pool import ThreadPool
-from ..base import Bindings, Executable, Observer
-from ..host import HostDevice
+from ..base import Bindings, Executable, Observer, run_singly
+from ..host import HostDevice, read_byte
 from ..shared_library import SharedLibrary
 from . import core
 from .translator import DESCRIPTION_SUFFIX, Request, Translator
@@ -32,24 +31,12 @@ class SimExecutable(Executable):
         )
 
     def run(self, bindings: Bindings, observer: Observer | None = None) -> None:
-        self._run_commands(self._variant.commands, bindings, observer)
+        run_singly(self._variant, bindings, observer, read_byte, partial(self._launch, bindings))
 
-    def _run_commands(
-        self, commands: tuple[Command, ...], bindings: Bindings, observer: Observer | None
-    ) -> None:
-        for command in commands:
-            if isinstance(command, If):
-                taken = ctypes.c_uint8.from_address(bindings.address(command.condition)).value
-                self._run_commands(command.then if taken else command.otherwise, bindings, observer)
-            elif observer:
-                observer(command, bindings, partial(self._launch, command, bindings))
-            else:
-                self._launch(command, bindings)
-
-    def _launch(self, launch: Launch, bindings: Bindings) -> None:
-        kernel = self._variant.kernels[launch.kernel]
+    def _launch(self, bindings: Bindings, variant: Variant, launch: Launch) -> None:
+        kernel = variant.kernels[launch.kernel]
         addresses = [bindings.address(operand.region) for operand in launch.operands]
-        for entry in kernel.entries:
+        for entry, _ in bindings.entries(variant, launch):
             description = self._descriptions[entry.symbol]
             if fault := self._simulate(description, entry, launch.operands, addresses):
                 nodes = ", ".join(map(repr, launch.nodes)) or "none"
@@ -78,8 +65,9 @@ class SimDevice(HostDevice):
                 f"the program is for {target}, but the sim device runs those for "
                 f"{', '.join(AMD_TARGETS)}; use the cpu device, or compile for one of these"
             )
-        kernels = [variant.kernels[launch.kernel] for launch in launches(variant.commands)]
-        work = sum(kernel.flops + kernel.bytes_moved for kernel in kernels)
+        typical = variant.at()
+        kernels = [typical.kernels[launch.kernel] for launch in launches(typical.commands)]
+        work = sum(int(kernel.flops + kernel.bytes_moved) for kernel in kernels)
         optimize = work > _WORTH_OPTIMIZING * len(variant.kernels)
         request = Request(code.llvm_ir, check_memory, optimize, core.library()._name)
         library = SharedLibrary(self._translator.translate(request))

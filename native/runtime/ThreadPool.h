@@ -60,20 +60,20 @@ public:
 private:
   /// Unclaimed tasks. `threads` is in the same word so that a worker which was held up since an
   /// earlier job can't claim tasks of one that has no scratch for it.
-  struct Range {
+  struct Tasks {
     uint64_t begin : 26, end : 26, threads : 12;
   };
   static constexpr int64_t maxTasks = (1 << 26) - 1;
 
   struct alignas(128) Share {
-    std::atomic<Range> range{Range{0, 0, 0}};
+    std::atomic<Tasks> range{Tasks{0, 0, 0}};
     Signal posted;
   };
 
   int startWorkers(int threads);
   void serve(int thread, uint32_t seen);
   void work(int thread);
-  bool claim(int thread, int owner, Range &claimed);
+  bool claim(int thread, int owner, Tasks &claimed);
 
   std::vector<Share> shares;
   std::vector<std::thread> workers;
@@ -85,7 +85,8 @@ private:
   Signal finished;
 };
 
-/// Lends teams to runs, with no more workers out at once than the pool has threads to spare.
+/// Lends teams to runs, with no more workers out at once than the pool has threads to spare. In a
+/// forked child it starts afresh.
 class ThreadPool {
 public:
   struct Loan {
@@ -93,17 +94,27 @@ public:
     int workers = 0;
   };
 
-  explicit ThreadPool(int threads) : threads(threads), spareWorkers(threads - 1) {}
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
 
   /// Never waits: the loan may have fewer workers than asked for.
   Loan borrow(int workers);
   void giveBack(Loan loan);
 
 private:
+  struct Stock {
+    explicit Stock(int threads);
+
+    const int generation; // of the process that has these threads
+    std::mutex mutex;
+    int spareWorkers;
+    std::vector<std::unique_ptr<Team>> idleTeams;
+  };
+
+  Stock &ownStock();
+
   const int threads;
-  std::mutex mutex;
-  int spareWorkers;
-  std::vector<std::unique_ptr<Team>> idleTeams;
+  std::atomic<Stock *> stock;
 };
 
 } // namespace berth

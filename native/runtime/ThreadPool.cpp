@@ -1,5 +1,7 @@
 #include "ThreadPool.h"
 
+#include "FloatMode.h"
+
 #include <algorithm>
 #include <chrono>
 #include <system_error>
@@ -20,6 +22,14 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::microseconds spinTime{20};
 // Yielding costs an idle machine nothing, and lets a busy one run the thread that we wait for.
 constexpr std::chrono::microseconds yieldTime{1000};
+
+// How many forks lie between the first process and this one. The C library's hook runs even where
+// Python's own are skipped.
+int currentGeneration() {
+  static int generation = 0;
+  [[maybe_unused]] static const int hook = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  return generation;
+}
 
 void relax() {
 #if defined(__x86_64__)
@@ -76,7 +86,7 @@ void Team::run(const Job &job, int threads) {
     const uint32_t seen = finished.count();
     unfinished.store(tasks, std::memory_order_relaxed);
     for (int thread = 0; thread < threads; ++thread) {
-      Range range{tasks * thread / threads, tasks * (thread + 1) / threads, uint64_t(threads)};
+      Tasks range{tasks * thread / threads, tasks * (thread + 1) / threads, uint64_t(threads)};
       shares[thread].range.store(range, std::memory_order_release);
     }
     for (int thread = 1; thread < threads; ++thread)
@@ -107,6 +117,7 @@ int Team::startWorkers(int threads) {
 
 void Team::serve(int thread, uint32_t seen) {
   pthread_setname_np(pthread_self(), "berth-worker");
+  const StandardFloatMode floatMode;
   while (true) {
     seen = shares[thread].posted.await(seen);
     if (stopping.load())
@@ -119,7 +130,7 @@ void Team::work(int thread) {
   const int threads = shares[thread].range.load(std::memory_order_acquire).threads;
   int64_t done = 0;
   for (int turn = 0; turn < threads; ++turn) {
-    for (Range tasks; claim(thread, (thread + turn) % threads, tasks);) {
+    for (Tasks tasks; claim(thread, (thread + turn) % threads, tasks);) {
       current.entry(current.operands, firstTask + tasks.begin, firstTask + tasks.end,
                     current.scratchOf(thread));
       done += tasks.end - tasks.begin;
@@ -130,9 +141,9 @@ void Team::work(int thread) {
 }
 
 /// Takes half of what is left of a share: few calls at first, and a fine balance at the end.
-bool Team::claim(int thread, int owner, Range &claimed) {
-  std::atomic<Range> &share = shares[owner].range;
-  Range before = share.load(std::memory_order_relaxed), after;
+bool Team::claim(int thread, int owner, Tasks &claimed) {
+  std::atomic<Tasks> &share = shares[owner].range;
+  Tasks before = share.load(std::memory_order_relaxed), after;
   do {
     if (before.begin == before.end || thread >= int(before.threads))
       return false;
@@ -147,22 +158,45 @@ bool Team::claim(int thread, int owner, Range &claimed) {
   return true;
 }
 
+ThreadPool::Stock::Stock(int threads)
+    : generation(currentGeneration()), spareWorkers(threads - 1) {
+  idleTeams.reserve(threads); // so that giving one back can't fail
+}
+
+ThreadPool::ThreadPool(int threads) : threads(threads), stock(new Stock(threads)) {}
+
+ThreadPool::~ThreadPool() {
+  if (stock.load()->generation == currentGeneration())
+    delete stock.load();
+}
+
+/// A forked child has its parent's stock but none of the threads, so it can't even destroy it.
+ThreadPool::Stock &ThreadPool::ownStock() {
+  Stock *found = stock.load();
+  if (found->generation == currentGeneration())
+    return *found;
+  auto fresh = std::make_unique<Stock>(threads);
+  return stock.compare_exchange_strong(found, fresh.get()) ? *fresh.release() : *found;
+}
+
 ThreadPool::Loan ThreadPool::borrow(int workers) {
-  const std::lock_guard lock(mutex);
-  if (!spareWorkers)
+  Stock &own = ownStock();
+  const std::lock_guard lock(own.mutex);
+  if (!own.spareWorkers)
     return {};
-  if (idleTeams.empty())
-    idleTeams.push_back(std::make_unique<Team>(threads));
-  Loan loan{std::move(idleTeams.back()), std::min(workers, spareWorkers)};
-  idleTeams.pop_back();
-  spareWorkers -= loan.workers;
+  if (own.idleTeams.empty())
+    own.idleTeams.push_back(std::make_unique<Team>(threads));
+  Loan loan{std::move(own.idleTeams.back()), std::min(workers, own.spareWorkers)};
+  own.idleTeams.pop_back();
+  own.spareWorkers -= loan.workers;
   return loan;
 }
 
 void ThreadPool::giveBack(Loan loan) {
-  const std::lock_guard lock(mutex);
-  spareWorkers += loan.workers;
-  idleTeams.push_back(std::move(loan.team));
+  Stock &own = ownStock();
+  const std::lock_guard lock(own.mutex);
+  own.spareWorkers += loan.workers;
+  own.idleTeams.push_back(std::move(loan.team));
 }
 
 } // namespace berth

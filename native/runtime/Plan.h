@@ -1,0 +1,125 @@
+// A variant's plan as flat tables. docs/artifacts.md describes them.
+
+#ifndef BERTH_PLAN_H
+#define BERTH_PLAN_H
+
+#include "Tables.h"
+
+#include <optional>
+
+namespace berth {
+
+/// The number of an instruction, and so of the size that it gives.
+using Slot = int64_t;
+
+struct Instruction {
+  enum class Kind : int64_t {
+    Constant, // `left` itself
+    Shape,    // word number `left` of the inputs' shapes
+    Copy,
+    Add,
+    Multiply,
+    FloorDivide,
+    Minimum,
+    Maximum,
+    Scale, // by the f32 whose bits are `right`
+    // These two check `left`, and fail with guard number `right`.
+    ExpectZero,
+    ExpectNotNegative,
+  };
+  Kind kind;
+  int64_t left, right;
+};
+
+struct Guard {
+  int64_t isRequired; // if not, another variant may take these sizes
+  Range message;      // of pieces
+};
+
+struct Output {
+  Slot nbytes;
+  Range shape; // of slots
+};
+
+enum class Space : int64_t { Input, Output, Weight, Arena, Status, Sizes };
+
+struct Operand {
+  Space space;
+  int64_t index;
+  Slot offset;
+};
+
+struct Step {
+  enum class Kind : int64_t {
+    Call,
+    CallWithScratch, // which is its last operand
+    Jump,
+    JumpIfZero, // tests the byte at its one operand
+  };
+  Kind kind;
+  int64_t target; // an entry or a step
+  Range operands;
+};
+
+struct Refusal {
+  bool isFinal; // no other variant will take these sizes
+  std::string message;
+};
+
+/// Immutable, so any number of threads may use it. Its constructor checks every index.
+class Plan {
+public:
+  struct Header {
+    int64_t inputs, weights, statusWords;
+    Slot arenaBytes, threadScratchBytes;
+    Range kernelSizes; // the slots that kernels read, which are the space `Sizes`
+    int64_t overflowGuard;
+  };
+
+  struct Entry {
+    std::string symbol;
+    Slot grid[3];
+  };
+
+  explicit Plan(std::string_view tables);
+
+  int64_t slots() const { return instructions.size(); }
+
+  /// Fills `sizes`, which has a word for each slot. `shapes` has each input's rank, then its sizes.
+  std::optional<Refusal> bind(const int64_t *shapes, int64_t words, int64_t *sizes) const;
+
+  /// Throws if a kernel has noted an index that was out of range.
+  void checkStatus(const int32_t *words) const;
+
+  Header header;
+  std::vector<Output> outputs;
+  std::vector<Entry> entries;
+  std::vector<Operand> operands;
+  std::vector<Step> steps;
+
+private:
+  /// Text, then the size in a slot unless that is negative.
+  struct Piece {
+    std::string text;
+    Slot slot;
+  };
+
+  struct IndexCheck {
+    int64_t word, code;
+    std::string message;
+  };
+
+  void checkInstructions() const;
+  void checkOperands() const;
+  void checkSteps() const;
+  Refusal refuse(int64_t guard, const int64_t *sizes, int64_t knownSlots) const;
+
+  std::vector<Instruction> instructions;
+  std::vector<Guard> guards;
+  std::vector<Piece> pieces;
+  std::vector<IndexCheck> indexChecks;
+};
+
+} // namespace berth
+
+#endif

@@ -1,0 +1,29 @@
+// Runs a plan's steps on the CPU.
+
+#ifndef BERTH_RUN_H
+#define BERTH_RUN_H
+
+#include "Plan.h"
+#include "ThreadPool.h"
+
+namespace berth {
+
+/// All that one run uses. python/berth/_runtime/devices/cpu.py packs the same words.
+struct Run {
+  const Entry *entries; // one for each of the plan's
+  ThreadPool *pool;
+  int64_t threads;
+  const Plan *plan;
+  const int64_t *sizes; // from `Plan::bind`
+  char *arena, *status;
+  char *extraScratch; // for each thread after the first
+
+  /// Runs the steps from `begin` to `end`. `tensors` has the inputs, the outputs, then the weights.
+  /// Returns the step to go on from, which is `end` unless that took long: the caller may want to
+  /// stop.
+  int64_t execute(char *const *tensors, int64_t begin, int64_t end) const;
+};
+
+} // namespace berth
+
+#endif

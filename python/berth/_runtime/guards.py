@@ -1,0 +1,110 @@
+"""The checks of a run's shapes, with what to say when each fails."""
+
+from collections.abc import Iterable, Iterator
+
+from .._plan import Variant
+from .._sizes import Axis, Dimension, Guard, Polynomial, Size, named, names_in
+from .axes import axis_name
+from .instructions import Instructions, Kind, Slot
+from .names import shape_text
+
+# Text, and the slots whose sizes stand between.
+Message = list[str | Slot]
+
+
+def dim_title(variant: Variant, dim: Dimension) -> str:
+    """The name that a user knows the dim by, and can give in `dims`."""
+    if isinstance(dim.source, Axis) and not dim.label:
+        return axis_name(variant.inputs[dim.source.input].name, dim.source.axis)
+    return dim.label or dim.name
+
+
+class Guards:
+    """Emits the checks in order: ranks, fixed axes, ranges, axes that follow, then the model's."""
+
+    def __init__(self, variant: Variant, instructions: Instructions) -> None:
+        self.records: list[tuple[bool, Message]] = []  # whether it is required, and what to say
+        self._variant, self._code = variant, instructions
+        self._sources = {d.name: d for d in variant.dims if isinstance(d.source, Axis)}
+        self._roots: dict[str, set[str]] = {}  # the dims of axes on which each dim depends
+        for dim in variant.dims:
+            source = dim.source
+            self._roots[dim.name] = {dim.name} if isinstance(source, Axis) else self._under(source)
+
+        self._check_ranks()
+        self._check_axes((axis, size) for axis, size in self._axes() if isinstance(size, int))
+        for dim in self._sources.values():
+            self._check_range(dim)
+        self._check_axes((a, size) for a, size in self._axes() if isinstance(size, Polynomial))
+        for guard in variant.guards:
+            self._check_guard(guard)
+        too_large = "the sizes are too large: a count of bytes or elements would pass 2**63"
+        self.overflow = self._add(True, [too_large, *self._where(self._sources)])
+
+    def _axes(self) -> Iterator[tuple[Axis, Size]]:
+        """Those whose size is not a dim of their own."""
+        own = {(dim.source, named(dim.name)) for dim in self._sources.values()}
+        for number, spec in enumerate(self._variant.inputs):
+            pairs = ((Axis(number, axis), size) for axis, size in enumerate(spec.shape))
+            yield from (pair for pair in pairs if pair not in own)
+
+    def _check_ranks(self) -> None:
+        for number, spec in enumerate(self._variant.inputs):
+            rank, wanted = self._code.rank(number), len(spec.shape)
+            message: Message = [f"input {spec.name!r} has rank ", rank, f", not {wanted}"]
+            self._expect(Kind.EXPECT_ZERO, self._code.difference(rank, wanted), False, message)
+
+    def _check_axes(self, axes: Iterable[tuple[Axis, Size]]) -> None:
+        for axis, size in axes:
+            slot, spec = self._code.axis(axis), self._variant.inputs[axis.input]
+            message: Message = [f"axis {axis.axis} of input {spec.name!r} is ", slot]
+            message += [f", but the program takes {shape_text(map(self._text, spec.shape))}"]
+            message += self._where(self._under(size))
+            self._expect(Kind.EXPECT_ZERO, self._code.difference(slot, size), False, message)
+
+    def _check_range(self, dim: Dimension) -> None:
+        size = named(dim.name)
+        takes = f"at least {dim.min}" if dim.max is None else f"{dim.min} to {dim.max}"
+        message = [*self._describe(dim), f", but the program was compiled for {takes}"]
+        for margin in (size - dim.min, *([] if dim.max is None else [dim.max - size])):
+            self._expect(Kind.EXPECT_NOT_NEGATIVE, self._code.slot(margin), True, message)
+
+    def _check_guard(self, guard: Guard) -> None:
+        needs = guard.message or f"the program needs {guard}"
+        needs += f" ({guard})" if guard.message and isinstance(guard.size, Polynomial) else ""
+        says_node = not guard.node or guard.node in needs
+        message = [needs if says_node else f"node {guard.node!r}: {needs}"]
+        kind = Kind.EXPECT_ZERO if guard.is_equality else Kind.EXPECT_NOT_NEGATIVE
+        slot = self._code.slot(guard.size)
+        self._expect(kind, slot, guard.is_required, message + self._where(self._under(guard.size)))
+
+    def _expect(self, kind: Kind, slot: Slot, is_required: bool, message: Message) -> None:
+        self._code.emit(kind, slot, self._add(is_required, message))
+
+    def _add(self, is_required: bool, message: Message) -> int:
+        self.records.append((is_required, message))
+        return len(self.records) - 1
+
+    def _under(self, size: Size) -> set[str]:
+        return {root for name in names_in(size) for root in self._roots[name]}
+
+    def _where(self, names: Iterable[str]) -> Message:
+        message: Message = []
+        for dim in self._sources.values():
+            if dim.name in names:
+                message += [", and " if message else "; here ", *self._describe(dim)]
+        return message
+
+    def _describe(self, dim: Dimension) -> Message:
+        assert isinstance(dim.source, Axis)
+        title = repr(dim.label or dim.name) + (f" ({dim.name})" if _is_renamed(dim) else "")
+        place = f"input {self._variant.inputs[dim.source.input].name!r} (axis {dim.source.axis})"
+        return [f"dimension {title} is ", self._code.axis(dim.source), f" in {place}"]
+
+    def _text(self, size: Size) -> str:
+        dim = self._sources.get(str(size))
+        return (dim and dim.label) or str(size)
+
+
+def _is_renamed(dim: Dimension) -> bool:
+    return dim.label not in ("", dim.name)

@@ -1,0 +1,101 @@
+"""Turns sizes into the instructions with which `native/runtime/Bind.cpp` computes them."""
+
+import struct
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from functools import reduce
+
+from .._sizes import Atom, Axis, Dimension, Polynomial, Size
+
+Slot = int  # the number of an instruction, and so of its result
+
+_INT64 = range(-(2**63), 2**63)
+
+
+class Kind(IntEnum):
+    CONSTANT = 0
+    SHAPE = 1
+    COPY = 2
+    ADD = 3
+    MULTIPLY = 4
+    FLOOR_DIVIDE = 5
+    MINIMUM = 6
+    MAXIMUM = 7
+    SCALE = 8
+    EXPECT_ZERO = 9
+    EXPECT_NOT_NEGATIVE = 10
+
+
+_FUNCTIONS = {"floordiv": Kind.FLOOR_DIVIDE, "min": Kind.MINIMUM, "max": Kind.MAXIMUM}
+
+
+class Instructions:
+    """Each is computed once, and no sooner than it is needed: a guard may keep it from overflow."""
+
+    def __init__(self, dims: Sequence[Dimension], ranks: Sequence[int]) -> None:
+        self.records: list[tuple[int, int, int]] = []
+        self.slots: dict[Size, Slot] = {}
+        self._emitted: dict[tuple[int, int, int], Slot] = {}
+        self._rank_words = [sum(ranks[:number]) + number for number in range(len(ranks))]
+        self.dim_slots = {d.name: self.axis(d.source) for d in dims if isinstance(d.source, Axis)}
+        self._derived = ((d.name, d.source) for d in dims if not isinstance(d.source, Axis))
+
+    def emit(self, kind: Kind, left: int, right: int = 0) -> Slot:
+        record = kind, left, right
+        if record not in self._emitted:
+            self._emitted[record] = len(self.records)
+            self.records.append(record)
+        return self._emitted[record]
+
+    def rank(self, input: int) -> Slot:
+        return self.emit(Kind.SHAPE, self._rank_words[input])
+
+    def axis(self, axis: Axis) -> Slot:
+        return self.emit(Kind.SHAPE, self._rank_words[axis.input] + 1 + axis.axis)
+
+    def difference(self, slot: Slot, size: Size) -> Slot:
+        return self.emit(Kind.ADD, slot, self.slot(-size))
+
+    def consecutive(self, sizes: Iterable[Size]) -> tuple[Slot, int]:
+        """Copies the sizes into a row. Returns its first slot and its length."""
+        slots = [self.slot(size) for size in sizes]
+        self.records += [(Kind.COPY, slot, 0) for slot in slots]
+        return len(self.records) - len(slots), len(slots)
+
+    def slot(self, size: Size) -> Slot:
+        if size not in self.slots:
+            compute = self._sum if isinstance(size, Polynomial) else self._constant
+            self.slots[size] = compute(size)  # type: ignore[arg-type]
+        return self.slots[size]
+
+    def _constant(self, number: int) -> Slot:
+        if int(number) in _INT64:
+            return self.emit(Kind.CONSTANT, int(number))
+        largest = self._constant(_INT64[-1])
+        return self.emit(Kind.ADD, largest, largest)  # a run that needs it is refused
+
+    def _sum(self, size: Polynomial) -> Slot:
+        terms = []
+        for monomial, coefficient in size.terms:
+            factors = [self._atom(atom) for atom in monomial]
+            factors += [] if monomial and coefficient == 1 else [self._constant(coefficient)]
+            terms.append(self._fold(Kind.MULTIPLY, factors))
+        return self._fold(Kind.ADD, terms)
+
+    def _fold(self, kind: Kind, slots: Iterable[Slot]) -> Slot:
+        return reduce(lambda left, right: self.emit(kind, left, right), slots)
+
+    def _atom(self, atom: Atom) -> Slot:
+        if atom.function == "scale":
+            size, numerator, denominator = atom.arguments
+            (bits,) = struct.unpack("<I", struct.pack("<f", int(numerator) / int(denominator)))
+            return self.emit(Kind.SCALE, self.slot(size), bits)
+        if atom.function:
+            return self._fold(_FUNCTIONS[atom.function], map(self.slot, atom.arguments))
+        # In order, since a chain of dims can be longer than Python's stack is deep.
+        while atom not in self.dim_slots:
+            name, source = next(self._derived, (None, 0))
+            if name is None:
+                raise ValueError(f"a size names the unknown dim {atom!r}")
+            self.dim_slots[name] = self.slot(source)
+        return self.dim_slots[atom]
