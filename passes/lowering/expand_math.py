@@ -17,6 +17,7 @@ from mlir.rewrite import PatternRewriter, RewritePatternSet, walk_and_apply_patt
 
 from berth._codegen.device_module import device_modules
 from berth._codegen.emitters import Emitters
+from berth._ir.attributes import has_fastmath
 from berth._ir.scalar import Scalar, shaped
 from berth._ir.types import compute_type, f32
 
@@ -72,7 +73,7 @@ class _Patterns:
 
     def expand_function(self, op: ir.OpView, rewriter: PatternRewriter) -> bool:
         function = _FUNCTIONS[type(op)]
-        if isinstance(op, math.ExpOp) and any(f in str(op.fastmath) for f in ("afn", "<fast>")):
+        if isinstance(op, math.ExpOp) and has_fastmath(op, arith.FastMathFlags.afn):
             function = exponential.exp_flushed
         with rewriter.ip, op.location:
             result = function(*(self._widen(Scalar(operand)) for operand in op.operands))

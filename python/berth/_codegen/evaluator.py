@@ -12,14 +12,15 @@ from mlir.dialects import arith, linalg, tensor
 from .._ir import ops
 from .._ir.attributes import is_open, read_size
 from .._ir.control import when
-from .._ir.generic import Access, Linear, splat_value
+from .._ir.generic import Access, Linear, splat_value, without_unit_dimensions
 from .._ir.kernel import payload, yielded
 from .._ir.padding import low_padding
 from .._ir.scalar import Scalar, align, constant, select, shaped
 from .._ir.types import i, shape_of
-from .._sizes import typical
+from .._sizes import product, typical
 from .backend import Site
 from .indexing import Buffer, NestStep, Variables, address, assemble, extract
+from .long_sums import drifts, sum_nest
 
 # A payload's value, or the index expression that it is known to equal.
 _Term = Scalar | Linear
@@ -45,12 +46,12 @@ class Evaluator(Variables):
 
     def bind(self, value: ir.Value, position: Sequence[Linear], element: Scalar) -> None:
         """Says what `value` holds at `position`, from here to the end of the current block."""
-        key = (value, _without_unit_dimensions(value, position))
+        key = (value, without_unit_dimensions(position, shape_of(value)))
         self._known[key] = (ir.InsertionPoint.current.block, element)
 
     def element(self, value: ir.Value, position: Sequence[Linear]) -> Scalar:
         """A scalar if it is the same in all lanes. An unbound reduction gets a serial loop."""
-        position = _without_unit_dimensions(value, position)
+        position = without_unit_dimensions(position, shape_of(value))
         known = self._known.get((value, position))
         if known and _is_in_scope(known[0]):
             return known[1]
@@ -107,7 +108,9 @@ class Evaluator(Variables):
 
     def reduce(self, op: linalg.GenericOp, totals: list[Scalar], step: NestStep) -> list[Scalar]:
         """Builds the reduction's own loops around `step`."""
-        return self.fold(self.kernel.loops[op].reduced, totals, step)
+        extents = self.kernel.loops[op].reduced
+        nest = sum_nest if drifts(op, product(extents)) else Variables.fold
+        return nest(self, extents, totals, step)
 
     def _generic(self, op: linalg.GenericOp, position: Access) -> list[Scalar]:
         if not self.kernel.loops[op].reduced:
@@ -211,11 +214,6 @@ def _as_linear(op: ir.OpView, operands: list[_Term]) -> Linear | None:
     if isinstance(op, arith.MulIOp) and not (linear[0].terms and linear[1].terms):
         return linear[0] * linear[1].constant if linear[0].terms else linear[1] * linear[0].constant
     return None
-
-
-def _without_unit_dimensions(value: ir.Value, position: Sequence[Linear]) -> Access:
-    sizes = shape_of(value)
-    return tuple(at if size != 1 else Linear() for at, size in zip(position, sizes, strict=True))
 
 
 def _is_in_scope(block: ir.Block) -> bool:

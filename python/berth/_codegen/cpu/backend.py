@@ -1,6 +1,5 @@
 """The CPU targets as the passes see them."""
 
-import re
 from collections.abc import Sequence
 
 from mlir import ir
@@ -13,6 +12,8 @@ from ..backend import Backend, Emitter, Site
 from ..linker import link
 from ..llvm import compile_objects, translate
 from ..serial import serial_kernel
+from .base import target_features
+from .bfloats import bfloats_as_integers
 from .generic import GenericEmitter
 from .machine import machine_for
 from .serial import SerialEmitter
@@ -30,13 +31,8 @@ def _ignore_signs_of_zeros(op: ir.OpView, _: PatternRewriter) -> None:
     op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<nsz>")
 
 
-def _bfloats_as_integers(llvm_ir: str) -> str:
-    """After `expand-math` a bf16 is only moved, so an i16 can stand for it.
-
-    LLVM would widen a bf16 across a branch or a selection, and call a library to narrow it again.
-    """
-    with_constants = re.sub(r"\b0xR(?=[0-9A-F]{4}\b)", "u0x", llvm_ir)
-    return re.sub(r"\bbfloat\b", "i16", with_constants)
+def _functions(device_module: ir.OpView) -> list[llvm.LLVMFuncOp]:
+    return [op for op in device_module.regions[0].blocks[0] if isinstance(op, llvm.LLVMFuncOp)]
 
 
 class CpuBackend(Backend):
@@ -59,6 +55,7 @@ class CpuBackend(Backend):
         return device_module
 
     def lower(self, device_module: ir.OpView) -> None:
+        bfloats_as_integers(device_module)
         patterns = RewritePatternSet()
         for extreme in (arith.MaximumFOp, arith.MinimumFOp):
             patterns.add(extreme, _ignore_signs_of_zeros)
@@ -72,13 +69,15 @@ class CpuBackend(Backend):
             ("prefer-vector-width", 8 * self.machine.vector_bytes),
         ):
             attributes.append(ir.ArrayAttr.get([text(name), text(str(value))]))
-        for op in device_module.regions[0].blocks[0]:
-            if isinstance(op, llvm.LLVMFuncOp):
-                op.attributes["passthrough"] = ir.ArrayAttr.get(attributes)
+        for function in _functions(device_module):
+            function.attributes["passthrough"] = ir.ArrayAttr.get(attributes)
 
     def compile(
         self, device_modules: Sequence[ir.OpView]
     ) -> tuple[Code, dict[str, dict[str, int | float]]]:
-        texts = [_bfloats_as_integers(translate(module)) for module in device_modules]
-        objects = compile_objects(texts, self.machine.llvm)
-        return Code(link([each.data for each in objects]), self.machine.features), {}
+        objects = compile_objects(list(map(translate, device_modules)), self.machine.llvm)
+        used = {f.target_features for module in device_modules for f in _functions(module)}
+        extensions = (name for name in self.machine.extensions if target_features(name) in used)
+        return Code(
+            link([each.data for each in objects]), (*self.machine.features, *extensions)
+        ), {}

@@ -17,10 +17,14 @@ from ..backend import Emitter, Site
 from ..evaluator import Evaluator
 from ..indexing import Variables
 from .evaluator import CpuEvaluator
-from .machine import Machine
+from .machine import EXTENSIONS, Machine
 from .scratch import Scratch, as_memref, scratch_bytes
 
 TASK_ELEMENTS = 8192  # less work than this isn't worth another thread
+
+
+def target_features(extension: str) -> ir.Attribute:
+    return ir.Attribute.parse(f'#llvm.target_features<["{EXTENSIONS[extension]}"]>')
 
 
 def units_per_task(unit_work: Size, task_work: int = TASK_ELEMENTS) -> Size:
@@ -43,6 +47,11 @@ class CpuEmitter(Emitter):
         return scratch_bytes(self.scratch_sizes, self.machine.float_type)
 
     @property
+    def extension(self) -> str | None:
+        """Which of the machine's `extensions` its code uses."""
+        return None
+
+    @property
     def units(self) -> Sequence[Size]:
         """The extents of the box."""
         raise NotImplementedError
@@ -59,6 +68,8 @@ class CpuEmitter(Emitter):
         """Builds a function with the signature that `Entry` describes."""
         pointer, units, grain = llvm.PointerType.get(), self.units, self.grain
         function = func.FuncOp(symbol, ([pointer, index(), index(), pointer], []))
+        if self.extension:
+            function.attributes["target_features"] = target_features(self.extension)
         with ir.InsertionPoint(function.add_entry_block()):
             operands, begin, end, memory = function.arguments
             parameters = []

@@ -60,6 +60,14 @@ class ContractionEmitter(CpuEmitter):
         return panel_packing(self.site, rhs, width, [*self.batch], self.column, [*self.steps])
 
     @property
+    def can_pack(self) -> bool:
+        """Whether the right-hand side is a weight that the loops index plainly."""
+        rhs = self.contraction.rhs
+        return (
+            panel_packing(self.site, rhs, 1, [*self.batch], self.column, [*self.steps]) is not None
+        )
+
+    @property
     def is_packed(self) -> bool:
         return self.port(self.contraction.rhs).packing is not None
 

@@ -8,16 +8,15 @@ from mlir import ir
 from mlir.dialects import linalg, tensor
 
 from ..._ir.generic import Linear
-from ..._ir.kernel import combiner
 from ..._ir.scalar import Scalar
 from ..._ir.types import i, itemsize, shape_of
 from ..._sizes import Size, product
 from ..backend import Site
 from ..evaluator import Evaluator
 from ..indexing import NestStep, address
+from ..long_sums import BLOCK_TERMS, drifts, sum_nest
 from .loops import unrolled_fold
 from .machine import Machine
-from .sums import BLOCK, sum_nest
 
 _UNROLLED_STEPS = 13
 _FAR = 2**30
@@ -43,7 +42,7 @@ class CpuEvaluator(Evaluator):
 
     def reduce(self, op: linalg.GenericOp, totals: list[Scalar], step: NestStep) -> list[Scalar]:
         """Unrolled, a small window's tests of its bounds move out of the loops, or vanish."""
-        extents, merge = self.kernel.loops[op].reduced, combiner(op)
+        extents = self.kernel.loops[op].reduced
         split = len(extents)
         while split and _is_small(extents[split - 1 :]):
             split -= 1
@@ -57,8 +56,8 @@ class CpuEvaluator(Evaluator):
                 extent, totals, lambda k, t: unrolled((*steps, self.variable(k, extent)), t)
             )
 
-        if merge and merge.name == "arith.addf":
-            block = BLOCK // int(product(extents[split:]))
+        if drifts(op, product(extents)):
+            block = BLOCK_TERMS // int(product(extents[split:]))
             return sum_nest(self, extents[:split], totals, unrolled, block)
         return self.fold(extents[:split], totals, unrolled)
 

@@ -21,6 +21,10 @@ _X86_LEVELS = {
     "x86-64-v4": ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
 }
 
+BF16, VNNI = "avx512_bf16", "avx512_vnni"
+# What the host may have beyond its level, with LLVM's names. Only kernels that use one need it.
+EXTENSIONS = {BF16: "+avx512bf16", VNNI: "+avx512vnni"}
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -30,6 +34,7 @@ class Machine:
     registers: int
     has_fma: bool
     features: tuple[str, ...] = ()  # that its code needs
+    extensions: tuple[str, ...] = ()
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     tune: str = "generic"  # the CPU whose instruction timings LLVM schedules for
@@ -85,6 +90,8 @@ def machine_for(target: str) -> Machine:
         if not usable:
             raise UnsupportedError("Berth's CPU code needs AArch64, or x86-64 with SSE 4.2")
         machine = usable[-1]
+        if machine.vector_bytes == 64:
+            machine = replace(machine, extensions=tuple(sorted(cpu_features() & set(EXTENSIONS))))
     return replace(
         machine,
         l1_bytes=_cache_bytes(1) or machine.l1_bytes,

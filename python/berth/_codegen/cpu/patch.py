@@ -1,6 +1,6 @@
 """Stages the part of a tensor that one block reads: widened, with its padding, in scratch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import gcd
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ from .loops import Box, Steps, position, row_major
 from .place import Place
 from .prefetch import prefetch
 from .vectors import each_in_range, each_vector
+
+_Convert = Callable[[Scalar], Scalar]
 
 
 def padding_value(evaluator: Evaluator, factor: Factor) -> Scalar:
@@ -54,7 +56,7 @@ class _Axis(NamedTuple):
 
 def _axes(dim: int, at: Linear, box: Box) -> list[_Axis]:
     """One axis, or one per loop if that is smaller, as when a window is dilated far."""
-    terms = [(n, c) for n, c in at.terms if box.get(n, 1) != 1]
+    terms = [(n, int(c)) for n, c in at.terms if box.get(n, 1) != 1]
     joint = _Axis.of(dim, terms, box)
     if typical(joint.size) <= typical(product(box[n] for n, _ in terms)):
         return [joint]
@@ -78,7 +80,9 @@ class Patch:
         # Over the loops of `box`.
         self.address = row_major([axis.access for axis in self._axes], self._sizes)
 
-    def stage(self, evaluator: Evaluator, origin: Steps, patch: Place) -> None:
+    def stage(
+        self, evaluator: Evaluator, origin: Steps, patch: Place, convert: _Convert = lambda x: x
+    ) -> None:
         """Copies the patch of the block whose loops start at `origin`."""
         factor = self.factor
         first = [
@@ -88,9 +92,11 @@ class Patch:
             steps = [*outer, Linear()]
             for axis, step in zip(self._axes, steps, strict=True):
                 first[axis.dim] += (step + -axis.access.constant) * axis.stride
-            self._stage_row(evaluator, tuple(first), patch + row_major(steps, self._sizes))
+            self._stage_row(evaluator, tuple(first), patch + row_major(steps, self._sizes), convert)
 
-    def _stage_row(self, evaluator: Evaluator, first: Access, row: Place) -> None:
+    def _stage_row(
+        self, evaluator: Evaluator, first: Access, row: Place, convert: _Convert
+    ) -> None:
         (along, stride, size, _), shape = self._axes[-1], self.source.shape
         source = Place(evaluator.arguments[self.factor.argument], address(self.source, first))
         step = stride * self.source.strides[along]
@@ -105,14 +111,14 @@ class Patch:
         else:
             is_whole, positions = inside, each_vector(evaluator, size, self.lanes)
         with when(~is_whole):
-            padding = padding_value(evaluator, self.factor)
+            padding = convert(padding_value(evaluator, self.factor))
             for at in each_vector(evaluator, size, self.lanes):
                 (row + at).store(padding)
         with when(inside):
             if step == 1 and isinstance(size, int) and size <= self.lanes < typical(shape[along]):
                 prefetch(source + size, size)  # a few channels; the next task takes the next few
             for at in positions:
-                (row + at).store((source + at * step).load())
+                (row + at).store(convert((source + at * step).load()))
 
     def _inside_range(self, first: Scalar) -> tuple[Scalar, Scalar]:
         """Which elements of a row that starts at `first` lie in the source."""

@@ -5,7 +5,8 @@ from functools import cached_property
 
 from ..._ir.generic import Linear, loop
 from ..._ir.layout import Layout
-from ..._sizes import Size, typical
+from ..._ir.scalar import Scalar
+from ..._sizes import Size, ceil_div, typical
 from ..evaluator import Evaluator
 from ..indexing import address
 from .base import Thread, units_per_task
@@ -56,7 +57,7 @@ class ProductEmitter(ContractionEmitter):
         while True:
             blocks = Blocks.of(self.rows, limit)
             patch = self.patch_for(blocks)
-            capacity = self.machine.l2_bytes // self.machine.float_bytes
+            capacity = self.machine.l2_bytes // self.patch_bytes
             if not patch or typical(patch.size) <= capacity or limit <= _MIN_ROWS:
                 return blocks
             limit -= self.tile.height
@@ -76,6 +77,18 @@ class ProductEmitter(ContractionEmitter):
             return None
         return Patch(lhs, self.lhs_layout, {**blocks.box, **self.steps}, self.machine.lanes)
 
+    @property
+    def patch_bytes(self) -> int:
+        """Of each element."""
+        return self.machine.float_bytes
+
+    def stage_patch(self, thread: Thread, patch: Patch, origin: Steps) -> None:
+        patch.stage(thread.evaluator, origin, self.patch_place(thread.scratch))
+
+    def first_sums(self, scratch: Scratch, panel: Place) -> list[Scalar] | None:
+        """What each row of a tile starts from, if not from 0."""
+        return None
+
     def patch_place(self, scratch: Scratch) -> Place:
         return scratch["patch"]
 
@@ -88,7 +101,9 @@ class ProductEmitter(ContractionEmitter):
         return {
             "sums": self.tile.height * self.tile.width,
             **super().scratch_sizes,
-            "patch": self.patch.size if self.patch else 0,
+            "patch": ceil_div(self.patch.size * self.patch_bytes, self.machine.float_bytes)
+            if self.patch
+            else 0,
         }
 
     @property
@@ -107,7 +122,7 @@ class ProductEmitter(ContractionEmitter):
         if self.patch:
             staged = unit if self.has_patch_per_panel else place
             with scratch.unless_staged(row_major(staged, self.units[: len(staged)])):
-                self.patch.stage(evaluator, block.origin, self.patch_place(scratch))
+                self.stage_patch(thread, self.patch, block.origin)
         self._multiply(thread, block, panel)
 
     def _multiply(self, thread: Thread, block: Block, panel: Linear) -> None:
@@ -116,7 +131,7 @@ class ProductEmitter(ContractionEmitter):
         first_row, walk = self._lhs(evaluator, block.origin, scratch)
         moves, depth = Linear(walk.terms), self.depth_runs(walk)
         rhs = self.rhs_panel(thread, block.origin, panel)
-        sums, width = scratch["sums"], self.tile.width
+        sums, width, start = scratch["sums"], self.tile.width, self.first_sums(scratch, rhs)
         with block.each_tile(self.tile) as tile:
             ahead = self._weight_prefetch(rhs, tile.number) if self.is_packed else None
             for height in tile.each_height():
@@ -124,7 +139,7 @@ class ProductEmitter(ContractionEmitter):
                     first_row + at_steps(moves, block.steps(tile.first + n)) for n in range(height)
                 ]
                 shape = self.tile.for_height(height, self.blocks.rows)
-                for at, total in multiply(shape, rows, depth, rhs, ahead).items():
+                for at, total in multiply(shape, rows, depth, rhs, ahead, start).items():
                     (sums + at).store(total)
             for lane in self.each_lanes(evaluator, panel):
                 with block.each_row(tile) as (row, steps):
@@ -149,7 +164,7 @@ class ProductEmitter(ContractionEmitter):
 
     def _weight_prefetch(self, panel: Place, tile: Linear) -> Callable[[Linear, int], None]:
         """Weights come from DRAM, so each task fetches the panel of the next."""
-        tiles, size = self.tile.count(self.blocks.rows), self.panel_size
+        tiles, size = self.tile.count(self.blocks.rows), int(self.panel_size)
         if tiles == 1:
             return stream_prefetch(panel, self.tile.row_size)
-        return spread_prefetch(panel + size, size, tile, tiles, self.depth)
+        return spread_prefetch(panel + size, size, tile, tiles, int(self.depth))

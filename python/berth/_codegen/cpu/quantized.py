@@ -1,148 +1,145 @@
-"""Products of quantised tensors, as integers. x86 multiplies two pairs of i16 in one lane."""
+"""Products of quantised tensors, as integers. Nothing saturates, so the sums are exact."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from mlir.dialects import arith, llvm, vector
+from mlir.dialects import arith
 
 from ..._ir.contraction import Contraction, Factor
-from ..._ir.generic import Linear, loop
+from ..._ir.generic import Linear
 from ..._ir.kernel import payload
 from ..._ir.layout import Packing
-from ..._ir.scalar import Scalar, shaped
+from ..._ir.scalar import Scalar, constant
 from ..._ir.types import i
-from ..._sizes import Shape, Size
+from ..._sizes import Shape, Size, known, product
 from ..._weights import RECIPES, Recipe
-from ..indexing import Variables
-from .blocks import Blocks
-from .loops import Run
+from .base import Thread
+from .dots import Dot
+from .loops import Steps
+from .machine import VNNI
+from .narrow import NarrowEmitter, grouped
 from .patch import Patch
 from .place import Place
-from .product import ProductEmitter
 from .scratch import Scratch
-from .tile import Tile
+from .vectors import each_vector, reduce_vectors
 
-# By the lanes of i32 in the result.
-_MULTIPLY_PAIRS = {
-    4: "llvm.x86.sse2.pmadd.wd",
-    8: "llvm.x86.avx2.pmadd.wd",
-    16: "llvm.x86.avx512.pmaddw.d.512",
-}
+
+def _promise(contraction: Contraction, factor: Factor, name: str) -> int | None:
+    for op in payload(contraction.op):
+        if isinstance(op, arith.ExtFOp) and name in op.attributes:
+            source = contraction.op.inputs[op.operands[0].arg_number]
+            if source == factor.tensor:
+                return int(op.attributes[name].value)
+    return None
 
 
 def integer_bits(contraction: Contraction, factor: Factor) -> int | None:
     """The size of the signed integers that the factor's floats are promised to be."""
-    for op in payload(contraction.op):
-        if isinstance(op, arith.ExtFOp) and "berth.integer_bits" in op.attributes:
-            source = contraction.op.inputs[op.operands[0].arg_number]
-            if source == factor.tensor:
-                return int(op.attributes["berth.integer_bits"].value)
-    return None
+    return _promise(contraction, factor, "berth.integer_bits")
 
 
-def _pack(array: np.ndarray, size: int, width: int, *parameters: int) -> np.ndarray:
-    """Panels of integers of `size` bytes, in which each column has two steps side by side."""
-    panels = RECIPES["panels"].pack(array.astype(f"i{size}"), width, *parameters)
-    return panels.reshape(-1, 2, width).swapaxes(1, 2)
+def _pack_pairs(array: np.ndarray, size: int, *parameters: int) -> np.ndarray:
+    return grouped(RECIPES["panels"].pack(array.astype(f"i{size}"), *parameters), 2)
 
 
-def _nbytes(shape: Shape, _: int, size: int, *parameters: int) -> int:
+def _pairs_nbytes(shape: Shape, _: int, size: int, *parameters: int) -> int:
     return RECIPES["panels"].nbytes(shape, size, *parameters)
 
 
-RECIPES["pairs"] = Recipe(_pack, _nbytes)
+def _pack_quads(array: np.ndarray, depth: int, width: int, *parameters: int) -> np.ndarray:
+    """After its bytes each panel has one more row: the sums of its columns, as i32."""
+    panels = RECIPES["panels"].pack(array.astype(np.int8), width, *parameters)
+    panels = panels.reshape(-1, depth, width)
+    rows = np.ascontiguousarray(grouped(panels, 4)).view(np.int32).reshape(len(panels), -1, width)
+    return np.concatenate([rows, panels.sum(1, np.int32, keepdims=True)], 1)
 
 
-def _reinterpret(value: Scalar, bits: int) -> Scalar:
-    lanes = (value.lanes or 1) * value.element.width // bits
-    return Scalar(vector.bitcast(shaped(i(bits), lanes), value.value))
+def _quads_nbytes(shape: Shape, _: int, depth: int, *parameters: int) -> int:
+    return RECIPES["panels"].nbytes(shape, 1, *parameters) // depth * (depth + 4)
 
 
-@dataclass(frozen=True)
-class PairTile(Tile):
-    """A step takes two neighbouring i16 of each row, and a pair of weights for each column."""
-
-    weight_bytes: int
-
-    @property
-    def row_size(self) -> int:
-        """The weights' buffer keeps its 16-bit element type."""
-        return self.width * self.weight_bytes
-
-    def pieces(self, variables: Variables) -> list[Linear]:
-        return [variables.lane(self.lanes) + first for first in range(0, self.width, self.lanes)]
-
-    def add_products(
-        self, totals: Sequence[Scalar], rows: Sequence[Place], panel_row: Place
-    ) -> list[Scalar]:
-        size = self.row_size // self.vectors
-        columns = [
-            _reinterpret(_load(panel_row + first, size), 8 * self.weight_bytes).cast(i(16))
-            for first in range(0, self.row_size, size)
-        ]
-        factors = ((pair, column) for pair in map(self._broadcast, rows) for column in columns)
-        return [total + self._multiply(*f) for f, total in zip(factors, totals, strict=True)]
-
-    def _broadcast(self, row: Place) -> Scalar:
-        pair = _reinterpret(_load(row, 2), 32).value
-        return _reinterpret(Scalar(vector.shuffle(pair, pair, [0] * self.lanes)), 16)
-
-    def _multiply(self, left: Scalar, right: Scalar) -> Scalar:
-        sums, name = shaped(i(32), self.lanes), _MULTIPLY_PAIRS[self.lanes]
-        return Scalar(llvm.CallIntrinsicOp(sums, name, [left.value, right.value], [], []).result)
+RECIPES["pairs"] = Recipe(_pack_pairs, _pairs_nbytes)
+RECIPES["quads"] = Recipe(_pack_quads, _quads_nbytes)
 
 
-def _load(place: Place, count: int) -> Scalar:
-    return place.buffer.load(place.address + place.buffer.variables.lane(count))
-
-
-class QuantizedEmitter(ProductEmitter):
-    """The patch holds i16, with the innermost summed loop contiguous."""
+class WordEmitter(NarrowEmitter):
+    """Multiplies pairs of i16. Weights that fit a byte are stored as bytes."""
 
     name = "quantized"
 
     def applies(self) -> bool:
-        contraction, (*_, paired) = self.contraction, self.steps
+        contraction = self.contraction
         left, right = (integer_bits(contraction, f) for f in (contraction.lhs, contraction.rhs))
-        if not (left and right and self.machine.is_x86 and self.packing):
+        if not (left and right and self.machine.is_x86):
             return False
-        fits = contraction.size(contraction.k) << (left + right - 2) < 2**31
-        has_pairs = self.steps[paired] % 2 == 0 and loop(paired) in contraction.lhs.access
-        return fits and has_pairs
+        fits = known(contraction.size(contraction.k) * (1 << (left + right - 2)) < 2**31)
+        return fits and self.has_groups_of(self.dot.group)
 
     @cached_property
-    def tile(self) -> PairTile:
-        # Like SSE's floats, a product needs a register of its own.
-        tile = Tile.for_columns(replace(self.machine, has_fma=False), self.columns)
-        bits = integer_bits(self.contraction, self.contraction.rhs)
-        size = 1 if bits and bits <= 8 else 2
-        unroll = 2 if self.machine.has_fma else 1  # more slows a tall tile down
-        return PairTile(tile.height, tile.vectors, tile.lanes, unroll, i(32), size)
+    def dot(self) -> Dot:
+        return Dot.of_words(self.machine)
 
     @property
-    def depth(self) -> Size:
-        return super().depth // 2
+    def weight_bytes(self) -> int:
+        bits = integer_bits(self.contraction, self.contraction.rhs)
+        return 1 if bits and bits <= 8 else 2
 
     @cached_property
     def packing(self) -> Packing | None:
         panels = super().packing
-        return panels and Packing("pairs", (self.tile.weight_bytes, *panels.parameters))
+        return panels and Packing("pairs", (self.weight_bytes, *panels.parameters))
 
-    def patch_for(self, blocks: Blocks) -> Patch:
-        lhs, (*_, paired) = self.contraction.lhs, self.steps
-        box, lanes = {**blocks.box, **self.steps}, 2 * self.machine.lanes
-        return Patch(lhs, self.lhs_layout, box, lanes, innermost=paired)
+
+class ByteEmitter(WordEmitter):
+    """Multiplies unsigned bytes with signed ones, four to a lane.
+
+    The patch is staged less its least element. The sums start from what that takes away: the least
+    element times the sum of each column's weights.
+    """
+
+    def applies(self) -> bool:
+        span = _promise(self.contraction, self.contraction.lhs, "berth.integer_span")
+        has_bytes = span is not None and span <= 255 and self.weight_bytes == 1
+        return has_bytes and VNNI in self.machine.extensions and super().applies()
+
+    @cached_property
+    def dot(self) -> Dot:
+        return Dot.of_bytes()
+
+    @cached_property
+    def packing(self) -> Packing | None:
+        pairs, depth = super().packing, int(product(self.steps.values()))
+        return pairs and Packing("quads", (depth, *pairs.parameters[1:]))
+
+    @property
+    def panel_size(self) -> Size:
+        return super().panel_size + self.tile.row_size
 
     @property
     def scratch_sizes(self) -> dict[str, Size]:
-        sizes = super().scratch_sizes
-        return sizes | {"patch": sizes["patch"] // 2}
+        return {"least": 1, **super().scratch_sizes}
 
     def patch_place(self, scratch: Scratch) -> Place:
-        return scratch.as_type("patch", i(16))
+        return scratch.as_type("patch", i(8))
 
-    def depth_runs(self, walk: Linear) -> list[Run]:
-        *outer, innermost = super().depth_runs(walk)
-        return [*outer, Run(innermost.extent // 2, 2)]
+    def stage_patch(self, thread: Thread, patch: Patch, origin: Steps) -> None:
+        """As i16 first. The bytes then take their place, from the front."""
+        evaluator, scratch = thread
+        words, lanes = scratch.as_type("patch", i(16)), 2 * self.machine.lanes
+        patch.stage(evaluator, origin, words)
+
+        def lower(at: Sequence[Linear], least: Scalar) -> Scalar:
+            return (words + at[0]).load().minimum(least)
+
+        least = reduce_vectors(
+            evaluator, [patch.size], lanes, constant(0, i(16)), Scalar.minimum, lower
+        )
+        scratch.as_type("least", i(32)).store(least)
+        for at in each_vector(evaluator, patch.size, lanes):
+            (self.patch_place(scratch) + at).store((words + at).load() - least)
+
+    def first_sums(self, scratch: Scratch, panel: Place) -> list[Scalar]:
+        least = scratch.as_type("least", i(32)).load()
+        columns = self.tile.load_row(panel + self.depth * self.tile.row_size, i(32))
+        return [column * least for column in columns]

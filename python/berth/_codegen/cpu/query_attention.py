@@ -9,10 +9,10 @@ from ..._ir.scalar import Scalar, constant, fma
 from ..._ir.types import f32
 from ..._sizes import Size
 from ..evaluator import Evaluator
+from ..long_sums import sum_nest
 from .attention import AttentionEmitter, Head, larger, softmax_weight
 from .base import Thread, units_per_task
 from .place import Place
-from .sums import sum_nest
 from .vectors import each_vector, reduce_vectors
 
 _SUM_VECTORS = 8  # of the result, which stay in registers while all values pass

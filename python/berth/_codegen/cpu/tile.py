@@ -14,10 +14,10 @@ from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, constant, fma
 from ..._sizes import Size, ceil_div, known, multiple_of, product, typical
 from ..indexing import Variables
+from ..long_sums import sum_nest
 from .loops import Run, row_major, unrolled_fold
 from .machine import Machine
 from .place import Place
-from .sums import sum_nest
 from .vectors import pieces
 
 _IN_FLIGHT = 8  # independent sums that keep two FMA units with a latency of four busy
@@ -116,11 +116,12 @@ def multiply(
     depth: Sequence[Run],
     panel: Place,
     prefetch: Callable[[Linear, int], None] | None = None,
+    start: Sequence[Scalar] | None = None,
 ) -> dict[Linear, Scalar]:
     """The sums over the loops `depth` through the left-hand side, by their place in the tile.
 
     The panel's rows follow each other in the order of those loops. `prefetch(first, count)` is
-    called once for every few steps.
+    called once for every few steps. Each row of sums begins as `start`, or as 0.
     """
     variables, height = panel.buffer.variables, len(rows)
     innermost = depth[-1]
@@ -146,9 +147,9 @@ def multiply(
         return unrolled_fold(unroll, totals, add_step)
 
     zeros = [constant(0, tile.element, variables.lanes(piece)) for piece in lanes]
-    zeros *= height * tile.sets(height)
+    initial = [*(start or zeros)] * height + zeros * height * (tile.sets(height) - 1)
     if known(product(extents) * unroll <= _LONGEST_PLAIN_SUM):
-        totals = variables.fold(extents, zeros, add_steps)
+        totals = variables.fold(extents, initial, add_steps)
     else:
-        totals = sum_nest(variables, extents, zeros, add_steps, _SUM_BLOCK // unroll)
+        totals = sum_nest(variables, extents, initial, add_steps, _SUM_BLOCK // unroll)
     return {at: sum(totals[n + count :: count], totals[n]) for n, at in enumerate(places)}

@@ -2,18 +2,22 @@
 
 from dataclasses import replace
 
+from mlir import ir
+
 from ..._ir import ops
 from ..._ir.contraction import Contraction, find_contraction
 from ..._ir.generic import loop
 from ..._ir.types import compute_type, itemsize
 from ..._sizes import indicator, known
 from ..backend import Emitter, Site
+from ..precision import may_round_to_bf16
 from .choice import either
 from .depthwise import DepthwiseEmitter
-from .machine import Machine
+from .machine import BF16, Machine
+from .narrow import BfloatEmitter
 from .panel_attention import PanelAttentionEmitter
 from .product import ProductEmitter
-from .quantized import QuantizedEmitter, integer_bits
+from .quantized import ByteEmitter, WordEmitter, integer_bits
 from .query_attention import QueryAttentionEmitter
 from .winograd import WinogradEmitter
 
@@ -35,17 +39,28 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
         return DepthwiseEmitter(site, machine, contraction)
     if not contraction.n or not contraction.k:
         return None
-    quantized = QuantizedEmitter(site, machine, contraction)
-    if quantized.applies():
-        return quantized
-    winograd = WinogradEmitter(site, machine, contraction)
-    # Winograd's rounding would spoil sums of integers, and the point of f64.
-    is_precise = machine.float_bytes == 8 or integer_bits(contraction, contraction.rhs)
-    if not is_precise and winograd.applies():
-        return winograd
-    product = ProductEmitter(site, machine, contraction)
+    for kind in (ByteEmitter, WordEmitter):
+        if (quantized := kind(site, machine, contraction)).applies():
+            return quantized
+    direct = ProductEmitter(site, machine, contraction)
+    # Any further rounding would spoil sums of integers, and the point of f64.
+    if machine.float_bytes == 4 and not integer_bits(contraction, contraction.rhs):
+        bfloat = BfloatEmitter(site, machine, contraction)
+        has_bfloats = _may_use_bfloats(site, machine, contraction) and bfloat.has_groups_of(2)
+        if (winograd := WinogradEmitter(site, machine, contraction)).applies(
+            2 if has_bfloats else 1
+        ):
+            return winograd
+        if has_bfloats:
+            return bfloat
     is_low = known(contraction.size(contraction.m) < _MIN_ROWS)
-    return None if is_low and not product.packing else product
+    return None if is_low and not direct.can_pack else direct
+
+
+def _may_use_bfloats(site: Site, machine: Machine, contraction: Contraction) -> bool:
+    factors = (factor.tensor.type.element_type for factor in (contraction.lhs, contraction.rhs))
+    are_bfloats = all(isinstance(element, ir.BF16Type) for element in factors)
+    return BF16 in machine.extensions and (are_bfloats or may_round_to_bf16(site))
 
 
 def _sums_in_compute_type(contraction: Contraction) -> bool:

@@ -8,8 +8,8 @@ from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, select
 from ..._sizes import Size
 from ..indexing import Variables, reduce_lanes
+from ..long_sums import sum_nest
 from .loops import provided, update_provided
-from .sums import sum_nest
 
 _Step = Callable[[Sequence[Linear], Scalar], Scalar]
 

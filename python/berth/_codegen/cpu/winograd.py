@@ -64,8 +64,8 @@ class WinogradEmitter(ContractionEmitter):
     def channels(self) -> int:
         return int(self.contraction.extents[self.channel])
 
-    def applies(self) -> bool:
-        """To a dense 3x3 convolution with stride 1, where it saves time."""
+    def applies(self, direct_speed: float = 1) -> bool:
+        """To a dense 3x3 convolution with stride 1, where it beats direct tiles of that speed."""
         contraction = self.contraction
         if contraction.batch or len(contraction.n) != 1 or len(contraction.k) != 3:
             return False
@@ -73,9 +73,9 @@ class WinogradEmitter(ContractionEmitter):
             return False
         if not isinstance(contraction.extents[self.channel], int):
             return False
-        return self.channels % self.machine.lanes == 0 and self._pays()
+        return self.channels % self.machine.lanes == 0 and self._pays(direct_speed)
 
-    def _pays(self) -> bool:
+    def _pays(self, direct_speed: float) -> bool:
         """Compares the costs per channel and vector of columns, in FMAs, for one image.
 
         The batch stays out of it, so that all batch sizes share their packed weights.
@@ -87,7 +87,8 @@ class WinogradEmitter(ContractionEmitter):
             _SQUARE_COST * squares * (1 / typical(self.columns) + 1 / self.channels)
         )
         products = max(squares, 4)  # a lower tile waits for its own sums
-        return _POINTS**2 * (products + filters + inputs_and_outputs) < _TAPS**2 * product(sides)
+        cost = _POINTS**2 * (products + filters + inputs_and_outputs)
+        return cost * direct_speed < _TAPS**2 * product(sides)
 
     @cached_property
     def squares(self) -> dict[int, Size]:
