@@ -7,6 +7,7 @@ from mlir import ir
 from berth._importer import import_model, load_model
 from berth._importer.constants import ConstantPool
 from berth._importer.converter import Converter
+from berth._importer.sizing import Solver
 from berth._importer.tensor import constant
 from berth._ir.ops import create_context
 from berth._sizes import Regime
@@ -42,5 +43,5 @@ def fold(model, feeds):
     loaded = load_model(model.SerializeToString())
     converter = Converter(loaded.functions, frozenset())
     arguments = {name: constant(np.asarray(array)) for name, array in feeds.items()}
-    with create_context(), ir.Location.unknown(), ConstantPool(WeightStore()).active():
+    with create_context(), ir.Location.unknown(), ConstantPool(WeightStore()).active(), Solver().active():
         return [tensor.known() for tensor in converter.run(loaded.graph, arguments)]

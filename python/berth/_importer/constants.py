@@ -6,12 +6,12 @@ from contextvars import ContextVar
 
 import numpy as np
 from mlir import ir
-from mlir.dialects import tensor
 
 from .._ir import ops, views
 from .._ir.buffers import number
-from .._ir.generic import splat
+from .._ir.generic import empty, splat
 from .._ir.types import element_type
+from .._sizes import Shape, is_empty
 from .._weights import WeightStore
 from . import dtypes, limits
 
@@ -78,15 +78,15 @@ def uniform_value(array: np.ndarray) -> float | None:
     return (float if dtypes.is_float(array.dtype) else int)(array.flat[0])
 
 
-def materialize(array: np.ndarray) -> ir.Value:
+def materialize(array: np.ndarray, shape: Shape) -> ir.Value:
     """A broadcast or transposed array becomes a view of the weight that it came from."""
     if dtypes.kernel_type(array.dtype) not in dtypes.NATIVE_TYPES:
         array = as_bits(array)
     element = element_type(array.dtype)
-    if not array.size:
-        return tensor.EmptyOp(list(array.shape), element).result
+    if is_empty(shape):
+        return empty(shape, element)
     if (value := uniform_value(array)) is not None:
-        return splat(array.shape, number(element, value))
+        return splat(shape, number(element, value))
     stored, order = compact(array), list(range(array.ndim))
     if not stored.flags.c_contiguous:
         by_stride = sorted(order, key=lambda dim: -stored.strides[dim])

@@ -1,15 +1,18 @@
 """Walks a graph, and hands each node to its importer, its function or its schema's body."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from mlir import ir
 
 from .._ir.locations import node_location
+from .._sizes import Undecided
 from . import limits
-from .faults import Incomplete, Invalid, NotConstant, Refusals, Unsupported, blame
+from .faults import Incomplete, Invalid, NotConstant, Refusals, Sources, Unsupported, blame
 from .graph import Attribute, Graph, Node
-from .registry import IMPORTERS, Call
+from .registry import IMPORTERS, SIZE_IMPORTERS, Call
+from .sizing import Reformed, active_solver, any_open
 from .support import DATA_DEPENDENT, Functions, qualified_name, supported_schema
 from .tensor import Tensor, constant
 
@@ -64,14 +67,20 @@ class Converter:
     def _try_node(self, node: Node, values: Values, frame: _Frame) -> Values:
         """The node's outputs, or none if it can't be imported yet."""
         if frame.is_builtin:
-            return self._node(node, values, frame)
-        name = frame.prefix + node.name
+            return self._settled_node(node, values, frame)
+        name, solver = frame.prefix + node.name, active_solver()
+        outer, solver.node = solver.node, name
         try:
             with blame(str(node)), node_location(name) as location:
-                outputs = self._node(node, values, frame)
+                outputs = self._settled_node(node, values, frame)
         except NotConstant as fault:
             if fault.inputs and fault.inputs <= self._fixable:
                 self.needed |= fault.inputs
+            elif fault.sizes and not fault.inputs:
+                # The next import folds what is then constant.
+                for size in filter(any_open, map(solver.settled, fault.sizes)):
+                    with suppress(Reformed):
+                        solver.pin(size)
             else:
                 reason = DATA_DEPENDENT if fault.inputs else "a shape beyond the limits of folding"
                 self.refusals.add(f"{qualified_name(node)}: {reason}", f"node {name!r}")
@@ -83,14 +92,32 @@ class Converter:
             if not frame.depth:
                 _name_results(outputs, name, location)
             return outputs
+        finally:
+            solver.node = outer
         return {}
+
+    def _settled_node(self, node: Node, values: Values, frame: _Frame) -> dict[str, Tensor]:
+        """Imports the node until its sizes keep their forms, and pins those it can't take."""
+        solver, steps = active_solver(), self._steps
+        while True:
+            if solver.is_draft:
+                values = {name: (t := values[name]) and t.settled() for name in node.needs}
+            with suppress(Reformed):
+                try:
+                    return self._node(node, values, frame)
+                except Undecided as undecided:
+                    solver.pin(undecided.size)
+                    raise
+            self._steps = steps
 
     def _node(self, node: Node, values: Values, frame: _Frame) -> dict[str, Tensor]:
         self._steps += 1
         if self._steps > limits.MAX_NODES:
             raise Unsupported(f"expanding it exceeds the limit of {limits.MAX_NODES:,} nodes")
         results = self._results(node, values, frame)
-        sources = frozenset().union(*(t.sources or () for n in node.needs if (t := values[n])))
+        sources: Sources = frozenset().union(
+            *(t.sources or () for n in node.needs if (t := values[n]))
+        )
         outputs = {}
         for number, name in enumerate(node.outputs):
             if name:
@@ -98,7 +125,7 @@ class Converter:
                     raise Invalid(f"it has no output number {number}")
                 limits.check_rank(result.rank)
                 if result.array is None and result.sources is None:
-                    result.sources = sources
+                    result.sources = sources.union(filter(any_open, result.shape))
                 outputs[name] = result
         return outputs
 
@@ -126,11 +153,19 @@ class Converter:
             if not all(name in values for name in graph.captures):
                 raise Unsupported("a subgraph that is passed to a function and captures values")
             named = dict(zip(inputs, arguments, strict=True))
-            return self._graph(graph, named, values, replace(frame, depth=frame.depth + 1))
+            solver = active_solver()
+            forms = solver.forms
+            outputs = self._graph(graph, named, values, replace(frame, depth=frame.depth + 1))
+            if solver.forms is not forms:
+                raise Reformed
+            return outputs
 
         plain = {name: attribute.value for name, attribute in attributes.items()}
         call = Call(node.op_type, schema.version, plain, node.outputs, run)
-        results = IMPORTERS[node.op_type](call, *operands)
+        results: Tensor | Sequence[Tensor | None] | None = None
+        if node.op_type in SIZE_IMPORTERS and any(x and x.entries is not None for x in operands):
+            results = SIZE_IMPORTERS[node.op_type](call, *operands)
+        results = results or IMPORTERS[node.op_type](call, *operands)
         return [results] if isinstance(results, Tensor) else results
 
     def _call(

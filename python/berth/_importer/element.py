@@ -13,10 +13,11 @@ from mlir import ir
 from mlir.dialects import arith, math
 
 from .._ir import ops, scalar
-from .._ir.scalar import Scalar
+from .._ir.scalar import Number, Scalar
 from .._ir.types import element_type, i
+from .._sizes import Polynomial, Size, is_empty, known
 from .dtypes import BOOL, FLOAT32, INT32, INT64, NATIVE_TYPES, compute_dtype, is_float
-from .faults import require
+from .sizing import require, require_all
 
 # The functions of the `math` dialect whose namesakes in NumPy are missing or different.
 _FOLDERS: dict[str, Callable[..., Any]] = {
@@ -27,11 +28,15 @@ _FOLDERS: dict[str, Callable[..., Any]] = {
 }
 
 
+class NeedsSize(Exception):
+    """A payload can't be folded, because it uses an open size."""
+
+
 @dataclass(frozen=True, eq=False)
 class Element:
     """One element as an SSA value, or all of them at once as an array.
 
-    Its type knows its sign, and a bool is an `i1`. Python numbers take the other operand's type.
+    Its type knows its sign, and a bool is an `i1`. Numbers and sizes take the other's type.
     """
 
     raw: Any  # a Scalar, or an array
@@ -45,17 +50,19 @@ class Element:
     def is_float(self) -> bool:
         return is_float(self.dtype)
 
-    def like(self, other: Element | float) -> Element:
+    def like(self, other: Element | Number) -> Element:
         if isinstance(other, Element):
             assert other.dtype == self.dtype, f"{other.dtype} meets {self.dtype}"
             return other
         if self.is_symbolic:
             return symbolic(other, self.dtype)
+        if isinstance(other, Polynomial):
+            raise NeedsSize
         return Element(np.asarray(other).astype(self.dtype), self.dtype)
 
     def _binary(
         self,
-        other: Element | float,
+        other: Element | Number,
         build: Callable[..., Any],
         fold: Callable[..., Any] | None = None,
         dtype: np.dtype | None = None,
@@ -64,16 +71,16 @@ class Element:
         result = function(self.raw, self.like(other).raw)
         return Element(result, self.dtype if dtype is None else dtype)
 
-    def __add__(self, other: Element | float) -> Element:
+    def __add__(self, other: Element | Number) -> Element:
         return self._binary(other, operator.add)
 
-    def __sub__(self, other: Element | float) -> Element:
+    def __sub__(self, other: Element | Number) -> Element:
         return self._binary(other, operator.sub)
 
-    def __mul__(self, other: Element | float) -> Element:
+    def __mul__(self, other: Element | Number) -> Element:
         return self._binary(other, operator.mul)
 
-    def __truediv__(self, other: Element | float) -> Element:
+    def __truediv__(self, other: Element | Number) -> Element:
         """Integers round towards zero, and give 0 for a divisor of 0."""
         if self.is_float:
             return self._binary(other, operator.truediv)
@@ -84,43 +91,43 @@ class Element:
             return where(safe.eq(other), quotient, self * other)
         return quotient
 
-    def __mod__(self, other: Element | float) -> Element:
+    def __mod__(self, other: Element | Number) -> Element:
         """Has the dividend's sign, as in C. Integers give 0 for a divisor of 0."""
         divisor = other if self.is_float else self._safe_divisor(other)
         return self._binary(divisor, operator.mod, np.fmod)
 
-    def _safe_divisor(self, divisor: Element | float) -> Element | float:
-        if not isinstance(divisor, Element) and divisor > 0:
+    def _safe_divisor(self, divisor: Element | Number) -> Element | Number:
+        if not isinstance(divisor, Element) and known(divisor > 0):
             return divisor
         divisor = self.like(divisor)
         traps = divisor.eq(0) if self.dtype.kind == "u" else divisor.eq(0) | divisor.eq(-1)
         return where(traps, 1, divisor)
 
-    def __and__(self, other: Element | int) -> Element:
+    def __and__(self, other: Element | Number) -> Element:
         return self._binary(other, operator.and_)
 
-    def __or__(self, other: Element | int) -> Element:
+    def __or__(self, other: Element | Number) -> Element:
         return self._binary(other, operator.or_)
 
-    def __xor__(self, other: Element | int) -> Element:
+    def __xor__(self, other: Element | Number) -> Element:
         return self._binary(other, operator.xor)
 
-    def __lshift__(self, other: Element | int) -> Element:
+    def __lshift__(self, other: Element | Number) -> Element:
         return self._binary(other, operator.lshift)
 
-    def __rshift__(self, other: Element | int) -> Element:
+    def __rshift__(self, other: Element | Number) -> Element:
         return self._binary(other, operator.rshift)
 
-    def __radd__(self, other: float) -> Element:
+    def __radd__(self, other: Number) -> Element:
         return self + other
 
-    def __rmul__(self, other: float) -> Element:
+    def __rmul__(self, other: Number) -> Element:
         return self * other
 
-    def __rsub__(self, other: float) -> Element:
+    def __rsub__(self, other: Number) -> Element:
         return self.like(other) - self
 
-    def __rtruediv__(self, other: float) -> Element:
+    def __rtruediv__(self, other: Number) -> Element:
         return self.like(other) / self
 
     def __neg__(self) -> Element:
@@ -132,37 +139,37 @@ class Element:
     def __abs__(self) -> Element:
         return Element(abs(self.raw), self.dtype)
 
-    def __lt__(self, other: Element | float) -> Element:
+    def __lt__(self, other: Element | Number) -> Element:
         return self._binary(other, operator.lt, dtype=BOOL)
 
-    def __le__(self, other: Element | float) -> Element:
+    def __le__(self, other: Element | Number) -> Element:
         return self._binary(other, operator.le, dtype=BOOL)
 
-    def __gt__(self, other: Element | float) -> Element:
+    def __gt__(self, other: Element | Number) -> Element:
         return self._binary(other, operator.gt, dtype=BOOL)
 
-    def __ge__(self, other: Element | float) -> Element:
+    def __ge__(self, other: Element | Number) -> Element:
         return self._binary(other, operator.ge, dtype=BOOL)
 
-    def eq(self, other: Element | float) -> Element:
+    def eq(self, other: Element | Number) -> Element:
         return self._binary(other, Scalar.eq, np.equal, BOOL)
 
-    def ne(self, other: Element | float) -> Element:
+    def ne(self, other: Element | Number) -> Element:
         return self._binary(other, Scalar.ne, np.not_equal, BOOL)
 
-    def maximum(self, other: Element | float) -> Element:
+    def maximum(self, other: Element | Number) -> Element:
         return self._binary(other, Scalar.maximum, np.maximum)
 
-    def minimum(self, other: Element | float) -> Element:
+    def minimum(self, other: Element | Number) -> Element:
         return self._binary(other, Scalar.minimum, np.minimum)
 
-    def clamp(self, low: Element | float, high: Element | float) -> Element:
+    def clamp(self, low: Element | Number, high: Element | Number) -> Element:
         return self.maximum(low).minimum(high)
 
     def __bool__(self) -> bool:
         raise TypeError("an element has no truth value at compile time; use where()")
 
-    def apply(self, function: str, *others: Element | float) -> Element:
+    def apply(self, function: str, *others: Element | Number) -> Element:
         """Calls a function of the `math` dialect. On integers its result is rounded to zero."""
         if not self.is_float:
             return self.to(np.dtype("float64")).apply(function, *others).to(self.dtype)
@@ -214,27 +221,30 @@ class Element:
             return Element(Scalar(value, dtype.kind != "u"), dtype)
         return Element(np.asarray(self.raw).view(dtype), dtype)
 
-    def checked_index(self, size: int) -> Element:
+    def checked_index(self, size: Size) -> Element:
         """A user's index into an axis of `size`; a negative one counts from the end."""
         index = self.to(INT64)
-        require(size, "it takes an element from an empty axis")
+        require(not is_empty([size]), "it takes an element from an empty axis")
         if self.is_symbolic:
             return Element(Scalar(ops.CheckIndexOp(i(64), index.raw.value, size).result), INT64)
         check_indices(index.raw, size)
         return where(index < 0, index + size, index)
 
 
-def check_indices(indices: np.ndarray, size: int) -> None:
-    for index in (indices.min(), indices.max()) if indices.size else ():
-        require(-size <= index < size, f"index {index} is out of range for an axis of {size}")
+def check_indices(indices: np.ndarray, size: Size) -> None:
+    for index in map(int, (indices.min(), indices.max())) if indices.size else ():
+        message = f"index {index} is out of range for an axis of {size}"
+        require_all((size >= -index, size > index), message)
 
 
-def symbolic(value: float, dtype: np.dtype) -> Element:
+def symbolic(value: Number, dtype: np.dtype) -> Element:
+    if isinstance(value, Polynomial) and dtype != INT64:
+        return symbolic(value, INT64).to(dtype)
     element: ir.Type = i(1) if dtype == BOOL else element_type(dtype)
     return Element(Scalar(scalar.constant(value, element).value, dtype.kind != "u"), dtype)
 
 
-def where(condition: Element, if_true: Element | float, if_false: Element | float) -> Element:
+def where(condition: Element, if_true: Element | Number, if_false: Element | Number) -> Element:
     """One of the two alternatives must be an `Element`."""
     model = if_true if isinstance(if_true, Element) else if_false
     assert isinstance(model, Element)

@@ -5,6 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .._errors import UnsupportedError
+from .._sizes import Polynomial
+
+# What a tensor's elements rest on: the values of inputs, by their names, and open sizes.
+Sources = frozenset[str | Polynomial]
 
 
 class Invalid(Exception):
@@ -20,19 +24,15 @@ class Unsupported(Exception):
 
 
 class NotConstant(Exception):
-    """An op needs a value at compile time that depends on these inputs of the model."""
+    """An op needs a value at compile time that is computed in the run."""
 
-    def __init__(self, inputs: frozenset[str]) -> None:
-        self.inputs = inputs
+    def __init__(self, sources: Sources) -> None:
+        self.inputs = frozenset(source for source in sources if isinstance(source, str))
+        self.sizes = sorted((s for s in sources if isinstance(s, Polynomial)), key=str)
 
 
 class Incomplete(Exception):
     """A graph lacks an output because one of its nodes is refused or waits for a value."""
-
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise Mismatch(message)
 
 
 @contextmanager

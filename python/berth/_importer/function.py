@@ -1,7 +1,7 @@
-"""Builds `@main` for one signature."""
+"""Builds `@main` for one regime."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -10,16 +10,18 @@ from mlir.dialects import func
 
 from .._errors import InputError, ModelError, ShapeError, ValuesNeeded
 from .._ir.locations import node_location
-from .._ir.types import element_type
+from .._ir.sizes import write_dims
+from .._ir.types import element_type, tensor_type
 from .._plan import TensorSpec
-from .._sizes import Regime
+from .._sizes import OpenAxis, Regime, is_empty
 from .._weights import WeightStore
 from . import dtypes, limits
 from .constants import ConstantPool
 from .converter import Converter
 from .faults import Incomplete, Invalid, Mismatch, Unsupported, blame
 from .model import Model
-from .tensor import Tensor, constant, from_ssa
+from .sizing.regimes import Signature
+from .tensor import Tensor, constant, from_ssa, full
 
 
 @dataclass(frozen=True)
@@ -43,46 +45,62 @@ def import_model(
 
     `ValuesNeeded` names all that are known to; with them, more may come to light.
     """
-    inputs = _input_specs(model, regime.shapes)
-    fixable = frozenset(spec.name for spec in inputs if _is_fixable(spec))
+    regime = _in_order(model, regime)
+    types = {declared.name: np.dtype(declared.dtype) for declared in model.inputs}
+    fixable = frozenset(n for n in regime.shapes if _is_fixable(regime, n, types[n], values))
     fixed: dict[str, np.ndarray] = {}
+    signature = Signature(regime)
     while True:
-        converter = Converter(model.functions, fixable)
+        converter, solver = Converter(model.functions, fixable), signature.solver
+        solver.is_draft = False
         try:
-            with ConstantPool(store).active():
+            with solver.active(), ConstantPool(store).active():
+                inputs = tuple(TensorSpec(n, types[n].name, s) for n, s in signature.shapes.items())
                 module, outputs = _build(model, inputs, fixed, converter)
+                if not solver.is_draft:
+                    write_dims(module.operation, solver.dims)
+                    hexes = {name: array.tobytes().hex() for name, array in fixed.items()}
+                    return Imported(module, inputs, outputs, hexes, signature.others())
         except Invalid as fault:
-            raise _error(model, inputs, fixed, fault) from None
+            if not solver.is_draft:
+                raise _error(model, regime, fixed, fault) from None
         except Unsupported as fault:
             converter.refusals.add(str(fault), "an input or output")
         except Incomplete:
             pass
-        else:
-            hexes = {name: array.tobytes().hex() for name, array in fixed.items()}
-            return Imported(module, inputs, outputs, hexes)
+        if solver.is_draft:
+            continue
         if converter.refusals:
             raise converter.refusals.error(model.name)
-        needed = [spec for spec in inputs if spec.name in converter.needed or spec.name in fixed]
-        if not all(spec.name in values for spec in needed):
-            raise ValuesNeeded(tuple(spec.name for spec in needed))
-        fixed = {s.name: np.array(values[s.name], s.dtype).reshape(s.shape) for s in needed}
+        needed = [name for name in regime.shapes if name in converter.needed or name in fixed]
+        if not all(name in values for name in needed):
+            raise ValuesNeeded(tuple(needed))
+        fixed = {name: _fixed_value(values[name], types[name], regime, name) for name in needed}
+        shapes = {name: array.shape for name, array in fixed.items()}
+        signature = Signature(replace(regime, shapes={**regime.shapes, **shapes}))
 
 
-def _input_specs(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> tuple[TensorSpec, ...]:
+def _in_order(model: Model, regime: Regime) -> Regime:
     for declared in model.inputs:
-        if declared.name not in shapes and not declared.has_default:
+        if declared.name not in regime.shapes and not declared.has_default:
             raise InputError(f"the shape of input {declared.name!r} is not known")
-    return tuple(
-        TensorSpec(declared.name, declared.dtype, tuple(map(int, shapes[declared.name])))
-        for declared in model.inputs
-        if declared.name in shapes
-    )
+    names = (declared.name for declared in model.inputs if declared.name in regime.shapes)
+    return replace(regime, shapes={name: regime.shapes[name] for name in names})
 
 
-def _is_fixable(spec: TensorSpec) -> bool:
+def _is_fixable(
+    regime: Regime, name: str, dtype: np.dtype, values: Mapping[str, np.ndarray]
+) -> bool:
     """Sizes, axes, scales and flags are; a model's data is not, or each run would compile."""
-    is_data = len(spec.shape) > 1 and dtypes.is_float(np.dtype(spec.dtype))
-    return not is_data and prod(spec.shape) <= limits.MAX_FIXED_ELEMENTS
+    shape = np.shape(values[name]) if name in values else (regime.example or regime.shapes)[name]
+    count = prod(size for size in shape if not isinstance(size, OpenAxis))
+    is_data = len(regime.shapes[name]) > 1 and dtypes.is_float(dtype)
+    return not is_data and count <= limits.MAX_FIXED_ELEMENTS
+
+
+def _fixed_value(value: np.ndarray, dtype: np.dtype, regime: Regime, name: str) -> np.ndarray:
+    array, sizes = np.array(value, dtype), [n for n in regime.shapes[name] if isinstance(n, int)]
+    return array.reshape(sizes) if len(sizes) == len(regime.shapes[name]) else array
 
 
 def _build(
@@ -121,29 +139,29 @@ def _argument_type(spec: TensorSpec) -> ir.Type:
         limits.check_rank(len(spec.shape))
         limits.check_shape(spec.shape)
     element = element_type(dtypes.kernel_type(np.dtype(spec.dtype)))
-    return ir.RankedTensorType.get(spec.shape, element)
+    return tensor_type(spec.shape, element)
 
 
 def _argument(spec: TensorSpec, value: ir.Value, fixed: Mapping[str, np.ndarray]) -> Tensor:
     if spec.name in fixed:
         return constant(fixed[spec.name])
-    if 0 in spec.shape:
-        return constant(np.empty(spec.shape, spec.dtype))
+    if is_empty(spec.shape):
+        return full(spec.shape, 0, np.dtype(spec.dtype))
     tensor = from_ssa(value, np.dtype(spec.dtype))
     tensor.sources = frozenset({spec.name})
     return tensor
 
 
-def _error(
-    model: Model, inputs: tuple[TensorSpec, ...], fixed: Collection[str], fault: Invalid
-) -> Exception:
+def _error(model: Model, regime: Regime, fixed: Collection[str], fault: Invalid) -> Exception:
     """A mismatch may be the feeds' fault if they had a say in the shapes."""
-    declared = {tensor.name: tensor.shape for tensor in model.inputs}
-    chosen = [
-        f"the value of {spec.name!r}" if spec.name in fixed else f"{spec.name!r} {list(spec.shape)}"
-        for spec in inputs
-        if spec.name in fixed or spec.shape != declared[spec.name]
-    ]
+    declared, chosen = {tensor.name: tensor.shape for tensor in model.inputs}, []
+    for name, shape in regime.shapes.items():
+        sizes = (regime.example or regime.shapes)[name]
+        shown = [n.name or "?" if isinstance(n, OpenAxis) else str(n) for n in sizes]
+        if name in fixed:
+            chosen.append(f"the value of {name!r}")
+        elif tuple(shape) != declared[name]:
+            chosen.append(f"{name!r} [{', '.join(shown)}]")
     if chosen and isinstance(fault, Mismatch):
         return ShapeError(f"{model.name} can't run with {', '.join(chosen)}: {fault}")
     return ModelError(f"{model.name} is not valid: {fault}")

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
-from .faults import Mismatch, Unsupported
+from .._sizes import Size, known
+from .faults import Unsupported
+from .sizing import require
 
 MAX_NODES = 200_000  # with every call of a local function expanded
 MAX_NESTING = 24  # subgraphs and function calls inside one another
@@ -20,16 +22,26 @@ MAX_FOLDED_STEPS = 2**22
 MAX_FOLDED_BYTES = 2**32  # in all; past it, only shape arithmetic is folded
 
 
-def check_shape(shape: Sequence[int]) -> None:
-    if min(shape, default=0) < 0:
-        raise Mismatch(f"the shape {list(shape)} has a negative dimension")
-    if prod(filter(None, shape)) > MAX_ELEMENTS:
+def check_sizes(shape: Sequence[Size]) -> None:
+    for size in shape:
+        if not known(size >= 0):
+            require(size >= 0, f"the shape {list(shape)} has a negative dimension")
+
+
+def check_shape(shape: Sequence[Size]) -> None:
+    check_sizes(shape)
+    if _static_count(shape) > MAX_ELEMENTS:
         raise Unsupported(f"shape {list(shape)} exceeds the limit of {MAX_ELEMENTS:,} elements")
 
 
-def check_steps(extents: Sequence[int]) -> None:
-    if prod(filter(None, extents)) > MAX_STEPS:
+def check_steps(extents: Sequence[Size]) -> None:
+    if _static_count(extents) > MAX_STEPS:
         raise Unsupported(f"loops of {list(extents)} exceed the limit of {MAX_STEPS:,} steps")
+
+
+def _static_count(sizes: Sequence[Size]) -> int:
+    """Open sizes are checked in each run."""
+    return prod(size for size in sizes if isinstance(size, int) and size)
 
 
 def check_rank(rank: int) -> None:

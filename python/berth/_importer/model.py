@@ -7,7 +7,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from .._errors import ModelError
-from .._plan import DeclaredTensor
+from .._plan import DeclaredTensor, Metadata
 from . import dtypes, limits
 from .arrays import LFS_ADVICE, LFS_POINTER, ArrayReader
 from .faults import Invalid, Refusals, Unsupported, blame
@@ -29,6 +29,7 @@ class Model:
     external_files: tuple[Path, ...]
     graph: Graph
     functions: Functions
+    metadata: Metadata
 
 
 def load_model(source: Path | bytes, name: str = "") -> Model:
@@ -95,7 +96,20 @@ def _check(
     inputs = [_declare("input", value, graph, refusals) for value in fed]
     typed = proto.graph.output if refusals else _typed_outputs(proto)
     outputs = [_declare("output", value, graph, refusals) for value in typed]
-    return Model(name, tuple(inputs), tuple(outputs), tuple(reader.arrays.files), graph, functions)
+    files = tuple(reader.arrays.files)
+    return Model(name, tuple(inputs), tuple(outputs), files, graph, functions, _metadata(proto))
+
+
+def _metadata(proto: onnx.ModelProto) -> Metadata:
+    return Metadata(
+        producer_name=text(proto.producer_name),
+        graph_name=text(proto.graph.name),
+        domain=text(proto.domain),
+        description=text(proto.doc_string),
+        graph_description=text(proto.graph.doc_string),
+        version=proto.model_version,
+        custom_metadata_map={text(entry.key): text(entry.value) for entry in proto.metadata_props},
+    )
 
 
 def _typed_outputs(proto: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

@@ -15,12 +15,13 @@ from mlir.dialects import tensor as tensor_dialect
 from .._ir.generic import Access, Linear, broadcast_access, identity, loop_index
 from .._ir.scalar import Scalar, constant
 from .._ir.types import index
+from .._sizes import Size, same
 from .constants import as_bits
 from .dtypes import INT64
 from .element import Element, symbolic
-from .faults import Mismatch, require
+from .sizing import require
 from .storage import load
-from .tensor import Tensor, broadcast_shapes
+from .tensor import Tensor, replaced
 
 Table = Callable[..., Element]
 
@@ -33,21 +34,26 @@ class Read:
     access: Access
 
     @classmethod
-    def broadcast(cls, tensor: Tensor, shape: Sequence[int]) -> "Read":
-        require(
-            broadcast_shapes(tensor.shape, shape) == tuple(shape),
-            f"{list(tensor.shape)} can't be broadcast to {list(shape)}",
-        )
+    def broadcast(cls, tensor: Tensor, shape: Sequence[Size]) -> "Read":
+        tensor = tensor.fitted(shape)
         return cls(tensor, broadcast_access(tensor.shape, shape))
 
-    def check(self, extents: Sequence[int]) -> None:
+    def checked(self, extents: Sequence[Size]) -> "Read":
         """A loop that indexes an axis alone must span it; any other expression must stay in it."""
-        shape = self.tensor.dims(len(self.access))
-        for at, size in zip(self.access, shape, strict=True):
-            last = at.constant + sum(step * (extents[number] - 1) for number, step in at.terms)
+        tensor = self.tensor
+        for dim, (at, size) in enumerate(
+            zip(self.access, tensor.dims(len(self.access)), strict=True)
+        ):
             is_plain = not at.constant and [step for _, step in at.terms] == [1]
-            if last >= size or (is_plain and last != size - 1):
-                raise Mismatch(f"an axis of {list(shape)} has {size} elements, not {last + 1}")
+            if is_plain and same(size, extents[at.loops[0]]):
+                continue
+            reach = at.constant + 1 + sum(step * (extents[n] - 1) for n, step in at.terms)
+            message = f"an axis of {list(self.tensor.shape)} has {size} elements, not {reach}"
+            if is_plain:
+                tensor = tensor.conformed(replaced(tensor.shape, dim, reach), message)
+            else:
+                require(reach <= size, message)
+        return Read(tensor, self.access)
 
     def strided(self, extents: Sequence[int]) -> np.ndarray:
         array = self.tensor.array
@@ -68,16 +74,17 @@ class Position:
     at: Linear
 
     def fold(self, extents: Sequence[int]) -> Element:
-        total = np.full([1] * len(extents), self.at.constant, INT64)
+        total = Element(np.zeros([1] * len(extents), INT64), INT64) + self.at.constant
         for number, step in self.at.terms:
             trailing = [1] * (len(extents) - number - 1)
-            total = total + step * np.arange(extents[number], dtype=INT64).reshape(-1, *trailing)
-        return Element(total, INT64)
+            indices = np.arange(extents[number], dtype=INT64).reshape(-1, *trailing)
+            total = total + Element(indices, INT64) * step
+        return total
 
     def build(self) -> Element:
         indices = ((Element(loop_index(number), INT64), step) for number, step in self.at.terms)
-        terms = [at if step == 1 else at * step for at, step in indices]
-        if self.at.constant or not terms:
+        terms = [at if same(step, 1) else at * step for at, step in indices]
+        if not same(self.at.constant, 0) or not terms:
             terms.append(symbolic(self.at.constant, INT64))
         return reduce(add, terms)
 

@@ -9,17 +9,19 @@ import numpy as np
 from mlir import ir
 
 from .._ir.buffers import number
-from .._ir.generic import Access, build_parallel, build_reduction, loop, splat
+from .._ir.generic import Access, build_parallel, build_reduction, empty, loop, splat
 from .._ir.scalar import Scalar
 from .._ir.types import element_type
-from . import limits
-from .constants import may_fold, uniform_value
+from .._sizes import Shape, Size, is_empty
+from . import limits, size_arrays
+from .broadcasting import broadcast_shapes
+from .constants import may_fold
 from .dtypes import BOOL, UINT8, bounds, compute_dtype, kernel_type
-from .element import Element, symbolic
-from .faults import require
+from .element import Element, NeedsSize, symbolic
 from .operands import Lookup, Operand, Position, Read
+from .sizing import active_solver, any_open, require_filled
 from .storage import load, store
-from .tensor import Tensor, broadcast_shapes, constant, from_ssa, full
+from .tensor import Tensor, constant, from_ssa, full
 
 Payload = Callable[..., Element]
 _Bound = Read | Position | Lookup
@@ -38,18 +40,20 @@ MAXIMUM = Monoid(Element.maximum, lambda dtype: bounds(dtype)[0], np.maximum)
 MINIMUM = Monoid(Element.minimum, lambda dtype: bounds(dtype)[1], np.minimum)
 
 
-def same(element: Element) -> Element:
+def unchanged(element: Element) -> Element:
     return element
 
 
-def compute(shape: Sequence[int], dtype: np.dtype, payload: Payload, *operands: Operand) -> Tensor:
+def compute(shape: Sequence[Size], dtype: np.dtype, payload: Payload, *operands: Operand) -> Tensor:
     """A tensor whose every element is the payload of the operands at its position."""
     shape, dtype = tuple(shape), kernel_type(dtype)
     bound = _bind(shape, (), operands)
-    if 0 in shape:
+    if is_empty(shape):
         return full(shape, 0, dtype)
     if (folded := _fold(shape, (), dtype, payload, bound)) is not None:
-        return constant(np.broadcast_to(folded, shape))
+        return constant(folded).broadcast(shape)
+    if active_solver().is_draft:
+        return from_ssa(empty(shape, element_type(dtype)), dtype)
     inputs, arguments = _prepare(bound)
     (result,) = build_parallel(
         shape, inputs, [element_type(dtype)], lambda *raws: store(payload(*arguments(raws)), dtype)
@@ -71,12 +75,12 @@ def cast(tensor: Tensor, dtype: np.dtype) -> Tensor:
 
 def stored_as(tensor: Tensor, dtype: np.dtype) -> Tensor:
     """Like `cast`, but a fused kernel may skip the rounding to a 16-bit float."""
-    return tensor if tensor.dtype == dtype else elementwise(same, tensor, dtype=dtype)
+    return tensor if tensor.dtype == dtype else elementwise(unchanged, tensor, dtype=dtype)
 
 
 def accumulate(
-    shape: Sequence[int],
-    extents: Sequence[int],
+    shape: Sequence[Size],
+    extents: Sequence[Size],
     dtype: np.dtype,
     monoid: Monoid,
     term: Payload,
@@ -91,7 +95,7 @@ def accumulate(
     if not extents:
         return compute(shape, dtype, term, *operands)
     bound = _bind(shape, extents, operands)
-    if 0 in shape + extents:
+    if is_empty(shape + extents):
         return full(shape, identity, dtype)
     if (terms := _fold(shape, extents, dtype, term, bound)) is not None:
         terms = np.broadcast_to(
@@ -99,7 +103,9 @@ def accumulate(
         )
         with np.errstate(all="ignore"):
             totals = monoid.ufunc.reduce(terms, tuple(range(-len(extents), 0)), dtype)
-        return constant(np.broadcast_to(totals, shape))
+        return constant(totals).broadcast(shape)
+    if active_solver().is_draft:
+        return from_ssa(empty(shape, element_type(dtype)), dtype)
     inputs, arguments = _prepare(bound)
 
     def step(*raws: Scalar) -> Scalar:
@@ -135,8 +141,8 @@ def reduce(
     def bind(operand: Tensor | int) -> Operand:
         if isinstance(operand, int):
             return Position(loops[operand])
-        access = Read.broadcast(operand, first.shape).access
-        return Read(operand, tuple(at.substitute(loops) for at in access))
+        read = Read.broadcast(operand, first.shape)
+        return Read(read.tensor, tuple(at.substitute(loops) for at in read.access))
 
     extents = [first.shape[dim] for dim in axes]
     dtype = first.dtype if dtype is None else dtype
@@ -144,8 +150,8 @@ def reduce(
 
 
 def contract(
-    shape: Sequence[int],
-    extents: Sequence[int],
+    shape: Sequence[Size],
+    extents: Sequence[Size],
     lhs: Read,
     rhs: Read,
     *,
@@ -155,48 +161,57 @@ def contract(
     return accumulate(shape, extents, lhs.tensor.dtype, SUM, product, lhs, rhs)
 
 
-def _bind(
-    shape: tuple[int, ...], extents: tuple[int, ...], operands: Sequence[Operand]
-) -> list[_Bound]:
+def _bind(shape: Shape, extents: Shape, operands: Sequence[Operand]) -> list[_Bound]:
+    loops = shape + extents
     limits.check_shape(shape)
-    limits.check_steps(shape + extents)
+    limits.check_steps(loops)
     bound = [Read.broadcast(o, shape) if isinstance(o, Tensor) else o for o in operands]
-    if 0 not in shape + extents:
-        for operand in operands:
-            if isinstance(operand, Read):
-                operand.check(shape + extents)
-            elif isinstance(operand, Lookup):
-                require(operand.tensor.size, "it takes an element from an empty tensor")
-    return bound
+    if is_empty(loops):
+        return bound
+    for table in (operand.tensor for operand in bound if isinstance(operand, Lookup)):
+        require_filled(table.shape, loops, "it takes an element from an empty tensor")
+    return [operand.checked(loops) if isinstance(operand, Read) else operand for operand in bound]
 
 
 def _fold(
-    shape: tuple[int, ...],
-    extents: tuple[int, ...],
-    dtype: np.dtype,
-    payload: Payload,
-    operands: Sequence[_Bound],
+    shape: Shape, extents: Shape, dtype: np.dtype, payload: Payload, operands: Sequence[_Bound]
 ) -> np.ndarray | None:
     """The payload at all positions, but of size 1 in loops on which it doesn't depend."""
-    tensors = [operand.tensor for operand in operands if not isinstance(operand, Position)]
-    arrays = [tensor.array for tensor in tensors if tensor.array is not None]
-    if len(arrays) < len(tensors):
+    if any(o.tensor.ssa is not None for o in operands if not isinstance(o, Position)):
         return None
     loops = shape + extents
-    reads = {o: o.strided(loops) for o in operands if isinstance(o, Read)}
-    moving = {n for array in reads.values() for n, size in enumerate(array.shape) if size > 1}
-    moving.update(n for o in operands if isinstance(o, Position) for n in o.at.loops)
-    moving.update(range(len(shape), len(loops)))
-    if not may_fold(prod(loops[n] for n in moving), dtype, *arrays):
+    static = [1 if any_open(size) else int(size) for size in loops]
+    moving, arrays = set(range(len(shape), len(loops))), []
+    elements: dict[_Bound, np.ndarray] = {}
+    for operand in operands:
+        if isinstance(operand, Position):
+            moving.update(operand.at.loops)
+        elif (array := operand.tensor.array) is not None:
+            arrays.append(array)
+            if isinstance(operand, Read):
+                if any_open(*(loops[n] for at in operand.access for n in at.loops)):
+                    return None
+                elements[operand] = operand.strided(static)
+                moving.update(n for n, size in enumerate(elements[operand].shape) if size > 1)
+        elif operand.tensor.fill is not None and isinstance(operand, Read):
+            elements[operand] = operand.tensor.fill.reshape([1] * len(loops))
+        else:
+            return None
+    if any_open(*(loops[n] for n in moving)):
+        return None
+    if not may_fold(prod(static[n] for n in moving), dtype, *arrays):
         return None
 
     def argument(operand: _Bound) -> Any:
         if isinstance(operand, Read):
-            return load(reads[operand], operand.tensor.dtype)
-        return operand.fold(loops) if isinstance(operand, Position) else operand.fold()
+            return load(elements[operand], operand.tensor.dtype)
+        return operand.fold(static) if isinstance(operand, Position) else operand.fold()
 
-    with np.errstate(all="ignore"):
-        return store(payload(*map(argument, operands)), dtype)
+    try:
+        with np.errstate(all="ignore"):
+            return store(payload(*map(argument, operands)), dtype)
+    except NeedsSize:
+        return None
 
 
 def _prepare(
@@ -212,8 +227,10 @@ def _prepare(
         if isinstance(operand, Lookup):
             table = operand.build(tensor.materialize())
             return lambda raws: table
-        if tensor.array is not None and (value := uniform_value(tensor.array)) is not None:
+        if (value := tensor.uniform) is not None:
             return lambda raws: symbolic(value, compute_dtype(tensor.dtype))
+        if (entries := tensor.entries) is not None and entries.size == 1:
+            return lambda raws: size_arrays.as_element(entries.item(), tensor.dtype)
         inputs.append((tensor.materialize(), operand.access))
         position = len(inputs) - 1
         return lambda raws: load(raws[position], tensor.dtype)

@@ -46,6 +46,8 @@ Importer = Callable[..., Tensor | Sequence[Tensor | None]]
 _Function = TypeVar("_Function", bound=Importer)
 
 IMPORTERS: dict[str, Importer] = {}
+# For operands that hold open sizes. Such an importer gives None to leave the node to the usual one.
+SIZE_IMPORTERS: dict[str, Callable[..., Tensor | None]] = {}
 REFUSED: dict[str, str] = {}  # why
 CONSTANT_ONLY: set[str] = set()
 

@@ -130,4 +130,6 @@ def _type_proto(operand: Tensor | None) -> onnx.TypeProto:
     if operand is None:
         return onnx.TypeProto()
     code = helper.np_dtype_to_tensor_dtype(operand.dtype)
-    return helper.make_tensor_type_proto(code, operand.shape)
+    return helper.make_tensor_type_proto(
+        code, [n if isinstance(n, int) else None for n in operand.shape]
+    )

@@ -1,86 +1,134 @@
 """The primitives that are ops of their own: pad, concat, scan, scatter and top-k."""
 
 from collections.abc import Callable, Sequence
-from math import prod
 
 import numpy as np
 from mlir import ir
 from mlir.dialects import tensor as tensor_dialect
 
-from .._ir import ops, scalar
+from .._ir import ops
 from .._ir.buffers import number
 from .._ir.generic import loop
+from .._ir.padding import build_pad
 from .._ir.scalar import Scalar
-from .._ir.types import element_type, i, index
-from . import limits
+from .._ir.types import element_type, i, tensor_type
+from .._sizes import Size, equals, is_empty, known, maximum, product, same, typical
+from . import limits, size_arrays
 from .constants import as_bits, may_fold
 from .dtypes import BOOL, INT64, NATIVE_TYPES, UINT8, compute_dtype
 from .element import Element
-from .faults import require
 from .operands import Lookup, Position
 from .primitives import Monoid, compute, stored_as
+from .sizing import any_open, assume, is_zero, prefer, require, require_filled
 from .storage import load, store
-from .tensor import Tensor, constant, from_ssa, full, replaced
+from .tensor import Span, Tensor, constant, from_entries, from_ssa, full, replaced
 
 
-def pad(x: Tensor, low: Sequence[int], high: Sequence[int], value: float = 0) -> Tensor:
+def pad(x: Tensor, low: Sequence[Size], high: Sequence[Size], value: float = 0) -> Tensor:
     """Negative amounts crop."""
-    sides = list(zip(low, x.shape, high, strict=True))
-    shape = [sum(side) for side in sides]
+    shape = [a + size + b for a, size, b in zip(low, x.shape, high, strict=True)]
     limits.check_shape(shape)
-    x = x.slice({d: range(max(-a, 0), n - max(-b, 0)) for d, (a, n, b) in enumerate(sides)})
-    if not x.size:
+    x, low, high = crop(x, low, high)
+    if x.is_empty:
         return full(shape, value, x.dtype)
-    low, high = [max(a, 0) for a in low], [max(b, 0) for b in high]
-    if not any(low + high):
-        return x
-    if arrays := _foldable(prod(shape), x):
-        padded = np.full(shape, value, x.dtype)
-        padded[tuple(slice(a, a + n) for a, n in zip(low, x.shape, strict=True))] = arrays[0]
-        return constant(padded)
+    padded = [dim for dim in range(x.rank) if not same((low[dim], high[dim]), (0, 0))]
+    if not padded:
+        return x.conformed(shape)
+    if not any_open(*shape, *low) and (arrays := _foldable(product(shape), x)):
+        array = np.full(shape, value, x.dtype)
+        array[tuple(slice(a, a + n) for a, n in zip(low, x.shape, strict=True))] = arrays[0]
+        return constant(array)
+    if not all(prefer(x.shape[dim] > 0) for dim in padded):
+        # The source of a `tensor.pad` may not be empty, but a part of a concat may.
+        for dim in padded:
+            sides = [full(replaced(x.shape, dim, n[dim]), value, x.dtype) for n in (low, high)]
+            x = concat([sides[0], x, sides[1]], dim)
+        return x.conformed(shape)
     if x.dtype not in NATIVE_TYPES:
         value = as_bits(np.array(value, x.dtype)).item()
-    element = element_type(x.dtype)
-    op = tensor_dialect.PadOp(
-        ir.RankedTensorType.get(shape, element), x.materialize(), [], [], low, high
-    )
-    with ir.InsertionPoint(op.region.blocks.append(*[index()] * x.rank)):
-        tensor_dialect.YieldOp(scalar.constant(value, element).value)
-    return from_ssa(op.result, x.dtype)
+    result = build_pad(x.materialize(), low, high, number(element_type(x.dtype), value))
+    return from_ssa(result, x.dtype).conformed(shape)
+
+
+def crop(
+    x: Tensor, low: Sequence[Size], high: Sequence[Size]
+) -> tuple[Tensor, list[Size], list[Size]]:
+    """Applies the negative amounts of a padding, and gives those that are left to do."""
+    before, after = ([_positive_part(n) for n in amounts] for amounts in (low, high))
+    spans = {}
+    for dim, size in enumerate(x.shape):
+        start, cut = before[dim] - low[dim], after[dim] - high[dim]
+        if not same((start, cut), (0, 0)):
+            length = size - start - cut
+            spans[dim] = Span(start, length if assume(length >= 0) else 0)
+    return x.slice(spans), before, after
+
+
+def _positive_part(amount: Size) -> Size:
+    usual = amount >= 0 if typical(amount) >= 0 else amount <= 0
+    prefer(usual)
+    return maximum(amount, 0)
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
-    first = parts[0]
+    """As in ONNX Runtime, the other sizes of an empty part don't matter."""
+    first = next((part for part in parts if not part.is_empty), parts[0])
     for part in parts:
-        require(
-            part.rank == first.rank and replaced(part.shape, axis) == replaced(first.shape, axis),
-            f"{list(first.shape)} and {list(part.shape)} can't be joined on axis {axis}",
-        )
         require(part.dtype == first.dtype, f"{first.dtype} and {part.dtype} can't be joined")
-    shape = replaced(first.shape, axis, sum(part.shape[axis] for part in parts))
+    joined = [_joinable(part, first, axis) for part in parts]
+    shape = replaced(first.shape, axis, sum(part.shape[axis] for part in joined if part))
     limits.check_shape(shape)
-    parts = [part for part in parts if part.size]
+    parts = [part for part in joined if part and not part.is_empty]
     if len(parts) <= 1:
         return parts[0] if parts else full(shape, 0, first.dtype)
-    if arrays := _foldable(prod(shape), *parts):
-        return constant(np.concatenate(arrays, axis))
-    result = ir.RankedTensorType.get(shape, element_type(first.dtype))
+    listed = [part.listed for part in parts if part.listed is not None]
+    if len(listed) == len(parts):
+        if arrays := _foldable(product(shape), *parts):
+            return constant(np.concatenate(arrays, axis))
+        if product(shape) <= size_arrays.MAX_ENTRIES:
+            entries = np.concatenate([values.astype(object) for values in listed], axis)
+            return from_entries(entries, first.dtype)
+    result = tensor_type(shape, element_type(first.dtype))
     values = [part.materialize() for part in parts]
     return from_ssa(tensor_dialect.ConcatOp(result, axis, values).result, first.dtype)
 
 
+def _joinable(part: Tensor, first: Tensor, axis: int) -> Tensor | None:
+    """The part with the other sizes of `first`, or None for an empty one that lacks them."""
+    if part.rank == first.rank and same(replaced(part.shape, axis), replaced(first.shape, axis)):
+        return part
+    if part.is_empty and not first.is_empty:
+        return None
+    message = f"{list(first.shape)} and {list(part.shape)} can't be joined on axis {axis}"
+    require(part.rank == first.rank, message)
+    lengths, shape = (
+        (part.shape[axis], first.shape[axis]),
+        replaced(first.shape, axis, part.shape[axis]),
+    )
+    for own, size in zip(part.shape, shape, strict=True):
+        if any_open(*lengths) and not known(product(lengths) > 0) and not known(equals(own, size)):
+            require(equals((own - size) * product(lengths), 0), message)
+            if not assume(equals(own, size)) and any(map(is_zero, lengths)):
+                return None
+    return part.conformed(shape, message)
+
+
 def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
     require(all(part.rank >= axis for part in parts), "the tensors to stack differ in rank")
+    for part in parts:
+        part.conformed(parts[0].shape, "the tensors to stack differ in shape")
     return concat([part.unsqueeze(axis) for part in parts], axis)
 
 
 def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
     """Strides are never negative, so this is a kernel and not a view."""
-    axes = [axis for axis in axes if x.shape[axis] > 1]
-    if not axes:
+    axes = [axis for axis in axes if not known(x.shape[axis] <= 1)]
+    if not axes or x.fill is not None:
         return x
     if x.array is not None:
         return constant(np.flip(x.array, tuple(axes)))
+    if x.entries is not None:
+        return from_entries(np.flip(x.entries, tuple(axes)), x.dtype)
     at = [loop(d) * -1 + (n - 1) if d in axes else loop(d) for d, n in enumerate(x.shape)]
     return compute(x.shape, x.dtype, lambda table, *p: table(*p), Lookup(x), *map(Position, at))
 
@@ -89,7 +137,7 @@ def scan(x: Tensor, axis: int, monoid: Monoid, *, exclusive: bool, reverse: bool
     """The running totals, in the type in which `x` is computed."""
     x = stored_as(x, compute_dtype(x.dtype))
     identity = monoid.identity(x.dtype)
-    if not x.size:
+    if x.is_empty:
         return x
     if arrays := _foldable(x.size, x):
         line = np.moveaxis(arrays[0], axis, 0)[:: -1 if reverse else 1]
@@ -116,13 +164,12 @@ def scatter(
 
     Updates that differ on an `independent` axis never have the same position.
     """
-    require(
-        positions.shape == updates.shape,
-        f"its updates have the shape {list(updates.shape)}, not {list(positions.shape)}",
-    )
-    if not updates.size:
+    message = f"its updates have the shape {list(updates.shape)}, not {list(positions.shape)}"
+    updates = updates.conformed(positions.shape, message)
+    if updates.is_empty:
         return data
-    if arrays := _foldable(max(data.size, updates.size), data, positions, updates):
+    require_filled(data.shape, updates.shape, "it writes an element of an empty tensor")
+    if arrays := _foldable(maximum(data.size, updates.size), data, positions, updates):
         result = arrays[0].flatten()
         if monoid:
             with np.errstate(all="ignore"):
@@ -136,25 +183,25 @@ def scatter(
     return from_ssa(op.result, data.dtype)
 
 
-def top_k(x: Tensor, axis: int, count: int, *, smallest: bool) -> tuple[Tensor, Tensor]:
+def top_k(x: Tensor, axis: int, count: Size, *, smallest: bool) -> tuple[Tensor, Tensor]:
     shape = replaced(x.shape, axis, count)
-    if 0 in shape:
+    if is_empty(shape):
         return full(shape, 0, x.dtype), full(shape, 0, INT64)
-    if arrays := _foldable(x.size, x):
+    if not any_open(count) and (arrays := _foldable(x.size, x)):
         _, ranks = np.unique(arrays[0].astype(compute_dtype(x.dtype)), return_inverse=True)
         keys = ranks.reshape(x.shape) * (1 if smallest else -1)
         order = np.argsort(keys, axis, stable=True).take(range(count), axis)
         return constant(np.take_along_axis(arrays[0], order, axis)), constant(order, INT64)
-    types = (ir.RankedTensorType.get(shape, element) for element in (element_type(x.dtype), i(64)))
+    types = (tensor_type(shape, element) for element in (element_type(x.dtype), i(64)))
     unsigned = x.dtype.kind == "u"
     op = ops.TopKOp(*types, x.materialize(), axis, smallest=smallest, is_unsigned=unsigned)
     return from_ssa(op.values, x.dtype), from_ssa(op.indices, INT64)
 
 
-def _foldable(steps: int, *tensors: Tensor) -> list[np.ndarray] | None:
+def _foldable(steps: Size, *tensors: Tensor) -> list[np.ndarray] | None:
     arrays = [tensor.array for tensor in tensors if tensor.array is not None]
     is_constant = len(arrays) == len(tensors)
-    return arrays if is_constant and may_fold(steps, tensors[0].dtype, *arrays) else None
+    return arrays if is_constant and may_fold(int(steps), tensors[0].dtype, *arrays) else None
 
 
 def _build_combiner(

@@ -5,12 +5,12 @@ from functools import reduce
 
 import numpy as np
 
-from ..constants import uniform_value
+from ..broadcasting import broadcast_shapes
 from ..dtypes import BOOL, FLOAT32, FLOAT64, INT64, compute_dtype, is_float
 from ..element import Element, where
 from ..primitives import MAXIMUM, MINIMUM, SUM, Payload, elementwise
 from ..registry import Call, imports
-from ..tensor import Tensor, broadcast_shapes, constant
+from ..tensor import Tensor, constant
 
 # Up to this exponent, multiplying is about as exact as `pow`, and much faster.
 _MAX_MULTIPLIED_POWER = 8
@@ -93,7 +93,7 @@ def is_inf(call: Call, x: Tensor) -> Tensor:
 
 @imports("Where")
 def where_(call: Call, condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
-    if condition.array is not None and (holds := uniform_value(condition.array)) is not None:
+    if (holds := condition.uniform) is not None:
         shape = broadcast_shapes(condition.shape, if_true.shape, if_false.shape)
         return (if_true if holds else if_false).broadcast(shape)
     return elementwise(where, condition, if_true, if_false, dtype=if_true.dtype)
@@ -136,7 +136,7 @@ def bit_shift(call: Call, x: Tensor, distance: Tensor) -> Tensor:
 
 @imports("Pow")
 def power(call: Call, base: Tensor, exponent: Tensor) -> Tensor:
-    known = None if exponent.array is None else uniform_value(exponent.array)
+    known = exponent.uniform
     least = -_MAX_MULTIPLIED_POWER if is_float(base.dtype) else 0
     if known is not None and known in range(least, _MAX_MULTIPLIED_POWER + 1):
         return elementwise(lambda x, _: _multiplied(x, int(known)), base, exponent)

@@ -5,15 +5,17 @@ import math
 import numpy as np
 
 from ..._ir.generic import loop
+from ..._sizes import Shape, Size, equals, is_unit, maximum, same, typical
 from .. import structure
+from ..broadcasting import broadcast_shapes
 from ..constants import compact
 from ..dtypes import BOOL, INT64, compute_dtype
 from ..element import Element, where
-from ..faults import require
 from ..operands import Position
 from ..primitives import compute, elementwise, stored_as
 from ..registry import Call, imports
-from ..tensor import Tensor, broadcast_shapes, full, replaced
+from ..sizing import prefer, quotient, require, require_shape
+from ..tensor import Tensor, from_sizes, full, replaced
 from .normalization import softmax
 from .products import matmul
 
@@ -34,11 +36,11 @@ def attention(
         query = _split_heads(query, call["q_num_heads"])
         key, value = (_split_heads(x, call["kv_num_heads"]) for x in (key, value))
     (batch, heads, rows, _), shared, fresh = query.dims(4), key.dims(4)[1], key.shape[2]
-    require(
-        heads and shared and heads % shared == 0,
-        f"{heads} heads can't share {shared} heads of keys",
-    )
-    require(value.dims(4)[:3] == key.shape[:3], "its keys and values differ in shape")
+    if typical(heads) == typical(shared):
+        prefer(equals(heads, shared))
+    members = quotient(heads, shared, f"{heads} heads can't share {shared} heads of keys")
+    require(heads, "it has no heads")
+    require_shape(value.dims(4)[:3], key.shape[:3], "its keys and values differ in shape")
     require(
         bool(past_key) == bool(past_value), "it needs both past keys and past values, or neither"
     )
@@ -49,10 +51,10 @@ def attention(
 
     def grouped(x: Tensor) -> Tensor:
         """Heads that share their keys get an axis of their own, on which the keys broadcast."""
-        if heads == shared:
+        if same(members, 1):
             return x
-        groups = min(shared, x.shape[1])
-        return x.reshape(replaced(x.shape, 1, groups, x.shape[1] // groups))
+        parts = (shared, members) if same(x.shape[1], heads) else (x.shape[1], 1)
+        return x.reshape(replaced(x.shape, 1, *parts))
 
     stages = _probabilities(call, grouped(query), grouped(key), bias and grouped(bias))
     result = stored_as(matmul(stored_as(stages[-1], value.dtype), grouped(value)), dtype)
@@ -68,13 +70,20 @@ def _split_heads(x: Tensor, heads: int | None) -> Tensor:
     batch, length, width = x.dims(3)
     require(heads and heads > 0, "inputs of rank 3 need q_num_heads and kv_num_heads")
     assert heads
-    return x.reshape((batch, length, heads, width // heads)).transpose(0, 2, 1, 3)
+    return x.reshape(
+        (batch, length, heads, quotient(width, heads, f"{width} is not {heads} heads"))
+    ).transpose(0, 2, 1, 3)
 
 
 def _probabilities(call: Call, query: Tensor, key: Tensor, bias: Tensor | None) -> list[Tensor]:
     """The scores after scaling, after capping, after masking and after the softmax."""
-    scale, cap = call.get("scale", 1 / math.sqrt(max(query.shape[-1], 1))), call["softcap"]
-    scaled = elementwise(lambda score: score * scale, matmul(query, key.move_axis(-1, -2)))
+    scale, cap, depth = call["scale"], call["softcap"], maximum(query.shape[-1], 1)
+    scale = 1 / math.sqrt(depth) if scale is None and isinstance(depth, int) else scale
+
+    def rescaled(score: Element) -> Element:
+        return score * (1 / score.like(depth).apply("sqrt") if scale is None else scale)
+
+    scaled = elementwise(rescaled, matmul(query, key.move_axis(-1, -2)))
     capped = elementwise(lambda s: (s / cap).apply("tanh") * cap, scaled) if cap > 0 else scaled
     masked = compute(capped.shape, capped.dtype, Element.__add__, capped, bias) if bias else capped
     weights = softmax(masked, [masked.rank - 1])
@@ -86,11 +95,11 @@ def _probabilities(call: Call, query: Tensor, key: Tensor, bias: Tensor | None) 
 
 def _bias(
     call: Call,
-    shape: tuple[int, ...],
+    shape: Shape,
     dtype: np.dtype,
     mask: Tensor | None,
     lengths: Tensor | None,
-    past: int,
+    past: Size,
 ) -> Tensor | None:
     """What is added to the scores, at rank 4: the mask, and minus infinity for hidden keys."""
     left = call.get("left_window_size", -1)
@@ -109,16 +118,19 @@ def _bias(
         return where(visible, bias, -math.inf)
 
     bias = bias or full((), 0, dtype)
-    valid = lengths.reshape((shape[0], 1, 1, 1)) if lengths else full((1, 1, 1, 1), shape[3], INT64)
+    valid = (lengths or from_sizes(shape[3:], INT64)).reshape((shape[0] if lengths else 1, 1, 1, 1))
     extents = broadcast_shapes(bias.shape, valid.shape, shape[2:])
     return compute(extents, dtype, hide, bias, valid, Position(loop(2)), Position(loop(3)))
 
 
-def _additive(mask: Tensor, shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
+def _additive(mask: Tensor, shape: Shape, dtype: np.dtype) -> Tensor:
     mask = mask.reshape((1,) * (4 - mask.rank) + mask.shape)
     if mask.dtype == BOOL:
         mask = elementwise(lambda m: where(m, 0, m.to(dtype).like(-math.inf)), mask, dtype=dtype)
-    missing = max(shape[3] - mask.dims(4)[3], 0)
-    mask = structure.pad(stored_as(mask, dtype), [0] * 4, [0, 0, 0, missing], -math.inf)
-    require(broadcast_shapes(mask.shape, shape) == shape, f"its mask doesn't fit {list(shape)}")
-    return mask
+    if typical(length := mask.dims(4)[3]) == typical(shape[3]):
+        prefer(equals(length, shape[3]))
+    require(is_unit(length) or length <= shape[3], f"its mask doesn't fit {list(shape)}")
+    missing = maximum(shape[3] - length, 0)
+    return structure.pad(stored_as(mask, dtype), [0] * 4, [0, 0, 0, missing], -math.inf).fitted(
+        shape
+    )

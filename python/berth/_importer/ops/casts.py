@@ -4,9 +4,9 @@ import numpy as np
 
 from ..dtypes import BOOL, NATIVE_TYPES, finite_bounds, from_onnx, is_float
 from ..element import Element, where
-from ..faults import require
 from ..primitives import cast, elementwise
 from ..registry import Call, imports
+from ..sizing import require
 from ..tensor import Tensor, constant, from_ssa
 
 
@@ -53,6 +53,6 @@ def bit_cast(call: Call, x: Tensor) -> Tensor:
     if x.array is not None:
         return constant(x.array.view(dtype))
     if dtype == x.dtype or dtype.itemsize == 1:
-        return from_ssa(x.ssa, dtype)
+        return from_ssa(x.materialize(), dtype)
     # Narrowing gives back the bits of a 16-bit float that was widened when it was read.
     return elementwise(lambda element: element.to(x.dtype).bitcast(dtype), x, dtype=dtype)

@@ -1,18 +1,18 @@
 """If, and the loops whose trip count is known at compile time, which are unrolled."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import count
 
-from mlir import ir
-from mlir.dialects import scf, tensor
-
-from ..._ir.scalar import Scalar
 from .. import limits, structure
+from ..branching import branch
 from ..dtypes import BOOL, INT64
-from ..faults import Incomplete, Mismatch, NotConstant, Unsupported, require
+from ..faults import Mismatch, NotConstant, Unsupported
 from ..graph import Graph
 from ..registry import Call, imports
-from ..tensor import Tensor, TensorList, constant, from_ssa, full, normalize_axes, replaced
+from ..sizing import NeedsGuard, active_solver, decide, require
+from ..tensor import Tensor, constant, full, normalize_axes, replaced
 
 
 @imports("If")
@@ -24,42 +24,19 @@ def if_(call: Call, condition: Tensor) -> list[Tensor]:
     )
     if condition.array is not None:
         return call.run(graphs[0 if condition.number() else 1], [])
-    flag = Scalar(tensor.extract(condition.materialize(), [])).ne(0).value
-    # The results' types are known only once the branches are built.
-    draft = ir.Operation.create("scf.if", [], [flag], regions=2)
-    blocks = [region.blocks.append() for region in draft.regions]
-    branches = _build_branches(call, condition, graphs, blocks)
-    for block, results in zip(blocks, branches, strict=True):
-        with ir.InsertionPoint(block):
-            terminator = scf.YieldOp([result.materialize() for result in results if result.size])
-    types = [value.type for value in terminator.operands]
-    op = ir.Operation.create("scf.if", types, [flag], regions=2)
-    for block, region in zip(blocks, op.regions, strict=True):
-        block.append_to(region)
-    draft.erase()
-    values = iter(op.results)
-    return [from_ssa(next(values), r.dtype) if r.size else r for r in branches[0]]
+    if condition.entries is not None:
+        return _if_on_sizes(call, condition, graphs)
+    with active_solver().in_branch(is_chosen_by_data=True):
+        return branch(condition, *(partial(call.run, graph, []) for graph in graphs))
 
 
-def _build_branches(
-    call: Call, condition: Tensor, graphs: Sequence[Graph], blocks: Sequence[ir.Block]
-) -> list[list[Tensor]]:
-    """If only one branch fits the shapes, or their shapes differ, the condition is needed now."""
-    branches, faults = [], []
-    for graph, block in zip(graphs, blocks, strict=True):
-        try:
-            with ir.InsertionPoint(block):
-                branches.append(call.run(graph, []))
-        except (Mismatch, Incomplete) as error:
-            faults.append(error)
-    for fault in faults:
-        if not branches or isinstance(fault, Incomplete):
-            raise fault
-    pairs = list(zip(*branches, strict=True))
-    if faults or any(a.shape != b.shape or isinstance(a, TensorList) for a, b in pairs):
-        raise NotConstant(condition.sources or frozenset())
-    require(all(a.type_string == b.type_string for a, b in pairs), "its branches differ in type")
-    return branches
+def _if_on_sizes(call: Call, condition: Tensor, graphs: Sequence[Graph]) -> list[Tensor]:
+    """A branch's guards would hold for the other too, so with any the variant takes one side."""
+    solver, (flag,) = active_solver(), condition.sizes()
+    if not (solver.is_known(flag > 0) or solver.is_known(flag < 1)):
+        with suppress(NeedsGuard, NotConstant, Mismatch), solver.in_branch(is_chosen_by_data=False):
+            return branch(condition, *(partial(call.run, graph, []) for graph in graphs))
+    return call.run(graphs[0 if decide(flag > 0) else 1], [])
 
 
 @imports("Loop")
@@ -74,7 +51,7 @@ def loop(call: Call, trips: Tensor | None, going: Tensor | None, *state: Tensor)
             break
         limits.check_unrolling((step + 1) * size)
         again, *results = call.run(body, [constant(step, INT64), constant(True, BOOL), *state])
-        if going and again.array is None:
+        if going and again.listed is None:
             raise Unsupported("a trip count that depends on the data")
         is_going, state = again.number() if going else True, tuple(results[:carried])
         history.append(results[carried:])
@@ -96,7 +73,7 @@ def scan(call: Call, *operands: Tensor) -> list[Tensor]:
         (x, x.axis(axis), back)
         for x, (axis, back) in zip(scanned, _ways(call, "input", len(scanned)), strict=True)
     ]
-    length, *others = {x.shape[axis] for x, axis, _ in sources}
+    length, *others = {int(x.shape[axis]) for x, axis, _ in sources}
     require(not others, "its inputs differ in length")
     limits.check_unrolling(length * _node_count(body))
     history = []

@@ -2,60 +2,63 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from math import prod
+from typing import Any
 
 from ..._ir.generic import Linear, identity, loop
+from ..._sizes import Shape, Size, ceil_div, equals, maximum, product, same
 from .. import structure
 from ..element import Element
-from ..faults import require
 from ..operands import Read
 from ..primitives import Payload, contract, elementwise, stored_as
 from ..registry import Call, imports
+from ..sizing import any_open, assume, quotient, require, require_all, require_shape
 from ..tensor import Tensor, replaced
 from ..window import Axis, Window, auto_pad, read_axes
 from .normalization import per_channel
 
 
-def convolve(call: Call, x: Tensor, filters: Tensor, product: Payload = Element.__mul__) -> Tensor:
+def convolve(call: Call, x: Tensor, filters: Tensor, multiply: Payload = Element.__mul__) -> Tensor:
     """Without bias, in the type in which `x` is computed."""
     window = Window.of(call, x, _kernel(call, x, filters))
-    return _convolve(x, filters, window, call["group"], product)
+    return _convolve(x, filters, window, call["group"], multiply)
 
 
-def _kernel(call: Call, x: Tensor, filters: Tensor) -> tuple[int, ...]:
+def _kernel(call: Call, x: Tensor, filters: Tensor) -> Shape:
     kernel = filters.dims(x.rank)[2:]
-    require(
-        (call["kernel_shape"] or kernel) == kernel,
+    require_shape(
+        call["kernel_shape"] or kernel,
+        kernel,
         f"its kernel_shape doesn't fit filters of shape {list(filters.shape)}",
     )
     return kernel
 
 
 def _convolve(
-    x: Tensor, filters: Tensor, window: Window, groups: int, product: Payload = Element.__mul__
+    x: Tensor, filters: Tensor, window: Window, groups: int, multiply: Payload = Element.__mul__
 ) -> Tensor:
     (batch, channels), (outputs, depth) = x.shape[:2], filters.shape[:2]
-    require(
-        groups > 0 and channels == depth * groups and outputs % groups == 0,
-        f"filters {list(filters.shape)} in {groups} groups don't fit the input {list(x.shape)}",
+    message = (
+        f"filters {list(filters.shape)} in {groups} groups don't fit the input {list(x.shape)}"
     )
+    require_all((groups > 0, equals(channels, depth * groups)), message)
+    members = quotient(outputs, groups, message)
     shape, rank = (batch, outputs, *window.output), x.rank
     loops = identity(2 * rank)
     n, o = loops[:2]
     if groups == 1:
         image = Read(window.pad(x, 0), (n, loop(rank), *window.access(2, rank + 1)))
         taps = Read(filters, (o, *loops[rank:-1]))
-        return contract(shape, (depth, *window.kernel), image, taps, product=product)
-    if groups == channels == outputs:
+        return contract(shape, (depth, *window.kernel), image, taps, product=multiply)
+    if same((channels, outputs), (groups, groups)):
         image = Read(window.pad(x, 0), (n, o, *window.access(2, rank)))
         taps = Read(filters, (o, Linear(), *loops[rank:-2]))
-        return contract(shape, window.kernel, image, taps, product=product)
+        return contract(shape, window.kernel, image, taps, product=multiply)
     x = x.reshape(replaced(x.shape, 1, groups, depth))
-    filters = filters.reshape(replaced(filters.shape, 0, groups, outputs // groups))
+    filters = filters.reshape(replaced(filters.shape, 0, groups, members))
     image = Read(window.pad(x, 0), (n, loop(1), loop(rank + 1), *window.access(3, rank + 2)))
     taps = Read(filters, (loop(1), loop(2), *loops[rank + 1 :]))
-    grouped = replaced(shape, 1, groups, outputs // groups)
-    return contract(grouped, (depth, *window.kernel), image, taps, product=product).reshape(shape)
+    grouped = replaced(shape, 1, groups, members)
+    return contract(grouped, (depth, *window.kernel), image, taps, product=multiply).reshape(shape)
 
 
 def with_bias(total: Tensor, bias: Tensor | None, model: Tensor) -> Tensor:
@@ -76,10 +79,12 @@ def conv_transpose(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None =
     So the phases become output channels, and no zeros are inserted into the input.
     """
     axes, groups = read_axes(call, x.shape[2:], _kernel(call, x, filters)), call["group"]
-    require(
-        groups > 0 and x.shape[1] == filters.shape[0] and x.shape[1] % groups == 0,
+    require_all(
+        (groups > 0, equals(x.shape[1], filters.shape[0]), equals(x.shape[1] % max(groups, 1), 0)),
         f"filters {list(filters.shape)} in {groups} groups don't fit the input {list(x.shape)}",
     )
+    for axis in axes:
+        assume(axis.size > 0)
     phases = _convolve_phases(x, _phase_filters(filters, axes, groups), axes)
     rank, counts = len(axes), phases.shape[-len(axes) :]
     order = _interleave(range(3 + rank, phases.rank), range(2, 2 + rank))
@@ -104,7 +109,7 @@ def _convolve_phases(
     if dim < rank:
         axis, taps = axes[dim], phased.shape[dim - rank]
         longer = axis.span % axis.stride
-        if not longer or taps == 1:
+        if any_open(longer, taps) or not longer or taps == 1:
             return _convolve_phases(x, phased, axes, (*skipped, 0))
         early = phased.slice({1 + dim: range(longer)})
         late = phased.slice({1 + dim: range(longer, axis.stride), 3 + rank + dim: range(1, taps)})
@@ -116,11 +121,13 @@ def _convolve_phases(
         for axis, taps, extra in zip(axes, kernel, skipped, strict=True)
     )
     window = Window(overlaps, tuple(axis.size + axis.high for axis in overlaps))
-    total = _convolve(x, phased.reshape((prod(outputs), depth, *kernel)), window, outputs[0])
+    total = _convolve(
+        x, phased.reshape((product(outputs), depth, *kernel)), window, int(outputs[0])
+    )
     return total.reshape((x.shape[0], *outputs, *window.output))
 
 
-def _interleave(first: Sequence[int], second: Sequence[int]) -> list[int]:
+def _interleave(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
     return list(chain.from_iterable(zip(first, second, strict=True)))
 
 
@@ -133,7 +140,7 @@ def _phase_filters(filters: Tensor, axes: Sequence[Axis], groups: int) -> Tensor
     lengths = [axis.kernel * axis.dilation for axis in axes]
     dilated = structure.pad(spread, [0] * spread.rank, [0, 0, *gaps])
     dilated = dilated.reshape((channels, outputs, *lengths))
-    taps = [-(-axis.span // axis.stride) for axis in axes]
+    taps = [ceil_div(axis.span, axis.stride) for axis in axes]
     tails = [n * stride - length for n, stride, length in zip(taps, strides, lengths, strict=True)]
     split = structure.pad(dilated, [0] * dilated.rank, [0, 0, *tails])
     split = split.reshape((groups, channels // groups, outputs, *_interleave(taps, strides)))
@@ -141,7 +148,7 @@ def _phase_filters(filters: Tensor, axes: Sequence[Axis], groups: int) -> Tensor
     return structure.flip(split, tap_axes).transpose(0, *phase_axes, 2, 1, *tap_axes)
 
 
-def _transposed_extents(call: Call, axes: Sequence[Axis]) -> list[tuple[int, int]]:
+def _transposed_extents(call: Call, axes: Sequence[Axis]) -> list[tuple[Size, Size]]:
     """Where the output starts in the uncropped result, and its size, on each axis."""
     mode, rank = auto_pad(call), len(axes)
     extras, wanted = call["output_padding"] or [0] * rank, (call["output_shape"] or ())[-rank:]
@@ -155,7 +162,7 @@ def _transposed_extents(call: Call, axes: Sequence[Axis]) -> list[tuple[int, int
     for dim, (axis, extra) in enumerate(zip(axes, extras, strict=True)):
         whole = (axis.size - 1) * axis.stride + axis.span + extra
         if wanted:
-            cut = max(whole - wanted[dim], 0)
+            cut = maximum(whole - wanted[dim], 0)
             extents.append((cut // 2 if mode == "SAME_UPPER" else cut - cut // 2, wanted[dim]))
         else:
             extents.append(

@@ -1,11 +1,13 @@
 """Det of small matrices, as geometry has them: Gaussian elimination, unrolled in one payload."""
 
 from ..._ir.generic import Linear, identity
+from ..._sizes import equals
 from ..element import Element, where
-from ..faults import Unsupported, require
+from ..faults import Unsupported
 from ..operands import Read
 from ..primitives import compute
 from ..registry import Call, imports
+from ..sizing import require
 from ..tensor import Tensor, full
 
 _MAX_ORDER = 8
@@ -14,7 +16,8 @@ _MAX_ORDER = 8
 @imports("Det")
 def det(call: Call, x: Tensor) -> Tensor:
     order, batch = x.shape[x.axis(-2)], x.shape[:-2]
-    require(x.shape[-1] == order, f"{list(x.shape)} doesn't hold square matrices")
+    require(equals(x.shape[-1], order), f"{list(x.shape)} doesn't hold square matrices")
+    order = int(order)
     if order > _MAX_ORDER:
         raise Unsupported(f"matrices of more than {_MAX_ORDER} rows")
     if not order:

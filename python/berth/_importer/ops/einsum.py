@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ..._ir.generic import Linear, loop
+from ..._sizes import Size, is_unit
 from .. import limits
-from ..faults import require
+from ..broadcasting import broadcast_shapes
+from ..faults import blame
 from ..operands import Read
-from ..primitives import SUM, accumulate, contract, same, stored_as
+from ..primitives import SUM, accumulate, contract, stored_as, unchanged
 from ..registry import Call, imports
+from ..sizing import require
 from ..tensor import Tensor
 
 # A letter names an axis. The axes of an ellipsis go by their negative distance from its end.
@@ -20,14 +23,16 @@ _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 @imports("Einsum")
 def einsum(call: Call, *operands: Tensor) -> Tensor:
     inputs, output = _parse(call["equation"], operands)
-    sizes: dict[str | int, int] = {}
+    sizes: dict[str | int, Size] = {}
     for operand, labels in zip(operands, inputs, strict=True):
         for label, size in zip(labels, operand.shape, strict=True):
-            known = sizes.get(label, 1)
-            require(1 in (size, known) or size == known, f"axis {label} is both {known} and {size}")
-            sizes[label] = size if known == 1 else known
+            with blame(f"axis {label}"):
+                (sizes[label],) = broadcast_shapes([sizes.get(label, 1)], [size])
     limits.check_rank(len(sizes))
-    terms = list(zip(operands, inputs, strict=True))
+    terms = [
+        (operand.fitted([sizes[label] for label in labels]), labels)
+        for operand, labels in zip(operands, inputs, strict=True)
+    ]
     while len(terms) > 2:
         later = {label for _, labels in terms[2:] for label in labels}.union(output)
         kept = [label for label in dict.fromkeys(terms[0][1] + terms[1][1]) if label in later]
@@ -64,21 +69,24 @@ def _labels(term: str, ellipsis: int) -> Labels:
 
 
 def _combine(
-    terms: Sequence[tuple[Tensor, Labels]], kept: Labels, sizes: Mapping[str | int, int]
+    terms: Sequence[tuple[Tensor, Labels]], kept: Labels, sizes: Mapping[str | int, Size]
 ) -> Tensor:
     """The product of one or two terms, summed over the labels that are not kept."""
     order = list(dict.fromkeys([*kept, *(label for _, labels in terms for label in labels)]))
     if len(terms) == 1 and len(terms[0][1]) == len(order) == len(kept):
         return terms[0][0].transpose(*map(terms[0][1].index, kept))
     spans = {
-        a for tensor, labels in terms for a, n in zip(labels, tensor.shape, strict=True) if n != 1
+        a
+        for tensor, labels in terms
+        for a, n in zip(labels, tensor.shape, strict=True)
+        if not is_unit(n)
     }
     extents = [sizes[label] if label in spans else 1 for label in order]
     reads = [
         Read(
             tensor,
             tuple(
-                Linear() if n == 1 else loop(order.index(a))
+                Linear() if is_unit(n) else loop(order.index(a))
                 for a, n in zip(labels, tensor.shape, strict=True)
             ),
         )
@@ -87,4 +95,4 @@ def _combine(
     shape, summed = extents[: len(kept)], extents[len(kept) :]
     if len(reads) == 2:
         return contract(shape, summed, *reads)
-    return accumulate(shape, summed, terms[0][0].dtype, SUM, same, *reads)
+    return accumulate(shape, summed, terms[0][0].dtype, SUM, unchanged, *reads)

@@ -3,20 +3,22 @@
 import numpy as np
 
 from ..._ir.generic import identity, loop
+from ..._sizes import Size, most
 from .. import limits
 from ..dtypes import FLOAT64, compute_dtype
-from ..faults import require
 from ..operands import Read
 from ..primitives import compute, contract, stored_as
 from ..registry import Call, imports
+from ..sizing import require, require_all
 from ..tensor import Tensor, constant, full, replaced
 
 
-def _transform(x: Tensor, axis: int, length: int, *, inverse: bool, onesided: bool) -> Tensor:
+def _transform(x: Tensor, axis: int, size: Size, *, inverse: bool, onesided: bool) -> Tensor:
     """The last axis of `x` has the real part, and perhaps the imaginary one."""
-    require(x.shape[-1] in (1, 2) and length > 0, f"{list(x.shape)} has no DFT of length {length}")
+    length, parts = int(size), int(x.shape[-1])
+    require(parts in (1, 2) and length > 0, f"{list(x.shape)} has no DFT of length {length}")
     half = length // 2 + 1
-    inputs = min(x.shape[axis], half if onesided and inverse else length)
+    inputs = min(int(x.shape[axis]), half if onesided and inverse else length)
     outputs = half if onesided and not inverse else length
     limits.check_table(4 * inputs * outputs)
     turns = np.outer(np.arange(inputs), np.arange(outputs)) % length / length
@@ -28,7 +30,7 @@ def _transform(x: Tensor, axis: int, length: int, *, inverse: bool, onesided: bo
         matrix = matrix[..., :1] * np.where(2 * np.arange(inputs) % length, 2, 1).reshape(
             -1, 1, 1, 1
         )
-    factor = constant(np.ascontiguousarray(matrix[:, : x.shape[-1]]), compute_dtype(x.dtype))
+    factor = constant(np.ascontiguousarray(matrix[:, :parts]), compute_dtype(x.dtype))
     loops, k, part = identity(x.rank), loop(x.rank), loop(x.rank + 1)
     signal = Read(x.slice({axis: range(inputs)}), (*replaced(loops[:-1], axis, k), part))
     shape = (*replaced(x.shape[:-1], axis, outputs), factor.shape[-1])
@@ -56,9 +58,13 @@ def stft(
 ) -> Tensor:
     batch, samples, parts = (x := x.unsqueeze(2) if x.rank == 2 else x).dims(3)
     hop, size = step.number(), length.number() if length else window.size if window else samples
-    require(hop > 0 and 0 < size <= samples, f"{samples} samples have no frames of {size} by {hop}")
+    require_all(
+        (hop > 0, size > 0, size <= samples), f"{samples} samples have no frames of {size} by {hop}"
+    )
     count = (samples - size) // hop + 1
-    frame = Read(x, (loop(0), loop(1) * min(hop, samples) + loop(2), loop(3)))
+    frame = Read(
+        x, (loop(0), loop(1) * min(hop, most(samples) or limits.MAX_ELEMENTS) + loop(2), loop(3))
+    )
     taper = Read(window or full([size], 1, x.dtype), (loop(2),))
     frames = compute((batch, count, size, parts), x.dtype, lambda x, w: x * w, frame, taper)
     return _transform(frames, 2, size, inverse=False, onesided=bool(call["onesided"]))

@@ -5,23 +5,24 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..._ir.generic import Linear, identity
-from .. import limits
+from ..._sizes import Size, known, product, typical
+from .. import limits, size_arrays
 from ..constants import compact
 from ..dtypes import INT64
 from ..element import Element, check_indices, where
-from ..faults import require
 from ..operands import Lookup, Position, Read, Table, positions
 from ..primitives import compute
 from ..registry import Call, imports
-from ..tensor import Tensor, constant, replaced
+from ..sizing import prefer, require, require_all, require_shape
+from ..tensor import Span, Tensor, from_entries, replaced
 
 
-def check_if_constant(indices: Tensor, size: int) -> None:
+def check_if_constant(indices: Tensor, size: Size) -> None:
     if indices.array is not None:
         check_indices(compact(indices.array), size)
 
 
-def safe_index(index: Element, indices: Tensor, size: int) -> Element:
+def safe_index(index: Element, indices: Tensor, size: Size) -> Element:
     """An element of `indices` as a position. `check_if_constant` has seen to constant ones."""
     if indices.array is None:
         return index.checked_index(size)
@@ -29,11 +30,11 @@ def safe_index(index: Element, indices: Tensor, size: int) -> Element:
     return where(index < 0, index + size, index)
 
 
-def remap(x: Tensor, sources: Mapping[int, np.ndarray]) -> Tensor:
+def remap(x: Tensor, sources: Mapping[int, Tensor]) -> Tensor:
     """Takes these positions, which must be in range, on each of some axes."""
-    runs = {axis: _as_range(constant(at), x.shape[axis]) for axis, at in sources.items()}
+    runs = {axis: _as_span(at, x.shape[axis]) for axis, at in sources.items()}
     x = x.slice({axis: run for axis, run in runs.items() if run})
-    tables = {axis: constant(sources[axis], INT64) for axis, run in runs.items() if not run}
+    tables = {axis: sources[axis] for axis, run in runs.items() if not run}
     if not tables:
         return x
     shape = [tables[dim].size if dim in tables else size for dim, size in enumerate(x.shape)]
@@ -47,8 +48,12 @@ def remap(x: Tensor, sources: Mapping[int, np.ndarray]) -> Tensor:
 def take(data: Tensor, axis: int, indices: Tensor) -> Tensor:
     size, shape = data.shape[axis], replaced(data.shape, axis, *indices.shape)
     check_if_constant(indices, size)
-    if run := _as_range(indices, size):
+    if run := _as_span(indices, size):
         return data.slice({axis: run}).reshape(shape)
+    is_small = known(product(shape) <= size_arrays.MAX_ENTRIES)
+    if data.entries is not None and indices.array is not None and is_small:
+        taken = data.entries.take(indices.array.reshape(-1), axis)
+        return from_entries(taken.reshape(shape), data.dtype)
     loops = identity(len(shape))
     others = loops[:axis] + loops[axis + indices.rank :]
 
@@ -59,14 +64,23 @@ def take(data: Tensor, axis: int, indices: Tensor) -> Tensor:
     return compute(shape, data.dtype, element, Lookup(data), chosen, *map(Position, others))
 
 
-def _as_range(indices: Tensor, size: int) -> range | None:
-    """Constant indices that ascend evenly are a slice, which costs nothing."""
-    if indices.array is None or not 0 < indices.size <= min(size, limits.MAX_FOLDED_STEPS):
+def _as_span(indices: Tensor, size: Size) -> Span | None:
+    """Constant indices that ascend evenly are a slice, which costs nothing. So is one size."""
+    if indices.entries is not None and indices.entries.size == 1:
+        (index,) = indices.sizes()
+        if not (typical(index) >= 0 and prefer(index >= 0)):
+            return None
+        require(index < size, f"index {index} is out of range for an axis of {size}")
+        return Span(index, 1)
+    if indices.array is None or not 0 < indices.array.size <= limits.MAX_FOLDED_STEPS:
         return None
-    flat = indices.array.reshape(-1).astype(int) % size
-    step = int(flat[1] - flat[0]) if len(flat) > 1 else 1
-    is_even = step > 0 and (flat[1:] - flat[:-1] == step).all()
-    return range(int(flat[0]), int(flat[-1]) + 1, step) if is_even else None
+    flat = indices.array.reshape(-1).astype(int)
+    flat = flat % size if isinstance(size, int) else flat
+    first, last = int(flat[0]), int(flat[-1])
+    step = int(flat[1]) - first if len(flat) > 1 else 1
+    if step <= 0 or first < 0 <= last or (np.diff(flat) != step).any():
+        return None
+    return Span(first + size if first < 0 else first, len(flat), step)
 
 
 @imports("Gather")
@@ -77,8 +91,8 @@ def gather(call: Call, data: Tensor, indices: Tensor) -> Tensor:
 def check_within(indices: Tensor, data: Tensor, axis: int) -> None:
     """For the ops whose indices have an element per position, on all axes but one."""
     sizes = zip(replaced(indices.dims(data.rank), axis), replaced(data.shape, axis), strict=True)
-    require(
-        all(used <= size for used, size in sizes),
+    require_all(
+        (used <= size for used, size in sizes),
         f"indices of shape {list(indices.shape)} don't fit data of shape {list(data.shape)}",
     )
     check_if_constant(indices, data.shape[axis])
@@ -98,7 +112,7 @@ def gather_elements(call: Call, data: Tensor, indices: Tensor) -> Tensor:
 def index_tuples(indices: Tensor, data: Tensor, first: int) -> list[Read]:
     """The coordinates in the last axis of `indices`, which address `data` from axis `first`."""
     require(
-        0 <= first < indices.rank and first + indices.shape[-1] <= data.rank,
+        0 <= first < indices.rank and first + int(indices.shape[-1]) <= data.rank,
         f"indices of shape {list(indices.shape)} don't fit data of shape {list(data.shape)}",
     )
     last, reads = indices.rank - 1, []
@@ -113,7 +127,9 @@ def index_tuples(indices: Tensor, data: Tensor, first: int) -> list[Read]:
 def gather_nd(call: Call, data: Tensor, indices: Tensor) -> Tensor:
     batch = call.get("batch_dims", 0)
     coordinates = index_tuples(indices, data, batch)
-    require(indices.shape[:batch] == data.shape[:batch], "its operands' batch dimensions differ")
+    require_shape(
+        indices.shape[:batch], data.shape[:batch], "its operands' batch dimensions differ"
+    )
     depth, outer = len(coordinates), indices.shape[:-1]
     shape = outer + data.shape[batch + depth :]
     at = positions(len(shape))

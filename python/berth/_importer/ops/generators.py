@@ -5,11 +5,13 @@ import math
 import numpy as np
 
 from ..._ir.generic import loop
-from ..dtypes import FLOAT32, FLOAT64, INT64, from_onnx, is_float
-from ..faults import Unsupported, require
+from ..._sizes import Size, Undecided, ceil_div
+from ..dtypes import FLOAT32, FLOAT64, INT64, from_onnx
+from ..faults import Unsupported
 from ..operands import Position, positions
 from ..primitives import compute
 from ..registry import Call, imports
+from ..sizing import any_open, at_least_zero, require
 from ..tensor import Tensor, constant, full
 from .shapes import shape_from
 
@@ -34,17 +36,26 @@ def constant_of_shape(call: Call, shape: Tensor) -> Tensor:
 
 @imports("Range")
 def range_(call: Call, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    first, end, step = start.number(), limit.number(), delta.number()
+    (first,), (end,), step = start.scalar().sizes(), limit.scalar().sizes(), delta.number()
+    for size in filter(any_open, (first, end)):
+        first, end, step = (n if any_open(n) else _whole(n, size) for n in (first, end, step))
     require(
-        step and math.isfinite((end - first) / step), f"it runs from {first} to {end} by {step}"
+        step and (any_open(first, end) or math.isfinite((end - first) / step)),
+        f"it runs from {first} to {end} by {step}",
     )
-    if is_float(start.dtype):
-        count, wide = math.ceil((end - first) / step), FLOAT64
+    if isinstance(step, float):
+        count, wide = max(math.ceil((end - first) / step), 0), FLOAT64
     else:
-        count, wide = -((first - end) // step), INT64
-    return compute(
-        [max(count, 0)], start.dtype, lambda at: at.to(wide) * step + first, Position(loop(0))
-    )
+        distance = at_least_zero((end - first) * (1 if step > 0 else -1))
+        count, wide = ceil_div(distance, abs(step)), INT64
+    return compute([count], start.dtype, lambda at: at.to(wide) * step + first, Position(loop(0)))
+
+
+def _whole(number: float, beside: Size) -> int:
+    """A fraction can't be combined with an open size."""
+    if not float(number).is_integer():
+        raise Undecided(beside)
+    return int(number)
 
 
 @imports("EyeLike")

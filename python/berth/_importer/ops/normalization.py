@@ -1,24 +1,36 @@
 """Softmax and the normalisations: reductions and elementwise ops with no view between them."""
 
 from collections.abc import Sequence
-from math import prod
 
 from ..._ir.generic import identity, loop
+from ..._sizes import product
 from .. import structure
 from ..dtypes import compute_dtype, from_onnx
 from ..element import Element, where
-from ..faults import Unsupported, require
+from ..faults import Unsupported
 from ..operands import Position, Read
-from ..primitives import MAXIMUM, SUM, accumulate, compute, elementwise, reduce, same, stored_as
+from ..primitives import (
+    MAXIMUM,
+    SUM,
+    accumulate,
+    compute,
+    elementwise,
+    reduce,
+    stored_as,
+    unchanged,
+)
 from ..registry import Call, imports
+from ..sizing import quotient, require
 from ..tensor import Tensor, normalize_axes, replaced
 from .reductions import arg_extreme
 
 
 def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
-    peak = reduce(MAXIMUM, axes, same, x)
+    peak = reduce(MAXIMUM, axes, unchanged, x)
     powers = elementwise(lambda x, peak: (x - peak).quick_exp(), x, peak, dtype=peak.dtype)
-    return elementwise(Element.__truediv__, powers, reduce(SUM, axes, same, powers), dtype=x.dtype)
+    return elementwise(
+        Element.__truediv__, powers, reduce(SUM, axes, unchanged, powers), dtype=x.dtype
+    )
 
 
 def _softmax_axes(call: Call, x: Tensor) -> list[int]:
@@ -35,7 +47,7 @@ def softmax_(call: Call, x: Tensor) -> Tensor:
 @imports("LogSoftmax")
 def log_softmax(call: Call, x: Tensor) -> Tensor:
     axes = _softmax_axes(call, x)
-    peak = reduce(MAXIMUM, axes, same, x)
+    peak = reduce(MAXIMUM, axes, unchanged, x)
     # Added to the peak's own 1, the other terms of a confident row would be rounded away.
     rest = reduce(SUM, axes, lambda x, p: where((x - p).eq(0), 0, (x - p).quick_exp()), x, peak)
     ties = reduce(SUM, axes, Element.eq, x, peak)
@@ -46,14 +58,14 @@ def log_softmax(call: Call, x: Tensor) -> Tensor:
 @imports("Hardmax")
 def hardmax(call: Call, x: Tensor) -> Tensor:
     axis = x.axis(call["axis"])
-    rows = x if call.version >= 13 else x.reshape((*x.shape[:axis], prod(x.shape[axis:])))
+    rows = x if call.version >= 13 else x.reshape((*x.shape[:axis], product(x.shape[axis:])))
     best = arg_extreme(rows, axis, MAXIMUM, last=False, keepdims=True)
     return compute(rows.shape, x.dtype, Element.eq, best, Position(loop(axis))).reshape(x.shape)
 
 
 def _mean(axes: Sequence[int], x: Tensor, *, of_squares: bool = False) -> Tensor:
-    total = reduce(SUM, axes, (lambda x: x * x) if of_squares else same, x)
-    count = prod(x.shape[axis] for axis in axes)
+    total = reduce(SUM, axes, (lambda x: x * x) if of_squares else unchanged, x)
+    count = product(x.shape[axis] for axis in axes)
     return elementwise(lambda total: total / count, total)
 
 
@@ -83,10 +95,9 @@ def _rescale(
 
 def per_channel(values: Tensor, x: Tensor) -> Tensor:
     """A vector with an element per channel, shaped to broadcast against `x`."""
-    require(
-        x.rank >= 2 and values.shape == x.shape[1:2],
-        f"{list(values.shape)} is not one value per channel of {list(x.shape)}",
-    )
+    message = f"{list(values.shape)} is not one value per channel of {list(x.shape)}"
+    require(x.rank >= 2, message)
+    values = values.conformed(x.shape[1:2], message)
     return values.reshape((values.size, *[1] * (x.rank - 2)))
 
 
@@ -119,12 +130,10 @@ def instance_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -
 @imports("GroupNormalization")
 def group_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     groups = call["num_groups"]
-    require(
-        x.rank >= 2 and groups > 0 and x.shape[1] % groups == 0,
-        f"the channels of {list(x.shape)} can't form {groups} groups",
-    )
-    members = x.shape[1] // groups
-    grouped = x.reshape((x.shape[0], groups, members, prod(x.shape[2:])))
+    message = f"the channels of {list(x.shape)} can't form {groups} groups"
+    require(x.rank >= 2, message)
+    members = quotient(x.shape[1], groups, message)
+    grouped = x.reshape((x.shape[0], groups, members, product(x.shape[2:])))
     # Before opset 21, scale and bias have one value per group.
     shape = (groups, members if call.version >= 21 else 1, 1)
     _, centered, variance = _moments(grouped, (2, 3))

@@ -1,16 +1,13 @@
 """Pooling, in any number of dimensions."""
 
-from math import prod
-
-import numpy as np
+import math
 
 from ..._ir.generic import Linear, identity, loop
 from ..._ir.layout import Layout
-from .. import limits
+from ..._sizes import Size, known, product, typical
 from ..dtypes import INT64, bounds
 from ..element import Element, where
-from ..faults import require
-from ..operands import Operand, Position, Read
+from ..operands import Operand, Position, Read, positions
 from ..primitives import (
     MAXIMUM,
     MINIMUM,
@@ -21,12 +18,13 @@ from ..primitives import (
     compute,
     elementwise,
     reduce,
-    same,
     stored_as,
+    unchanged,
 )
 from ..registry import Call, imports
-from ..tensor import Tensor, constant, replaced
-from ..window import Window
+from ..sizing import require
+from ..tensor import Tensor, replaced
+from ..window import Axis, Window
 from .reductions import reduction
 
 
@@ -38,21 +36,21 @@ def _pool(monoid: Monoid, term: Payload, windows: Read, window: Window) -> Tenso
     """Large windows that overlap are reduced one axis at a time, so that they share their work."""
     x, kernel = windows.tensor, window.kernel
     overlaps = all(axis.stride < axis.span for axis in window.axes)
-    if not overlaps or prod(kernel) <= 2 * sum(kernel):
+    if not overlaps or typical(product(kernel)) <= 2 * typical(sum(kernel)):
         return accumulate(x.shape[:2] + window.output, kernel, x.dtype, monoid, term, windows)
     for dim, (axis, count) in enumerate(zip(window.axes, window.output, strict=True), 2):
         along = loop(dim) * axis.stride + loop(x.rank) * axis.dilation
         line = Read(x, replaced(identity(x.rank), dim, along))
         x = accumulate(replaced(x.shape, dim, count), [axis.kernel], x.dtype, monoid, term, line)
-        term = same
+        term = unchanged
     return x
 
 
 @imports("MaxPool")
 def max_pool(call: Call, x: Tensor) -> list[Tensor]:
-    window = Window.of(call, x, call["kernel_shape"])
+    window = Window.of(call, x, call["kernel_shape"]).trimmed()
     windows = _windows(x, window, bounds(x.dtype)[0])
-    peaks = _pool(MAXIMUM, same, windows, window)
+    peaks = _pool(MAXIMUM, unchanged, windows, window)
     indices = [_peak_indices(call, x, window, windows, peaks)] if call.wants(1) else []
     return [stored_as(peaks, x.dtype), *indices]
 
@@ -78,7 +76,7 @@ def _peak_indices(call: Call, x: Tensor, window: Window, windows: Read, peaks: T
         result = number.like(0)
         for size in reversed(x.shape[2:]):
             result, number = result * size + number % size, number / size
-        return result + number * prod(x.shape[2:])
+        return result + number * product(x.shape[2:])
 
     return elementwise(column_major, first)
 
@@ -86,20 +84,28 @@ def _peak_indices(call: Call, x: Tensor, window: Window, windows: Read, peaks: T
 @imports("AveragePool")
 def average_pool(call: Call, x: Tensor) -> Tensor:
     window = Window.of(call, x, call["kernel_shape"])
-    totals = _pool(SUM, same, _windows(x, window, 0), window)
-    limits.check_table(prod(window.output))
-    counts = np.ones((), totals.dtype)
-    for axis, count in zip(window.axes, window.output, strict=True):
-        low, high = (
-            (-axis.low, axis.size + axis.high) if call["count_include_pad"] else (0, axis.size)
-        )
-        starts = np.arange(count) * axis.stride - axis.low
+    trimmed, counts_pad = window.trimmed(), bool(call["count_include_pad"])
+    totals = _pool(SUM, unchanged, _windows(x, trimmed, 0), trimmed)
+
+    def taps(axis: Axis, count: Size, at: Element) -> Element | Size:
+        low, high = (-axis.low, axis.size + axis.high) if counts_pad else (0, axis.size)
+        end = (count - 1) * axis.stride + axis.span - axis.low
+        if known(low <= -axis.low) and known(end <= high):
+            return axis.kernel
+        start = at * axis.stride - axis.low
         # How many taps lie before each end.
         first, last = (
-            np.clip(-((starts - end) // axis.dilation), 0, axis.kernel) for end in (low, high)
+            ((edge - start + (axis.dilation - 1)) / axis.dilation).clamp(0, axis.kernel)
+            for edge in (low, high)
         )
-        counts = np.multiply.outer(counts, (last - first).astype(totals.dtype))
-    return compute(totals.shape, x.dtype, Element.__truediv__, totals, constant(counts))
+        return last - first
+
+    def divisor(*at: Element) -> Element:
+        counts = map(taps, window.axes, window.output, at)
+        return math.prod(counts, start=at[0].like(1)).to(totals.dtype)
+
+    counts = compute(window.output, totals.dtype, divisor, *positions(len(window.output)))
+    return compute(totals.shape, x.dtype, Element.__truediv__, totals, counts)
 
 
 def _power(x: Element, exponent: float) -> Element:
@@ -113,7 +119,7 @@ def lp_pool(call: Call, x: Tensor) -> Tensor:
     p = call["p"]
     require(p > 0, "its p is not positive")
     if call.op_type == "LpPool":
-        window = Window.of(call, x, call["kernel_shape"])
+        window = Window.of(call, x, call["kernel_shape"]).trimmed()
         totals = _pool(SUM, lambda x: _power(x, p), _windows(x, window, 0), window)
     else:
         totals = reduce(SUM, range(2, x.rank), lambda x: _power(x, p), x)

@@ -1,22 +1,23 @@
 """Matrix products."""
 
 from ..._ir.generic import broadcast_access, identity, loop
+from ..._sizes import equals
+from ..broadcasting import broadcast_shapes
 from ..dtypes import FLOAT64, is_float
 from ..element import Element
-from ..faults import require
 from ..operands import Read
 from ..primitives import Payload, compute, contract, stored_as
 from ..registry import Call, imports
-from ..tensor import Tensor, broadcast_shapes
+from ..sizing import require, require_shape
+from ..tensor import Tensor
 
 
 def matmul(a: Tensor, b: Tensor, product: Payload = Element.__mul__) -> Tensor:
     """NumPy's `matmul`, in the type in which `a` is computed."""
-    require(
-        a.rank and b.rank and a.shape[-1] == b.shape[-min(b.rank, 2)],
-        f"{list(a.shape)} and {list(b.shape)} can't be multiplied",
-    )
+    message = f"{list(a.shape)} and {list(b.shape)} can't be multiplied"
+    require(a.rank and b.rank and equals(a.shape[-1], b.shape[-min(b.rank, 2)]), message)
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (x.fitted(batch + x.shape[-2:]) for x in (a, b))
     rows, columns = a.shape[-2:-1], b.shape[1:][-1:]  # a vector has neither
     shape = batch + rows + columns
     m, n, k = (
@@ -40,7 +41,7 @@ def gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
         a.dims(2)
     flip_a, flip_b = (-1 if call[name] else 1 for name in ("transA", "transB"))
     left, right = a.shape[:-2] + a.shape[-2:][::flip_a], b.dims(2)[::flip_b]
-    require(left[-1:] == right[:1], f"{list(left)} and {list(right)} can't be multiplied")
+    require_shape(left[-1:], right[:1], f"{list(left)} and {list(right)} can't be multiplied")
     *outer, n, k = identity(a.rank + 1)
     lhs = Read(a, (*outer[:-1], *(*outer[-1:], k)[::flip_a]))
     product = contract((*left[:-1], right[1]), right[:1], lhs, Read(b, (k, n)[::flip_b]))

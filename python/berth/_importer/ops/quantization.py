@@ -7,6 +7,7 @@ from mlir import ir
 from mlir.dialects import arith
 
 from ..._ir.types import i
+from ..._sizes import ceil_div, equals, most, same
 from .. import structure
 from ..dtypes import (
     FLOAT16,
@@ -19,10 +20,10 @@ from ..dtypes import (
     is_float,
 )
 from ..element import Element, where
-from ..faults import require
-from ..primitives import MAXIMUM, MINIMUM, Payload, compute, elementwise, reduce, same
+from ..primitives import MAXIMUM, MINIMUM, Payload, compute, elementwise, reduce, unchanged
 from ..registry import Call, imports
-from ..tensor import Tensor, full, replaced
+from ..sizing import any_open, require
+from ..tensor import Span, Tensor, full, replaced
 from .casts import saturated
 from .convolution import convolve
 from .normalization import per_channel
@@ -34,13 +35,12 @@ _MAX_PARTIAL_PRODUCTS = 64
 
 def _along(values: Tensor, x: Tensor, axis: int) -> Tensor:
     """One value for all of `x`, or one for each position on an axis, shaped to broadcast."""
-    if values.size == 1:
+    if same(values.size, 1) or values.rank != 1 or not -x.rank <= axis < x.rank:
         return values.scalar()
     axis = x.axis(axis)
-    require(
-        values.shape == (x.shape[axis],),
-        f"{list(values.shape)} is not one value for each on axis {axis} of {list(x.shape)}",
-    )
+    message = f"{list(values.shape)} is not one value for each on axis {axis} of {list(x.shape)}"
+    if not any_open(values.size):  # an open size may still be 1
+        require(equals(values.size, x.shape[axis]), message)
     return values.reshape((values.size, *[1] * (x.rank - axis - 1)))
 
 
@@ -49,13 +49,13 @@ def _map(
 ) -> Tensor:
     """Applies `payload` to each element with its scale and zero point."""
     axis, block, zero = call.get("axis", 1), call.get("block_size", 0), zero or full((), 0, UINT8)
-    if not x.size:
+    if x.is_empty:
         return full(x.shape, 0, dtype)
     if block <= 0:
         return compute(x.shape, dtype, payload, x, _along(scale, x, axis), _along(zero, x, axis))
     axis, none = x.axis(axis), [0] * x.rank
     size = x.shape[axis]
-    block, blocks = min(block, size), -(-size // block)
+    block, blocks = min(block, most(size) or block), ceil_div(size, block)
     whole = structure.pad(x, none, replaced(none, axis, blocks * block - size))
     split, each = (
         whole.reshape(replaced(x.shape, axis, blocks, block)),
@@ -63,7 +63,7 @@ def _map(
     )
     parameters = (v.broadcast(each).unsqueeze(axis + 1) for v in (scale, zero))
     result = compute(split.shape, dtype, payload, split, *parameters)
-    return result.reshape(whole.shape).slice({axis: range(size)})
+    return result.reshape(whole.shape).slice({axis: Span(0, size)})
 
 
 def _quantized(scaled: Element, zero: Element, dtype: np.dtype) -> Element:
@@ -100,7 +100,7 @@ def dequantize_linear(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None 
 
 @imports("DynamicQuantizeLinear")
 def dynamic_quantize_linear(call: Call, x: Tensor) -> list[Tensor]:
-    low, high = (reduce(m, range(x.rank), same, x, keepdims=False) for m in (MINIMUM, MAXIMUM))
+    low, high = (reduce(m, range(x.rank), unchanged, x, keepdims=False) for m in (MINIMUM, MAXIMUM))
 
     def step(low: Element, high: Element) -> Element:
         width = high.maximum(0) - low.minimum(0)
@@ -132,7 +132,7 @@ def matmul_integer(
     a_zero, b_axis = a_zero and _per_row(a_zero, a), b.axis(-min(b.rank, 2))
     rhs = _centered(b, b_zero, FLOAT16)
     cuts = _exact_cuts(rhs, [b_axis])
-    if a.shape[a.axis(-1)] != b.shape[b_axis] or not cuts:
+    if not cuts or not same(a.shape[a.axis(-1)], b.shape[b_axis]):
         return matmul(_centered(a, a_zero, INT32), _centered(b, b_zero, INT32))
     lhs, product = _centered(a, a_zero, FLOAT16), _integer_product(rhs)
     return _integer_sum(
@@ -165,10 +165,10 @@ def _exact_cuts(rhs: Tensor, summed: Sequence[int]) -> list[range]:
 
     There are none if it would take too many.
     """
-    if not rhs.size:
+    if rhs.is_empty or any_open(*(rhs.shape[axis] for axis in summed)):
         return []
     axis, *window = summed
-    depth = length = rhs.shape[axis]
+    depth = length = int(rhs.shape[axis])
     if rhs.array is None:
         sizes = np.full([n if dim in summed else 1 for dim, n in enumerate(rhs.shape)], 255)
     else:
@@ -209,7 +209,7 @@ def conv_integer(
     x_zero, w_zero = x_zero and x_zero.scalar(), w_zero and _along(w_zero, w, 0)
     filters = _centered(w, w_zero, FLOAT16)
     cuts = _exact_cuts(filters, range(w.axis(1), w.rank))
-    if not cuts or (len(cuts) > 1 and x.shape[x.axis(1)] != w.shape[1]):
+    if not cuts or (len(cuts) > 1 and not same(x.shape[x.axis(1)], w.shape[1])):
         return convolve(call, _centered(x, x_zero, INT32), _centered(w, w_zero, INT32))
     image, product = _centered(x, x_zero, FLOAT16), _integer_product(filters)
     if len(cuts) == 1:

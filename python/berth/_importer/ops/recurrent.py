@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..._sizes import Size
 from .. import limits, structure
 from ..dtypes import compute_dtype
 from ..element import Element, where
-from ..faults import require
 from ..primitives import elementwise, stored_as
 from ..registry import Call, imports
-from ..tensor import Tensor, full
+from ..sizing import require, require_all
+from ..tensor import Span, Tensor, full
 from .activations import elu, sigmoid, softplus
 from .products import matmul
 from .shapes import split_into
@@ -46,7 +47,7 @@ class _Cell:
 
     def _gates(self, x: Tensor) -> list[Tensor]:
         size, axis = self.weights.shape[0], x.rank - 1
-        return split_into(x, axis, [size] * (x.shape[axis] // size))
+        return split_into(x, axis, [size] * int(x.shape[axis] // size))
 
     def _clip(self, x: Element) -> Element:
         limit = self.call["clip"]
@@ -63,7 +64,7 @@ class _Cell:
     def gru(self, share: Tensor, hidden: Tensor) -> list[Tensor]:
         (f, g), size = self.activations, self.weights.shape[0]
         resets_late = self.call["linear_before_reset"]
-        first = range((3 if resets_late else 2) * size)
+        first = Span(0, (3 if resets_late else 2) * size)
         product = matmul(hidden, self.weights.slice({1: first}))
         own = self._gates(elementwise(Element.__add__, product, self.bias.slice({0: first})))
         shares = self._gates(share)
@@ -118,8 +119,8 @@ def recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *rest: Tensor | None)
     order = (1, 0, 2) if call["layout"] else (0, 1, 2)
     x = x.transpose(*order)
     (steps, batch, _), size = x.shape, r.dims(3)[2]
-    require(steps and size, "its sequence or its state is empty")
-    limits.check_unrolling(steps * len(ways) * _NODES_PER_STEP)
+    require_all((steps, size), "its sequence or its state is empty")
+    limits.check_unrolling(int(steps) * len(ways) * _NODES_PER_STEP)
     starts = [
         _sides(state and state.transpose(*order), x, len(ways), batch, size)
         for state in initial[: _KINDS[call.op_type].states]
@@ -136,10 +137,10 @@ def recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *rest: Tensor | None)
     return [stored_as(result, x.dtype) for result in results]
 
 
-def _sides(operand: Tensor | None, x: Tensor, *shape: int) -> list[Tensor]:
+def _sides(operand: Tensor | None, x: Tensor, *shape: Size) -> list[Tensor]:
     """Each direction's part of an operand, or of zeros, in the type in which `x` is computed."""
     operand = operand or full(shape, 0, x.dtype)
-    require(operand.shape == shape, f"it needs {list(shape)}, not {list(operand.shape)}")
+    operand = operand.conformed(shape, f"it needs {list(shape)}, not {list(operand.shape)}")
     wide = stored_as(operand, compute_dtype(x.dtype))
     return [wide.select(0, side) for side in range(shape[0])]
 

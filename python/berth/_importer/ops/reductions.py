@@ -1,12 +1,11 @@
 """Reductions, running totals and top-k."""
 
 from collections.abc import Callable, Sequence
-from math import prod
 
+from ..._sizes import Size, product
 from .. import structure
 from ..dtypes import FLOAT64, INT64, is_float
 from ..element import Element, where
-from ..faults import require
 from ..primitives import (
     MAXIMUM,
     MINIMUM,
@@ -16,24 +15,25 @@ from ..primitives import (
     Payload,
     elementwise,
     reduce,
-    same,
     stored_as,
+    unchanged,
 )
 from ..registry import Call, imports
+from ..sizing import require, require_all
 from ..tensor import Tensor, normalize_axes
 from .shapes import integers
 
 # How to combine, what to take of each element, and what to make of the total and the count.
-_REDUCTIONS: dict[str, tuple[Monoid, Payload, Callable[[Element, int], Element] | None]] = {
-    "ReduceSum": (SUM, same, None),
-    "ReduceProd": (PRODUCT, same, None),
-    "ReduceMax": (MAXIMUM, same, None),
-    "ReduceMin": (MINIMUM, same, None),
+_REDUCTIONS: dict[str, tuple[Monoid, Payload, Callable[[Element, Size], Element] | None]] = {
+    "ReduceSum": (SUM, unchanged, None),
+    "ReduceProd": (PRODUCT, unchanged, None),
+    "ReduceMax": (MAXIMUM, unchanged, None),
+    "ReduceMin": (MINIMUM, unchanged, None),
     "ReduceL1": (SUM, abs, None),
     "ReduceSumSquare": (SUM, lambda x: x * x, None),
-    "ReduceMean": (SUM, same, lambda total, count: total / count),
+    "ReduceMean": (SUM, unchanged, lambda total, count: total / count),
     "ReduceL2": (SUM, lambda x: x * x, lambda total, count: total.apply("sqrt")),
-    "ReduceLogSum": (SUM, same, lambda total, count: total.apply("log")),
+    "ReduceLogSum": (SUM, unchanged, lambda total, count: total.apply("log")),
 }
 
 
@@ -42,7 +42,7 @@ def reduction(op_type: str, x: Tensor, axes: Sequence[int], keepdims: bool = Tru
     total = reduce(monoid, axes, term, x, keepdims=keepdims)
     if not finish:
         return stored_as(total, x.dtype)
-    count = prod(x.shape[axis] for axis in axes)
+    count = product(x.shape[axis] for axis in axes)
     return elementwise(lambda total: finish(total, count), total, dtype=x.dtype)
 
 
@@ -61,7 +61,7 @@ def reduce_(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
 def reduce_log_sum_exp(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
     dims, dtype = _axes(call, x, axes), x.dtype
     x = x if is_float(dtype) else stored_as(x, FLOAT64)
-    peak = reduce(MAXIMUM, dims, same, x)
+    peak = reduce(MAXIMUM, dims, unchanged, x)
     shift = elementwise(lambda peak: where(abs(peak) < float("inf"), peak, 0), peak)
     total = reduce(SUM, dims, lambda x, shift: (x - shift).apply("exp"), x, shift)
     result = elementwise(lambda total, shift: total.apply("log") + shift, total, shift, dtype=dtype)
@@ -78,7 +78,7 @@ def arg_extreme(x: Tensor, axis: int, monoid: Monoid, *, last: bool, keepdims: b
             x.eq(extreme) | x.ne(x) if x.is_float else x.eq(extreme), at, 0 if last else size
         )
 
-    extreme, choose = reduce(monoid, [axis], same, x), MAXIMUM if last else MINIMUM
+    extreme, choose = reduce(monoid, [axis], unchanged, x), MAXIMUM if last else MINIMUM
     return reduce(choose, [axis], candidate, x, extreme, axis, keepdims=keepdims, dtype=INT64)
 
 
@@ -100,6 +100,11 @@ def running_total(call: Call, x: Tensor, axis: Tensor) -> Tensor:
 
 @imports("TopK")
 def top_k(call: Call, x: Tensor, k: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    (axis,), count = normalize_axes([call["axis"]], x.rank), k.number() if k else call["k"]
-    require(0 <= count <= x.shape[axis], f"it takes {count} elements of {x.shape[axis]}")
+    (axis,), count = (
+        normalize_axes([call["axis"]], x.rank),
+        k.scalar().sizes()[0] if k else call["k"],
+    )
+    require_all(
+        (count >= 0, count <= x.shape[axis]), f"it takes {count} elements of {x.shape[axis]}"
+    )
     return structure.top_k(x, axis, count, smallest=not call.get("largest", 1))

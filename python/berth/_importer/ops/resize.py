@@ -1,54 +1,84 @@
-"""Resize and Upsample. Positions and weights depend only on shapes, so they are constants."""
+"""Resize and Upsample. Positions and weights are small tables, which fold at static sizes."""
 
+import functools
 import math
 from dataclasses import dataclass
-from functools import reduce
 from operator import add
 
-import numpy as np
-
 from ..._ir.generic import Linear, identity, loop
+from ..._sizes import Size, ceil_div, is_empty, maximum, same, scaled, typical
 from .. import limits
-from ..dtypes import FLOAT32, FLOAT64, INT64, bounds, compute_dtype, is_float
+from ..dtypes import BOOL, FLOAT32, FLOAT64, INT64, bounds, compute_dtype, is_float
 from ..element import Element, where
-from ..faults import require
-from ..operands import Lookup, Position, Read, Table
-from ..primitives import SUM, accumulate, cast, elementwise, stored_as
+from ..operands import Lookup, Position, Read, Table, positions
+from ..primitives import (
+    SUM,
+    Payload,
+    accumulate,
+    cast,
+    compute,
+    elementwise,
+    reduce,
+    stored_as,
+    unchanged,
+)
 from ..registry import Call, imports
+from ..sizing import any_open, is_zero, require, require_all, require_filled
 from ..tensor import Tensor, constant, full, normalize_axes, replaced
 from .gather import remap
 
 # With more taps than a cubic has, a loop is better than a longer payload.
 _MAX_UNROLLED_TAPS = 4
+# A position this near the middle of two elements is a tie that f32 has missed.
+_TIE = 1e-6
 
 
 @dataclass(frozen=True)
 class _Stretch:
     """What happens to one axis. `start` and `end` are fractions of its size."""
 
-    size: int
-    length: int
-    scale: float
+    size: Size
+    length: Size
+    factor: float | None  # None where the length over the size gives it
     start: float = 0
     end: float = 1
 
-    def coordinates(self, mode: str) -> np.ndarray:
-        """Where each output lies in the input. In f32, as ONNX Runtime's, so that ties agree."""
-        limits.check_table(self.length)
-        at, scale, last = np.arange(self.length, dtype=FLOAT32), self.scale, self.size - 1
+    @property
+    def changes(self) -> bool:
+        is_whole = (self.start, self.end) == (0, 1) and self.factor in (None, 1)
+        return not (is_whole and same(self.size, self.length))
+
+    @property
+    def grows(self) -> bool:
+        return typical(self.length) > typical(self.size)
+
+    def scale(self, like: Element) -> Element:
+        return like.like(self.length) / self.size if self.factor is None else like.like(self.factor)
+
+    def coordinate(self, position: Element, mode: str) -> Element:
+        """Where an output lies in the input. In f32, as ONNX Runtime's, so that ties agree."""
+        at, last = position.to(FLOAT32), self.size - 1
+        scale, is_alone = self.scale(at), position.like(self.length).eq(1)
         if mode == "asymmetric":
             return at / scale
         if mode == "tf_half_pixel_for_nn":
             return (at + 0.5) / scale
-        if mode == "tf_crop_and_resize" and self.length == 1:
-            return at + (self.start + self.end) / 2 * last
         if mode in ("align_corners", "tf_crop_and_resize"):
-            steps = max(self.length - 1, 1)
-            return self.start * last + at * (self.end - self.start) * last / steps
-        if mode == "pytorch_half_pixel" and self.length == 1:
-            return at
-        slack = self.size - self.length / scale if mode == "half_pixel_symmetric" else 0
-        return slack / 2 + (at + 0.5) / scale - 0.5
+            steps, extent = maximum(self.length - 1, 1), at.like(last)
+            spread = extent * self.start + at * (self.end - self.start) * extent / steps
+            middle = extent * ((self.start + self.end) / 2)
+            return spread if mode == "align_corners" else where(is_alone, middle, spread)
+        centered = (at + 0.5) / scale
+        if mode == "half_pixel_symmetric":
+            wide = position.to(FLOAT64)
+            slack = self.size - wide.like(self.length) / self.scale(wide)
+            centered = (slack / 2).to(FLOAT32) + centered
+        return (
+            where(is_alone, 0, centered - 0.5) if mode == "pytorch_half_pixel" else centered - 0.5
+        )
+
+    def coordinates(self, mode: str) -> Tensor:
+        return compute([self.length], FLOAT32, lambda at: self.coordinate(at, mode), *positions(1))
 
 
 @imports("Upsample")
@@ -68,7 +98,7 @@ def resize(call: Call, x: Tensor, *operands: Tensor | None) -> Tensor:
     crops = transform == "tf_crop_and_resize"
     stretches = _stretches(call, x, roi if crops else None, scales, sizes)
     shape = [stretches[d].length if d in stretches else n for d, n in enumerate(x.shape)]
-    if 0 in shape:
+    if is_empty(shape):
         return full(shape, 0, x.dtype)
     limits.check_shape(shape)
     coordinates = {axis: stretch.coordinates(transform) for axis, stretch in stretches.items()}
@@ -77,10 +107,15 @@ def resize(call: Call, x: Tensor, *operands: Tensor | None) -> Tensor:
     else:
         result = _interpolate(call, x, stretches, coordinates)
     for axis, at in coordinates.items() if crops else ():
-        outside = ((at < 0) | (at > x.shape[axis] - 1)).reshape(-1, *[1] * (x.rank - axis - 1))
+        outside = elementwise(_lies_outside(x.shape[axis]), at, dtype=BOOL)
+        outside = outside.reshape((at.size, *[1] * (x.rank - axis - 1)))
         fill = cast(constant(call["extrapolation_value"], FLOAT32), x.dtype)
-        result = elementwise(where, constant(outside), fill, result, dtype=x.dtype)
+        result = elementwise(where, outside, fill, result, dtype=x.dtype)
     return result
+
+
+def _lies_outside(size: Size) -> Payload:
+    return lambda at: (at < 0) | (at > size - 1)
 
 
 def _stretches(
@@ -89,76 +124,99 @@ def _stretches(
     """For the axes that change."""
     axes = normalize_axes(call["axes"] or range(x.rank), x.rank)
     extents = [x.shape[axis] for axis in axes]
-    given = [operand for operand in (scales, sizes) if operand and operand.size]
+    given = [operand for operand in (scales, sizes) if operand and not is_zero(operand.size)]
     require(len(given) == 1, "it needs either scales or sizes")
-    numbers = given[0].numbers()
-    require(
-        len(numbers) == len(axes) and all(0 <= n < limits.MAX_ELEMENTS for n in numbers),
+    numbers = given[0].numbers() if given[0] is scales else given[0].sizes()
+    in_range = (n >= 0 if any_open(n) else 0 <= n < limits.MAX_ELEMENTS for n in numbers)
+    require_all(
+        (len(numbers) == len(axes), *in_range),
         f"{numbers} are not scales or sizes for {len(axes)} axes",
     )
+    factors, lengths = [None] * len(axes), numbers
+    policies = {"stretch": None, "not_larger": min, "not_smaller": max}
     if given[0] is scales:
         require(all(numbers), "a scale is 0")
-        factors = numbers
-        lengths = [
-            int(np.float32(n) * np.float32(f)) for n, f in zip(extents, factors, strict=True)
-        ]
-    else:
-        lengths = numbers
-        factors = [length / n if n else 1 for length, n in zip(lengths, extents, strict=True)]
-        policies = {"stretch": None, "not_larger": min, "not_smaller": max}
-        if pick := call.choose("keep_aspect_ratio_policy", policies):
-            factors = [pick(factors)] * len(axes)
-            lengths = [int(factors[0] * n + 0.5) for n in extents]
-    require(0 not in extents or 0 in lengths, "an empty axis can't be resized")
-    box = roi.numbers() if roi and roi.size else [0] * len(axes) + [1] * len(axes)
+        factors, lengths = numbers, list(map(scaled, extents, numbers))
+    elif pick := call.choose("keep_aspect_ratio_policy", policies):
+        factor = pick(length / n if n else 1 for length, n in zip(lengths, extents, strict=True))
+        factors, lengths = [factor] * len(axes), [int(factor * n + 0.5) for n in extents]
+    require_filled(extents, lengths, "an empty axis can't be resized")
+    box = roi.numbers() if roi and not roi.is_empty else [0] * len(axes) + [1] * len(axes)
     require(len(box) == 2 * len(axes) and all(abs(n) < 2**24 for n in box), f"its roi is {box}")
     every = map(_Stretch, extents, lengths, factors, box[: len(axes)], box[len(axes) :])
-    return {a: s for a, s in zip(axes, every, strict=True) if s != _Stretch(s.size, s.size, 1)}
+    return {a: s for a, s in zip(axes, every, strict=True) if s.changes}
 
 
-def _nearest(call: Call, stretch: _Stretch, at: np.ndarray) -> np.ndarray:
-    rounded = {
-        # Opset 10 doesn't say; this is what ONNX Runtime does.
-        "": np.ceil(at) if stretch.scale < 1 else np.floor(at),
-        "round_prefer_floor": np.ceil(at - 0.5),
-        "round_prefer_ceil": np.floor(at + 0.5),
-        "floor": np.floor(at),
-        "ceil": np.ceil(at),
-    }
-    return call.choose("nearest_mode", rounded).astype(INT64).clip(0, stretch.size - 1)
+def _nearest(call: Call, stretch: _Stretch, coordinates: Tensor) -> Tensor:
+    mode = call.one_of(
+        "nearest_mode", "", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
+    )
+
+    def source(at: Element) -> Element:
+        low = at.apply("floor")
+        # Opset 10 has no mode; this is what ONNX Runtime does.
+        rounds_up = {
+            "": lambda: (stretch.scale(at) < 1) & (at > low),
+            "round_prefer_floor": lambda: at - low - 0.5 > _TIE,
+            "round_prefer_ceil": lambda: at - low - 0.5 >= -_TIE,
+            "ceil": lambda: at > low,
+        }
+        nearest = low if mode == "floor" else where(rounds_up[mode](), low + 1, low)
+        return nearest.to(INT64).clamp(0, stretch.size - 1)
+
+    return elementwise(source, coordinates, dtype=INT64)
 
 
-def _cubic_kernel(near: np.ndarray, a: float) -> np.ndarray:
-    inner = ((a + 2) * near - (a + 3)) * near**2 + 1
+def _cubic_kernel(near: Element, a: float) -> Element:
+    inner = ((a + 2) * near - (a + 3)) * near * near + 1
     outer = (((near - 5) * near + 8) * near - 4) * a
-    return np.where(near <= 1, inner, np.where(near < 2, outer, 0))
+    return where(near <= 1, inner, where(near < 2, outer, 0))
 
 
-def _taps(call: Call, stretch: _Stretch, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _reach(call: Call, stretch: _Stretch) -> Size:
+    """How many inputs on each side an output mixes."""
+    radius = 2 if call["mode"] == "cubic" else 1
+    if not call["antialias"]:
+        return radius
+    if stretch.factor is None:
+        return maximum(ceil_div(radius * stretch.size, maximum(stretch.length, 1)), radius)
+    return math.ceil(radius / min(stretch.factor, 1))
+
+
+def _taps(call: Call, stretch: _Stretch, coordinates: Tensor) -> tuple[Tensor, Tensor]:
     """The inputs that each output mixes, and their weights."""
-    is_cubic, narrowing = call["mode"] == "cubic", min(stretch.scale, 1) if call["antialias"] else 1
-    reach = math.ceil((2 if is_cubic else 1) / narrowing)
-    limits.check_table(2 * reach * len(at))
-    sources = np.floor(at).astype(INT64)[:, None] + np.arange(1 - reach, reach + 1)
-    near = np.abs(sources - at[:, None]) * narrowing
-    weights = _cubic_kernel(near, call["cubic_coeff_a"]) if is_cubic else np.maximum(1 - near, 0)
-    if call["exclude_outside"]:
-        weights *= (sources >= 0) & (sources < stretch.size)
-    totals = weights.sum(1, keepdims=True)
-    return sources.clip(0, stretch.size - 1), weights / np.where(totals, totals, 1)
+    reach, last = _reach(call, stretch), stretch.size - 1
+    shape, operands = (stretch.length, 2 * reach), (coordinates.unsqueeze(1), Position(loop(1)))
+
+    def source(at: Element, tap: Element) -> Element:
+        return at.apply("floor").to(INT64) + tap + (1 - reach)
+
+    def weight(at: Element, tap: Element) -> Element:
+        taken = source(at, tap)
+        near = abs(taken.to(FLOAT64) - at.to(FLOAT64))
+        near = near * stretch.scale(near).minimum(1) if call["antialias"] else near
+        is_cubic = call["mode"] == "cubic"
+        share = _cubic_kernel(near, call["cubic_coeff_a"]) if is_cubic else (1 - near).maximum(0)
+        return where((taken >= 0) & (taken <= last), share, 0) if call["exclude_outside"] else share
+
+    weights = compute(shape, FLOAT64, weight, *operands)
+    if call["antialias"] or call["exclude_outside"]:  # otherwise they sum to 1 as they are
+        totals = reduce(SUM, [1], unchanged, weights)
+        weights = elementwise(lambda w, total: w / where(total.eq(0), 1, total), weights, totals)
+    return compute(shape, INT64, lambda *at: source(*at).clamp(0, last), *operands), weights
 
 
 def _interpolate(
-    call: Call, x: Tensor, stretches: dict[int, _Stretch], coordinates: dict[int, np.ndarray]
+    call: Call, x: Tensor, stretches: dict[int, _Stretch], coordinates: dict[int, Tensor]
 ) -> Tensor:
     dtype = x.dtype
     wide = compute_dtype(dtype) if is_float(dtype) else FLOAT32 if dtype.itemsize < 4 else FLOAT64
     # Only the last axis needs a gather for each element, so it goes when the tensor is smallest.
     for axis in sorted(
-        stretches, key=lambda a: (stretches[a].scale > 1, -a if stretches[a].scale > 1 else a)
+        stretches, key=lambda a: (stretches[a].grows, -a if stretches[a].grows else a)
     ):
         sources, weights = _taps(call, stretches[axis], coordinates[axis])
-        x = _mix(x, axis, constant(sources), constant(weights, wide))
+        x = _mix(x, axis, sources, cast(weights, wide))
     if is_float(dtype) or not stretches:
         return stored_as(x, dtype)
     return elementwise(lambda y: y.apply("roundeven").clamp(*bounds(dtype)), x, dtype=dtype)
@@ -174,9 +232,9 @@ def _mix(x: Tensor, axis: int, sources: Tensor, weights: Tensor) -> Tensor:
             table(*at[:axis], source, *at[axis:]).to(dtype) * weight
             for source, weight in zip(pairs[::2], pairs[1::2], strict=True)
         )
-        return reduce(add, products)
+        return functools.reduce(add, products)
 
-    is_unrolled = taps <= _MAX_UNROLLED_TAPS
+    is_unrolled = isinstance(taps, int) and taps <= _MAX_UNROLLED_TAPS
     columns = [Linear((), tap) for tap in range(taps)] if is_unrolled else [loop(x.rank)]
     reads = [Read(t, (loop(axis), column)) for column in columns for t in (sources, weights)]
     extents = [] if is_unrolled else [taps]

@@ -1,18 +1,19 @@
 """Ops that interpolate at positions that a tensor gives."""
 
+import itertools
 from collections.abc import Sequence
 from functools import reduce
-from itertools import product
-from math import prod
 from operator import add, and_, mul
 
 from ..._ir.generic import Linear, identity, loop
+from ..._sizes import Size, equals, product
 from ..dtypes import INT64, compute_dtype, is_float
 from ..element import Element, where
-from ..faults import Unsupported, require
+from ..faults import Unsupported
 from ..operands import Lookup, Operand, Position, Read, Table, positions
 from ..primitives import MAXIMUM, SUM, accumulate, compute, elementwise
 from ..registry import Call, imports
+from ..sizing import quotient, require, require_all
 from ..tensor import Tensor, full
 from ..window import Window
 from .convolution import with_bias
@@ -43,7 +44,7 @@ def _cubic(at: Element, a: float = -0.75) -> list[_Tap]:
 
 
 def _terms(
-    table: Table, leading: Sequence[Element], taps: Sequence[list[_Tap]], sizes: Sequence[int]
+    table: Table, leading: Sequence[Element], taps: Sequence[list[_Tap]], sizes: Sequence[Size]
 ) -> list[Element]:
     """Each combination of taps times its weight, or zero if it lies outside."""
     axes = []
@@ -51,7 +52,7 @@ def _terms(
         tests = [(at, weight, (at >= 0) & (at <= size - 1)) for at, weight in along]
         axes.append([(where(ok, at, 0).to(INT64).minimum(size - 1), w, ok) for at, w, ok in tests])
     terms = []
-    for corner in product(*axes):
+    for corner in itertools.product(*axes):
         indices, weights, inside = zip(*corner, strict=True)
         weight = reduce(mul, weights)
         terms.append(
@@ -60,19 +61,19 @@ def _terms(
     return terms
 
 
-def _reflect(at: Element, low: float, high: float) -> Element:
-    if high == low:
-        return at.like(low)
-    period, distance = 2 * (high - low), abs(at - low)
+def _reflect(at: Element, low: float, width: Size) -> Element:
+    """Into the interval from `low` on."""
+    period, distance = at.like(2 * width), abs(at - low)
     phase = distance - (distance / period).apply("floor") * period
-    return phase.minimum(period - phase) + low
+    return where(period.eq(0), 0, phase.minimum(period - phase)) + low
 
 
 @imports("GridSample")
 def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
     sizes, rank, corners = x.shape[2:], x.rank, bool(call["align_corners"])
-    require(
-        sizes and grid.dims(rank)[0] == x.shape[0] and grid.shape[-1] == len(sizes),
+    require(sizes, "its input has no spatial axes")
+    require_all(
+        (equals(grid.dims(rank)[0], x.shape[0]), equals(grid.shape[-1], len(sizes))),
         f"a grid of shape {list(grid.shape)} doesn't fit the input {list(x.shape)}",
     )
     modes = {"linear": _linear, "nearest": _nearest, "cubic": _cubic}
@@ -82,13 +83,13 @@ def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
         raise Unsupported(f"{len(sizes)} spatial axes")
     wide = compute_dtype(x.dtype if is_float(x.dtype) else grid.dtype)
 
-    def confine(at: Element, size: int) -> Element:
+    def confine(at: Element, size: Size) -> Element:
         if padding == "reflection":
-            at = _reflect(at, 0, size - 1) if corners else _reflect(at, -0.5, size - 0.5)
+            at = _reflect(at, 0, size - 1) if corners else _reflect(at, -0.5, size)
         return at if padding == "zeros" else at.clamp(0, size - 1)
 
-    def taps(unit: Element, size: int) -> list[_Tap]:
-        at = (unit + 1) * ((size - 1) / 2) if corners else ((unit + 1) * size - 1) / 2
+    def taps(unit: Element, size: Size) -> list[_Tap]:
+        at = (unit + 1) * (unit.like(size - 1) / 2) if corners else ((unit + 1) * size - 1) / 2
         if kernel is _cubic:
             return [(confine(tap, size), weight) for tap, weight in _cubic(at)]
         return kernel(confine(at, size))
@@ -109,7 +110,7 @@ def roi_align(call: Call, x: Tensor, boxes: Tensor, images: Tensor) -> Tensor:
     (batch, channels, *sizes), ratio = x.dims(4), call["sampling_ratio"]
     if ratio <= 0:
         raise Unsupported("a sampling_ratio of 0, which makes the work depend on the data")
-    require(boxes.dims(2)[1] == 4, f"its boxes have the shape {list(boxes.shape)}")
+    require(equals(boxes.dims(2)[1], 4), f"its boxes have the shape {list(boxes.shape)}")
     bins, is_max = (
         (call["output_height"], call["output_width"]),
         call.one_of("mode", "avg", "max") == "max",
@@ -118,7 +119,7 @@ def roi_align(call: Call, x: Tensor, boxes: Tensor, images: Tensor) -> Tensor:
         "coordinate_transformation_mode", {"output_half_pixel": 0, "half_pixel": 0.5}
     )
 
-    def taps(start: Element, end: Element, sample: Element, size: int, count: int) -> list[_Tap]:
+    def taps(start: Element, end: Element, sample: Element, size: Size, count: int) -> list[_Tap]:
         start, end = (edge * call["spatial_scale"] - shift for edge in (start, end))
         length = end - start if shift else (end - start).maximum(1)
         at = start + (sample.to(start.dtype) + 0.5) * (length / (count * ratio))
@@ -156,12 +157,11 @@ def deform_conv(
     window = Window.of(call, x, filters.dims(x.rank)[2:])
     (batch, channels, *sizes), rank, (outputs, depth) = x.shape, x.rank - 2, filters.shape[:2]
     groups, fields = call.get("group", 1), call.get("offset_group", 1)
-    require(
-        min(groups, fields) > 0 and channels == groups * depth, "its groups don't fit its input"
-    )
+    message = "its groups don't fit its input"
+    require_all((min(groups, fields) > 0, equals(channels, groups * depth)), message)
     if 2**rank > _MAX_TAPS:
         raise Unsupported(f"{rank} spatial axes")
-    shape = (batch, fields, channels // fields, *window.kernel, *window.output)
+    shape = (batch, fields, quotient(channels, fields, message), *window.kernel, *window.output)
     offsets = offsets.reshape((batch, fields, *window.kernel, rank, *window.output))
     scales = (batch, fields, 1, *shape[3:])
     mask = mask.reshape(scales) if mask else full(scales, 1, x.dtype)
@@ -177,7 +177,7 @@ def deform_conv(
     moves = [Read(offsets, (*loops[:2], *taps, Linear((), dim), *points)) for dim in range(rank)]
     at = map(Position, (loop(0), loop(1) * shape[2] + loop(2), *spots))
     columns = compute(shape, x.dtype, element, Lookup(x), mask, *at, *moves)
-    length = depth * prod(window.kernel)
-    columns = columns.reshape((batch, groups, length, prod(window.output)))
-    total = matmul(filters.reshape((groups, outputs // groups, length)), columns)
+    length = depth * product(window.kernel)
+    columns = columns.reshape((batch, groups, length, product(window.output)))
+    total = matmul(filters.reshape((groups, quotient(outputs, groups, message), length)), columns)
     return with_bias(total.reshape((batch, outputs, *window.output)), bias, x)

@@ -2,29 +2,29 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from math import prod
 from operator import add
 
 import numpy as np
 
 from ..._ir.generic import Linear, identity, loop
 from ..._ir.layout import Layout
+from ..._sizes import Size, equals, product
 from .. import structure
 from ..constants import compact
 from ..dtypes import FLOAT64, INT64, is_float
 from ..element import Element, where
-from ..faults import require
 from ..operands import Position, Read, positions
-from ..primitives import MAXIMUM, MINIMUM, PRODUCT, SUM, cast, compute, elementwise, same
+from ..primitives import MAXIMUM, MINIMUM, PRODUCT, SUM, cast, compute, elementwise, unchanged
 from ..registry import Call, imports
-from ..tensor import Tensor, full, replaced
+from ..sizing import quotient, require, require_all
+from ..tensor import Span, Tensor, full, replaced
 from ..window import Window, read_axes
 from .gather import check_if_constant, check_within, index_tuples, safe_index
 
 _COMBINERS = {"none": None, "add": SUM, "mul": PRODUCT, "max": MAXIMUM, "min": MINIMUM}
 
 
-def _row_major(at: Sequence[Element], shape: Sequence[int]) -> Element:
+def _row_major(at: Sequence[Element], shape: Sequence[Size]) -> Element:
     steps = zip(at, Layout.dense(shape).strides, strict=True)
     return reduce(add, (position * stride for position, stride in steps))
 
@@ -65,6 +65,10 @@ def scatter_elements(call: Call, data: Tensor, indices: Tensor, updates: Tensor)
 @imports("ScatterND")
 def scatter_nd(call: Call, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     require(data.rank, "its data is a scalar")
+    require(
+        indices.rank and equals(indices.shape[-1], indices.rank - 1 + data.rank - updates.rank),
+        f"updates {list(updates.shape)} don't fit indices {list(indices.shape)} and the data",
+    )
     coordinates = index_tuples(indices, data, 0)
     depth, outer = len(coordinates), indices.rank - 1
     shape = indices.shape[:-1] + data.shape[depth:]
@@ -83,10 +87,9 @@ def tensor_scatter(
 ) -> Tensor:
     axis = cache.axis(call["axis"])
     size, wraps = cache.shape[axis], call.one_of("mode", "linear", "circular") == "circular"
-    require(
-        axis
-        and replaced(update.dims(cache.rank), axis) == replaced(cache.shape, axis)
-        and update.shape[axis] <= size,
+    kept = map(equals, replaced(update.dims(cache.rank), axis), replaced(cache.shape, axis))
+    require_all(
+        (axis, *kept, update.shape[axis] <= size),
         f"an update {list(update.shape)} doesn't fit the cache {list(cache.shape)} on axis {axis}",
     )
 
@@ -106,7 +109,7 @@ def tensor_scatter(
 def max_unpool(call: Call, x: Tensor, indices: Tensor, shape: Tensor | None = None) -> Tensor:
     axes = read_axes(call, x.shape[2:], call["kernel_shape"])
     sizes = [(a.size - 1) * a.stride + a.kernel - a.low - a.high for a in axes]
-    zeros = full(shape.numbers() if shape else (*x.shape[:2], *sizes), 0, x.dtype)
+    zeros = full(shape.sizes() if shape else (*x.shape[:2], *sizes), 0, x.dtype)
     zeros.dims(x.rank)
     check_if_constant(indices, zeros.size)
     numbers = elementwise(lambda index: safe_index(index, indices, zeros.size), indices)
@@ -115,13 +118,13 @@ def max_unpool(call: Call, x: Tensor, indices: Tensor, shape: Tensor | None = No
 
 @imports("Col2Im")
 def col2im(call: Call, columns: Tensor, image_shape: Tensor, block_shape: Tensor) -> Tensor:
-    (batch, rows, _), sizes, kernel = columns.dims(3), image_shape.numbers(), block_shape.numbers()
+    (batch, rows, _), sizes, kernel = columns.dims(3), image_shape.sizes(), block_shape.numbers()
     window = Window.of(call, full((1, 1, *sizes), 0, columns.dtype), kernel)
-    leading = (batch, rows // prod(kernel))
+    leading = (batch, quotient(rows, product(kernel), f"{rows} rows hold no blocks of {kernel}"))
     updates = columns.reshape((*leading, *kernel, *window.output))
     padded = (*leading, *(axis.low + axis.size + axis.high for axis in window.axes))
     at = (*identity(2), *window.access(2 + len(kernel), 2))
     number = sum((e * n for e, n in zip(at, Layout.dense(padded).strides, strict=True)), Linear())
-    numbers = compute(updates.shape, INT64, same, Position(number))
+    numbers = compute(updates.shape, INT64, unchanged, Position(number))
     image = structure.scatter(full(padded, 0, columns.dtype), numbers, updates, SUM, (0, 1))
-    return image.slice({d: range(a.low, a.low + a.size) for d, a in enumerate(window.axes, 2)})
+    return image.slice({d: Span(a.low, a.size) for d, a in enumerate(window.axes, 2)})

@@ -5,10 +5,10 @@ import numpy as np
 from ..._ir.generic import identity, loop
 from ..dtypes import INT64
 from ..element import Element, where
-from ..faults import require
 from ..operands import Lookup, Position, Read, Table, positions
-from ..primitives import compute
+from ..primitives import compute, unchanged
 from ..registry import Call, imports
+from ..sizing import any_open, require_all
 from ..tensor import Tensor, constant, normalize_axes, replaced
 from .gather import take
 
@@ -26,9 +26,11 @@ def trilu(call: Call, x: Tensor, k: Tensor | None = None) -> Tensor:
 
 @imports("OneHot")
 def one_hot(call: Call, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
-    (axis,), count = normalize_axes([call["axis"]], indices.rank + 1), depth.number()
-    require(0 < count < 2**63 and values.shape == (2,), "it needs a positive depth and two values")
-    shape = (*indices.shape[:axis], int(count), *indices.shape[axis:])
+    (axis,), (count,) = normalize_axes([call["axis"]], indices.rank + 1), depth.scalar().sizes()
+    message = "it needs a positive depth and two values"
+    require_all((count > 0, any_open(count) or count < 2**63), message)
+    shape = (*indices.shape[:axis], count if any_open(count) else int(count), *indices.shape[axis:])
+    values = values.conformed([2], message)
 
     def element(index: Element, at: Element, off: Element, on: Element) -> Element:
         index = index.to(INT64)
@@ -56,6 +58,8 @@ def reverse_sequence(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
 @imports("NonZero", constant_only=True)
 def non_zero(call: Call, x: Tensor) -> Tensor:
     """Old exporters spell a range as the NonZero of ones."""
+    if x.fill is not None and x.fill and x.rank == 1:
+        return compute((1, x.size), INT64, unchanged, Position(loop(1)))
     return constant(np.nonzero(np.atleast_1d(x.known())), INT64)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from .. import limits, structure
 from ..dtypes import BOOL, FLOAT32, INT64, from_onnx
-from ..faults import require
 from ..registry import Call, imports
+from ..sizing import require
 from ..tensor import Tensor, TensorList, constant, normalize_axes
 from .shapes import split_into
 
@@ -59,8 +59,8 @@ def sequence_erase(call: Call, sequence: TensorList, position: Tensor | None = N
 def split_to_sequence(call: Call, x: Tensor, split: Tensor | None = None) -> Tensor:
     axis = x.axis(call["axis"])
     if split and split.rank:
-        return _sequence(x, split_into(x, axis, split.numbers()))
-    size, step = x.shape[axis], split.number() if split else 1
+        return _sequence(x, split_into(x, axis, split.sizes()))
+    size, step = int(x.shape[axis]), split.number() if split else 1
     require(step > 0, "its split is not positive")
     limits.check_unrolling(size // step)
     if not split and not call["keepdims"]:

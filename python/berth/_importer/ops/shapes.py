@@ -1,13 +1,16 @@
 """Ops that only rearrange a tensor, or ask for its shape. Most become views."""
 
-from itertools import accumulate
-from math import prod
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
+from ..._sizes import Size, Undecided, ceil_div, equals, exact_quotient, minimum, product, same
 from .. import limits, structure
+from ..broadcasting import broadcast_shapes
 from ..dtypes import BOOL, INT64
-from ..faults import Unsupported, require
+from ..faults import Unsupported
 from ..registry import Call, imports
-from ..tensor import Tensor, broadcast_shapes, constant, full, normalize_axes
+from ..sizing import any_open, assume, decide, is_zero, prefer, quotient, require, require_all
+from ..tensor import Span, Tensor, from_sizes, full, normalize_axes, without_twins
 
 
 def integers(call: Call, name: str, operand: Tensor | None) -> list[int] | None:
@@ -17,9 +20,14 @@ def integers(call: Call, name: str, operand: Tensor | None) -> list[int] | None:
     return None if call[name] is None else list(call[name])
 
 
-def shape_from(operand: Tensor) -> list[int]:
-    limits.check_rank(operand.size)
-    return operand.numbers()
+def sizes_of(call: Call, name: str, operand: Tensor | None) -> list[Size]:
+    """Like `integers`, where they may be open."""
+    return operand.sizes() if operand else list(call[name] or ())
+
+
+def shape_from(operand: Tensor) -> list[Size]:
+    limits.check_rank(int(operand.size))
+    return operand.sizes()
 
 
 @imports("Identity")
@@ -38,40 +46,53 @@ def dropout(
 
 @imports("Shape")
 def shape(call: Call, x: Tensor) -> Tensor:
-    return constant(x.shape[call["start"] : call["end"]], INT64)
+    return from_sizes(x.shape[call["start"] : call["end"]], INT64)
 
 
 @imports("Size")
 def size(call: Call, x: Tensor) -> Tensor:
-    return constant(x.size, INT64)
+    return from_sizes([x.size], INT64).scalar()
 
 
 @imports("Reshape")
 def reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
     sizes = shape_from(shape)
     mismatch = f"{list(x.shape)} can't be reshaped to {sizes}"
+    for size in filter(any_open, sizes):
+        if not assume(size >= 0):
+            raise Undecided(size)
     if not call["allowzero"]:
-        require(0 not in sizes[x.rank :], mismatch)
-        sizes = [size or x.shape[dim] for dim, size in enumerate(sizes)]
-    if -1 in sizes:
-        rest = -prod(sizes)
-        require(sizes.count(-1) == 1 and rest > 0 and x.size % rest == 0, mismatch)
-        sizes[sizes.index(-1)] = x.size // rest
+        require_all((size > 0 for size in sizes[x.rank :] if not same(size, -1)), mismatch)
+        sizes[: x.rank] = map(_unless_zero, sizes, x.shape)
+    given = [size for size in sizes if not same(size, -1)]
+    if len(given) < len(sizes):
+        require_all((len(given) == len(sizes) - 1, *(size > 0 for size in given)), mismatch)
+        whole, parts = without_twins(x.shape, given)
+        rest = quotient(product(whole), product(parts), mismatch)
+        sizes = [rest if same(size, -1) else size for size in sizes]
     return x.reshape(sizes)
+
+
+def _unless_zero(size: Size, own: Size) -> Size:
+    """A 0 among Reshape's sizes stands for the input's own."""
+    if any_open(size) and exact_quotient(own, size) is not None:
+        return size
+    return own if is_zero(size) else size
 
 
 @imports("Flatten")
 def flatten(call: Call, x: Tensor) -> Tensor:
     axis = x.rank if call["axis"] == x.rank else x.axis(call["axis"])
-    return x.reshape((prod(x.shape[:axis]), prod(x.shape[axis:])))
+    return x.reshape((product(x.shape[:axis]), product(x.shape[axis:])))
 
 
 @imports("Squeeze")
 def squeeze(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
-    named = integers(call, "axes", axes) or [d for d, size in enumerate(x.shape) if size == 1]
+    named = integers(call, "axes", axes)
+    named = named or [dim for dim, size in enumerate(x.shape) if decide(equals(size, 1))]
     dropped = {x.axis(axis) for axis in named}
-    require(
-        all(x.shape[dim] == 1 for dim in dropped),
+    require_all(
+        (equals(x.shape[dim], 1) for dim in dropped),
         f"the axes {named} of {list(x.shape)} don't all have size 1",
     )
     return x.reshape([size for dim, size in enumerate(x.shape) if dim not in dropped])
@@ -102,72 +123,44 @@ def tile(call: Call, x: Tensor, repeats: Tensor) -> Tensor:
     require(len(counts) == x.rank, f"it has {len(counts)} repeats for rank {x.rank}")
     pairs = list(zip(counts, x.shape, strict=True))
     spread = x.reshape([n for size in x.shape for n in (1, size)])
-    return spread.broadcast([n for pair in pairs for n in pair]).reshape(list(map(prod, pairs)))
+    return spread.broadcast([n for pair in pairs for n in pair]).reshape(list(map(product, pairs)))
 
 
 @imports("Concat")
 def concat(call: Call, *parts: Tensor) -> Tensor:
-    return structure.concat(parts, parts[0].axis(call["axis"]))
+    first = next((part for part in parts if not part.is_empty), parts[0])
+    return structure.concat(parts, first.axis(call["axis"]))
 
 
 @imports("Split")
 def split(call: Call, x: Tensor, lengths: Tensor | None = None) -> list[Tensor]:
     axis, count = x.axis(call["axis"]), len(call.outputs)
-    total, sizes = x.shape[axis], integers(call, "split", lengths)
+    total, sizes = x.shape[axis], sizes_of(call, "split", lengths)
     require(call.get("num_outputs", count) == count, "num_outputs is not its number of outputs")
-    if not sizes:
-        step = -(-total // count)
-        sizes = [step] * count
-        if call.version >= 18:
-            sizes = [max(0, min(step, total - part * step)) for part in range(count)]
+    if not sizes and (call.version < 18 or prefer(equals(total % count, 0))):
+        sizes = [quotient(total, count, f"an axis of {total} has no {count} equal parts")] * count
+    elif not sizes:
+        step = ceil_div(total, count)
+        ends = [minimum(step * part, total) for part in range(count)] + [total]
+        sizes = [end - start for start, end in pairwise(ends)]
     require(len(sizes) == count, f"it has {count} outputs for {len(sizes)} parts")
     return split_into(x, axis, sizes)
 
 
-def split_into(x: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
-    require(
-        min(sizes, default=0) >= 0 and sum(sizes) == x.shape[axis],
+def split_into(x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
+    require_all(
+        (*(size >= 0 for size in sizes), equals(sum(sizes), x.shape[axis])),
         f"an axis of {x.shape[axis]} can't be split into {sizes}",
     )
     ends = accumulate(sizes)
-    return [x.slice({axis: range(end - n, end)}) for n, end in zip(sizes, ends, strict=True)]
-
-
-@imports("Slice")
-def slice_(
-    call: Call,
-    x: Tensor,
-    starts: Tensor | None = None,
-    ends: Tensor | None = None,
-    axes: Tensor | None = None,
-    steps: Tensor | None = None,
-) -> Tensor:
-    firsts, lasts = integers(call, "starts", starts) or [], integers(call, "ends", ends) or []
-    dims = normalize_axes(integers(call, "axes", axes) or range(len(firsts)), x.rank)
-    strides = integers(call, "steps", steps) or [1] * len(firsts)
-    require(
-        len(firsts) == len(lasts) == len(dims) == len(strides),
-        "its starts, ends, axes and steps differ in length",
-    )
-    require(all(strides), "a step is 0")
-    kept = {
-        dim: _slice_range(x.shape[dim], *bounds)
-        for dim, *bounds in zip(dims, firsts, lasts, strides, strict=True)
-    }
-    ascending = x.slice({dim: r if r.step > 0 else r[::-1] for dim, r in kept.items()})
-    return structure.flip(ascending, [dim for dim, r in kept.items() if r.step < 0])
-
-
-def _slice_range(size: int, start: int, end: int, step: int) -> range:
-    # Unlike Python, ONNX clamps a start before the first element to that element.
-    return range(size)[max(start, -size) : end : step]
+    return [x.slice({axis: Span(end - n, n)}) for n, end in zip(sizes, ends, strict=True)]
 
 
 @imports("DepthToSpace")
 def depth_to_space(call: Call, x: Tensor) -> Tensor:
     (n, c, h, w), block = x.dims(4), call["blocksize"]
     require(block > 0, "its blocksize is not positive")
-    c //= block**2
+    c = quotient(c, block**2, f"its blocksize doesn't fit the shape {list(x.shape)}")
     if call.one_of("mode", "DCR", "CRD") == "DCR":
         x = x.reshape((n, block, block, c, h, w)).transpose(0, 3, 4, 1, 5, 2)
     else:
@@ -180,5 +173,6 @@ def space_to_depth(call: Call, x: Tensor) -> Tensor:
     (n, c, h, w), block = x.dims(4), call["blocksize"]
     require(block > 0, "its blocksize is not positive")
     order = call.choose("mode", {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
-    x = x.reshape((n, c, h // block, block, w // block, block)).transpose(*order)
-    return x.reshape((n, c * block**2, h // block, w // block))
+    h, w = (quotient(size, block, f"its blocksize doesn't divide {size}") for size in (h, w))
+    x = x.reshape((n, c, h, block, w, block)).transpose(*order)
+    return x.reshape((n, c * block**2, h, w))

@@ -1,0 +1,86 @@
+"""From a regime to the dims of its variant, and to the regimes that the variant leaves out."""
+
+import keyword
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..._sizes import Axis, Dimension, Dims, OpenAxis, Regime, Shape, Size, evaluate, named
+from .example import made_up_size
+from .solver import Solver
+
+_FUNCTIONS = ("floordiv", "min", "max", "scale")
+_LONGEST_NAME = 24
+
+
+class Signature:
+    """The shapes of a variant's inputs. `regime.shapes` has them in their order."""
+
+    def __init__(self, regime: Regime) -> None:
+        self._regime, self._dims = regime, Dims()
+        self._shared: dict[tuple[OpenAxis, int], Size] = {}
+        self._spared: set[str] = set()
+        self._shares_a_name = False
+        self._shapes = {
+            name: tuple(self._size(name, Axis(number, axis)) for axis in range(len(shape)))
+            for number, (name, shape) in enumerate(regime.shapes.items())
+        }
+        self.solver = Solver(
+            self._dims,
+            is_real=regime.example is not None,
+            is_general=regime.is_general,
+            may_pin=regime.may_pin,
+            spared=self._spared,
+        )
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        """In their latest forms."""
+        return {name: tuple(map(self.solver.settled, s)) for name, s in self._shapes.items()}
+
+    def others(self) -> tuple[Regime, ...]:
+        """Only the usual regime lists any, so that their number stays small."""
+        regime = self._regime
+        if regime.is_general or regime.example is not None:
+            return ()
+        is_narrow = self._shares_a_name or self.solver.has_preferred
+        others = [replace(regime, is_general=True)] if is_narrow else []
+        for values in self.solver.other_examples():
+            if (other := replace(regime, example=self._example(values))) not in others:
+                others.append(other)
+        return tuple(others)
+
+    def _example(self, values: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+        return {
+            name: tuple(evaluate(size, values) for size in shape)
+            for name, shape in self._shapes.items()
+        }
+
+    def _size(self, name: str, place: Axis) -> Size:
+        regime, shape = self._regime, self._regime.shapes[name]
+        axis = shape[place.axis]
+        if not isinstance(axis, OpenAxis):
+            return int(axis)
+        if axis.min == axis.max:
+            return axis.min
+        real = regime.example[name][place.axis] if regime.example else -1
+        if (axis, real) in self._shared:
+            self._shares_a_name = True
+            return self._shared[axis, real]
+        size = real if real >= 0 else axis.typical
+        if size is None:
+            size = made_up_size(name, axis.name or "", len(shape), place.axis)
+            size = max(axis.min, size if axis.max is None else min(size, axis.max))
+        label = axis.name or f"{name}[{place.axis}]"
+        dimension = Dimension(self._identifier(label), place, axis.min, axis.max, size, label)
+        self._dims.add(dimension)
+        if axis.typical is not None:
+            self._spared.add(dimension.name)
+        if axis.name and not regime.is_general:
+            self._shared[axis, real] = named(dimension.name)
+        return named(dimension.name)
+
+    def _identifier(self, label: str) -> str:
+        name = "_".join(re.findall(r"[A-Za-z0-9]+", label))[:_LONGEST_NAME]
+        is_usable = name.isidentifier() and not keyword.iskeyword(name) and name not in _FUNCTIONS
+        return self._dims.unused_name(name if is_usable else f"d{name}")
