@@ -14,8 +14,9 @@ config.suffixes = [".mlir"]
 config.test_source_root = str(Path(__file__).parent)
 config.test_exec_root = str(Path(__file__).parent.parent / "build" / "lit")
 config.substitutions.append(("%python", sys.executable))
+config.substitutions.append((r"\bFileCheck\b", f"{sys.executable} -m filecheck"))
 
-# FileCheck and `not` come with the LLVM wheel that Berth depends on.
+# `not` comes with the LLVM wheel that Berth depends on.
 tools = [str(Path(sys.executable).parent), *(str(Path(path, "bin")) for path in llvm.__path__)]
 config.environment["PATH"] = os.pathsep.join([*tools, config.environment["PATH"]])
 for name in ("PYTHONPATH", "BERTH_CACHE_DIR", "OPENBLAS_NUM_THREADS"):

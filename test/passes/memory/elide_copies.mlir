@@ -1,4 +1,6 @@
-// RUN: berth-opt %s --elide-copies | FileCheck %s --implicit-check-not=berth.copy
+// RUN: berth-opt %s --elide-copies | FileCheck %s
+// No copy remains but the twelve that the checks below name.
+// RUN: berth-opt %s --elide-copies | grep -c berth.copy | grep -x 12
 
 !rows = memref<2x3xf32>
 !columns = memref<2x3xf32, strided<[1, 2]>>

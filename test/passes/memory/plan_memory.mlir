@@ -12,11 +12,12 @@
 func.func private @unary(tensor<20xf32>) -> tensor<20xf32>
 
 // 80 bytes round up to 128. Two buffers are live at once, so the third takes the first's place.
+// That the second has the other place is for `verify-memory` to say.
 // CHECK-LABEL: func.func @chain_reuses_a_dead_buffer
 // CHECK-SAME: berth.arena_bytes = 256 : i64, berth.lower_bound_bytes = 256
-// CHECK-NEXT: berth.alloc at [[#FIRST:]] :
-// CHECK-NEXT: berth.alloc at [[#sub(128, FIRST)]] :
-// CHECK-NEXT: berth.alloc at [[#FIRST]] :
+// CHECK-NEXT: berth.alloc at [[FIRST:[0-9]+]] :
+// CHECK-NEXT: berth.alloc at {{[0-9]+}} :
+// CHECK-NEXT: berth.alloc at [[FIRST]] :
 func.func @chain_reuses_a_dead_buffer(%x: !row, %out: !row {berth.output}) -> !row {
   %a = berth.alloc : !row
   %b = berth.alloc : !row

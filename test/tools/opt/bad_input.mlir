@@ -15,7 +15,7 @@
 // BYTES: <stdin>:2: the byte 0xe9 is not UTF-8
 
 func.func @undefined() -> f32 {
-  // CHECK: bad_input.mlir:[[@LINE+2]]:10: error: use of undeclared
+  // CHECK: bad_input.mlir:[[# @LINE + 2]]:10: error: use of undeclared
   // expected-error @+1 {{use of undeclared SSA value}}
   return %x : f32
 }
@@ -23,7 +23,7 @@ func.func @undefined() -> f32 {
 // -----
 
 func.func @defined_twice() {
-  // CHECK: bad_input.mlir:[[@LINE+3]]:3: error: redefinition
+  // CHECK: bad_input.mlir:[[# @LINE + 3]]:3: error: redefinition
   // expected-note @below {{previously defined here}}
   %a = berth.alloc : memref<4xf32>
   %a = berth.alloc : memref<4xf32>

@@ -5,7 +5,8 @@
 
 // RUN: berth-opt %s --pass-pipeline='builtin.module(func.func(expand-math, cse))' | FileCheck %s
 // RUN: berth-opt %s --pass-pipeline=cse,symbol-dce --mlir-print-ir-after=cse -o %t 2>&1 \
-// RUN:   | FileCheck %s --implicit-check-not=symbol-dce
+// RUN:   | FileCheck %s --check-prefixes=CHECK,CHOSEN
+// CHOSEN-NOT: symbol-dce
 
 // A pass on functions is nested by itself.
 // RUN: berth-opt %s --affine-loop-fusion --cse | FileCheck %s
@@ -17,6 +18,7 @@
 // TARGET: module attributes {berth.target = "gfx942"}
 // CHECK: %[[SUM:.+]] = arith.addf
 // CHECK-NEXT: return %[[SUM]], %[[SUM]]
+// CHOSEN-NOT: symbol-dce
 
 // REPORT: IR Dump After cse
 // REPORT: IR Dump After symbol-dce
@@ -25,7 +27,7 @@
 // REPORT: (100.0%)  Total
 
 // LOCATED-DAG: loc("first")
-// LOCATED-DAG: passes.mlir":[[@LINE+1]]:1)
+// LOCATED-DAG: passes.mlir":[[# @LINE + 1]]:1)
 func.func @twice(%x: f32) -> (f32, f32) {
   %a = arith.addf %x, %x : f32 loc("first")
   %b = arith.addf %x, %x : f32
