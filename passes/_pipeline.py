@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable
 
 from mlir import ir
 
-from berth._errors import InputError, did_you_mean
-from berth._ir.pipelines import run_upstream
+from berth._errors import InputError
 
-from ._registry import find_pass
+from ._steps import parse_steps
 
 GRAPH = (
     "simplify-graph",
@@ -46,14 +45,8 @@ _ESSENTIAL = (
     *LOWERING,
 )
 OPTIONAL = tuple(name for name in PIPELINE if name not in _ESSENTIAL)
-
-
-def _run_upstream_pass(module: ir.Module, name: str) -> None:
-    try:
-        run_upstream(module.operation, name)
-    except ValueError as error:
-        hint = did_you_mean(name, PIPELINE)
-        raise InputError(f"can't run the pass {name!r}{hint} MLIR says: {error}") from None
+# A compile checks its stage before these, and before its first pass. Later, verify-memory does.
+_STAGE_STARTS = ("simplify-graph", "bufferize")
 
 
 def run_passes(
@@ -61,15 +54,21 @@ def run_passes(
     names: Iterable[str],
     after_each: Callable[[str, ir.Module], None] | None = None,
 ) -> None:
-    """Runs Berth's or upstream's passes by name, and verifies the IR after each."""
+    """Runs Berth's or upstream's passes by name, and verifies the IR after each.
+
+    If they go on to generate code, `verify-stage` also checks each stage that they start from.
+    """
     if isinstance(names, str):
         raise InputError(f"the passes must be a list of names, such as [{names!r}]")
+    steps = [step for name in names for step in parse_steps(name)]
+    is_compile = any(step.name == "split-host-device" for step in steps)
+    checked = (*_STAGE_STARTS, *{steps[0].name} & {*GRAPH, *MEMORY}) if is_compile else ()
+    (stage_check,) = parse_steps("verify-stage")
     with module.context, ir.Location.unknown():
-        for name in names:
-            if python_pass := find_pass(name):
-                python_pass(module.operation)
-            else:
-                _run_upstream_pass(module, name)
+        for step in steps:
+            if step.name in checked:
+                stage_check.run(module.operation)
+            step.run(module.operation)
             if after_each:
-                after_each(name, module)
+                after_each(step.name, module)
             module.operation.verify()

@@ -260,3 +260,86 @@ func.func @not_bufferized() {
   %w = berth.weight "w" : tensor<8xf32>
   return
 }
+
+// -----
+
+!all = memref<8xf32>
+!half = memref<4xf32>
+func.func @fill_after_its_part(%x: !half, %out: !all {berth.output}) -> !all {
+  %half = berth.view slice %out from [0] step [1] : !all to !half
+  %part = berth.copy %x to %half : !half to !half
+  // expected-note @+1 {{overwritten here}}
+  %zeros = berth.fill %out with 0.0 : f32 -> !all
+  %all = berth.join %zeros parts(%part : !half) -> !all
+  // expected-error @+1 {{reads data that has been overwritten}}
+  return %all : !all
+}
+
+// -----
+
+!all = memref<8xf32>
+!half = memref<4xf32>
+func.func @part_of_a_write_that_erased_the_rest(%out: !all {berth.output}) -> !all {
+  %zeros = berth.fill %out with 0.0 : f32 -> !all
+  // expected-note @+1 {{overwritten here}}
+  %ones = berth.fill %out with 1.0 : f32 -> !all
+  %part = berth.view slice %ones from [0] step [1] : !all to !half
+  %all = berth.join %zeros parts(%part : !half) -> !all
+  // expected-error @+1 {{reads data that has been overwritten}}
+  return %all : !all
+}
+
+// -----
+
+!all = memref<8xf32>
+func.func @overlap_with_no_attribute(%x: !all, %out: !all {berth.output}) -> !all {
+  %a = berth.alloc at 0 : !all
+  %b = berth.alloc at 0 : !all
+  %1 = berth.copy %x to %a : !all to !all
+  // expected-error @+1 {{overlaps a live one}}
+  %2 = berth.fill %b with 0.0 : f32 -> !all
+  // expected-note @+1 {{still used here}}
+  %3 = berth.copy %1 to %out : !all to !all
+  return %3 : !all
+}
+
+// -----
+
+func.func @weight_with_gaps() {
+  // expected-error @+1 {{is stored without gaps}}
+  %w = berth.weight "w" : memref<8xf32, strided<[2]>>
+  return
+}
+
+// -----
+
+func.func @allocation_that_overlaps_itself() {
+  // expected-error @+1 {{whose elements overlap}}
+  %a = berth.alloc : memref<4x4xf32, strided<[2, 1]>>
+  return
+}
+
+// -----
+
+func.func @write_in_a_foreign_region(%flag: i1, %out: memref<8xf32> {berth.output}) {
+  // expected-error @+1 {{touches a buffer, but is not a berth op}}
+  scf.if %flag {
+    %1 = berth.fill %out with 1.0 : f32 -> memref<8xf32>
+  }
+  return
+}
+
+// -----
+
+// A history with an entry for each pixel would not fit in any memory.
+!image = memref<80000x21600x38400x4xi8>
+!color = memref<80000x21600x38400x3xi8, strided<[3317760000, 153600, 4, 1]>>
+!alpha = memref<80000x21600x38400x1xi8, strided<[3317760000, 153600, 4, 1], offset: 3>>
+func.func @channels_of_a_vast_image(%out: !image {berth.output}) -> !image {
+  %color = berth.view slice %out from [0, 0, 0, 0] step [1, 1, 1, 1] : !image to !color
+  %alpha = berth.view slice %out from [0, 0, 0, 3] step [1, 1, 1, 1] : !image to !alpha
+  %1 = berth.fill %color with 1 : i8 -> !color
+  %2 = berth.fill %alpha with 2 : i8 -> !alpha
+  %all = berth.join %out parts(%1, %2 : !color, !alpha) -> !image
+  return %all : !image
+}

@@ -1,0 +1,1 @@
+"""The parts of `verify-memory`. They import nothing of the passes whose work they check."""

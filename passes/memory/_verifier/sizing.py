@@ -1,0 +1,59 @@
+"""The sizes at which a program is replayed: some chosen ones, or all at once."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+
+from mlir import ir
+
+from berth._ir.layout import Layout
+from berth._ir.views import View
+from berth._sizes import Axis, Dims, Sample, Shape, Size
+
+from . import addresses
+from .footprints import Footprint
+from .places import Place
+from .regions import Region
+
+
+class Sizing:
+    """With `values` for the dims the replay is exact, and without them it is a proof."""
+
+    def __init__(self, values: Mapping[str, int] | None, wording: str = "{}") -> None:
+        self.wording = wording  # of a fault's message
+        self.places: type[Place] = Region if values is None else Footprint
+        self.size: Callable[[Size], Size] = Sample(values).value if values else lambda size: size
+        self.layout = cache(self._layout)
+        self.is_nested = cache(addresses.is_nested)
+
+    def view(self, view: View) -> View:
+        return replace(view, shape=self._sizes(view.shape), starts=self._sizes(view.starts))
+
+    def _layout(self, memref: ir.Type) -> Layout:
+        stated = Layout.of(memref)
+        shape, strides = self._sizes(stated.shape), self._sizes(stated.strides)
+        return Layout(shape, strides, self.size(stated.offset))
+
+    def _sizes(self, sizes: Shape) -> tuple[Size, ...]:
+        return tuple(map(self.size, sizes))
+
+
+def at_every_size() -> Sizing:
+    return Sizing(None, "can't be proved right at every size: perhaps it {}")
+
+
+def sizings(dims: Dims) -> Iterator[Sizing]:
+    """The exact ones come first, because they can name sizes at which the fault shows."""
+    if not dims.dimensions:
+        yield Sizing({})
+        return
+    axes = [name for name, each in dims.dimensions.items() if isinstance(each.source, Axis)]
+    # The least sizes are often 0, which tests little, so 1 is tried too.
+    lowest = [{name: dims.nearest(name, size) for name in axes} for size in (0, 1)]
+    tried = []
+    for values in map(dims.values, ({}, *lowest)):
+        if values not in tried and all(guard.holds(values) for guard in dims.guards):
+            tried.append(values)
+            shown = ", ".join(f"{name}={values[name]}" for name in axes)
+            yield Sizing(values, f"{{}}, at the sizes {shown}")
+    yield at_every_size()
