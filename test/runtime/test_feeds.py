@@ -208,6 +208,26 @@ def test_a_bfloat16_dlpack_tensor_is_read_in_place(is_versioned):
     np.testing.assert_array_equal(read(Tensor(), "float32"), X)
 
 
+def test_an_unversioned_dlpack_tensor_as_a_destination(session):
+    class Tensor:
+        def __dlpack__(self, stream=None):
+            return negated.__dlpack__()
+
+    negated = np.zeros_like(X)
+    session.run(None, FEED, out={"negated": Tensor()})
+    np.testing.assert_array_equal(negated, -X)
+
+
+def test_a_scalar_may_be_fed_with_the_shape_1():
+    model = parse_model("g (float x) => (float y) { y = Neg(x) }")
+    for source in (model, berth.compile(model)):
+        with berth.Session(source) as session:
+            assert session.run(None, {"x": [2]})[0].ravel().tolist() == [-2]
+            assert session.run(None, {"x": 3})[0].tolist() == -3
+            with pytest.raises(berth.InputError, match=r"has the shape \[2\]"):
+                session.run(None, {"x": [1, 2]})
+
+
 def test_a_feed_too_large_to_make_dense(session):
     with pytest.raises(berth.OutOfMemoryError):
         session.run(None, FEED | {"x": np.broadcast_to(np.float32(1), (2**58, 3))})

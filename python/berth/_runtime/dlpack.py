@@ -31,6 +31,8 @@ def from_dlpack(tensor: Any) -> np.ndarray:
     """A view of the tensor's memory."""
     relabelled = _Relabelled(tensor)
     array = np.from_dlpack(relabelled)
+    if not relabelled.is_versioned:
+        array = np.asarray(_Writable(array))
     return array.view(numpy_dtype(relabelled.dtype)) if relabelled.dtype else array
 
 
@@ -42,16 +44,26 @@ def type_code(capsule: object) -> ctypes.c_uint8:
     return ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _TYPE_CODE_OFFSETS[name])
 
 
+class _Writable:
+    """An unversioned tensor has no flag for read-only memory, and NumPy takes it for such."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._owner = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+
+
 class _Relabelled:
     """Passes a tensor of one of the extra types off as unsigned integers of the same width."""
 
     def __init__(self, tensor: Any) -> None:
         self._tensor = tensor
         self.dtype: str | None = None
+        self.is_versioned = True
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._tensor.__dlpack__(**options)
         code = type_code(capsule)
+        self.is_versioned = _capsule_name(capsule) == b"dltensor_versioned"
         self.dtype = _EXTRA_TYPES.get(code.value)
         if self.dtype:
             code.value = _UNSIGNED
