@@ -123,3 +123,28 @@ func.func @a_write_stays_behind_a_read_of_its_buffer(%x: !small, %out: !small {b
   %4 = berth.launch @add ins(%2, %3 : !small, !small) outs(%out : !small) -> !small
   return %4 : !small
 }
+
+// -----
+
+!rows = memref<?x16xf32, #berth.layout<["n", 16], [16, 1], 0>>
+!tensor = tensor<?x16xf32, #berth.shape<["n", 16]>>
+
+// The bound is that of two buffers of 10 rows. The first and the third are never live together.
+// CHECK-LABEL: func.func @open_sizes_get_an_order
+// CHECK-SAME: berth.lower_bound_bytes = 1280 : i64, berth.planned
+// CHECK-NEXT: berth.alloc slot 0 :
+// CHECK-NEXT: berth.alloc slot 2 above [0, 1] :
+// CHECK-NEXT: berth.alloc slot 1 :
+module attributes {berth.dims = [{name = "n", input = 0, axis = 0, typical = 10}]} {
+  func.func private @map(!tensor) -> !tensor
+  func.func @open_sizes_get_an_order(%x: !rows, %out: !rows {berth.output}) -> !rows {
+    %a = berth.alloc : !rows
+    %b = berth.alloc : !rows
+    %c = berth.alloc : !rows
+    %0 = berth.launch @map ins(%x : !rows) outs(%a : !rows) -> !rows
+    %1 = berth.launch @map ins(%0 : !rows) outs(%b : !rows) -> !rows
+    %2 = berth.launch @map ins(%1 : !rows) outs(%c : !rows) -> !rows
+    %3 = berth.copy %2 to %out : !rows to !rows
+    return %3 : !rows
+  }
+}
