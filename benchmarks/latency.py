@@ -16,6 +16,7 @@ from math import inf
 from pathlib import Path
 from statistics import geometric_mean
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import onnx
@@ -41,13 +42,17 @@ class Result:
         return self.seconds[BERTH] / self.seconds[ORT]
 
 
-def open_onnxruntime(path: Path, feed: Feed, threads: int) -> Run:
+def onnxruntime_session(path: Path, threads: int) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def open_onnxruntime(path: Path, feed: Feed, threads: int) -> Run:
+    session = onnxruntime_session(path, threads)
     return lambda: session.run(None, feed)[0]
 
 
@@ -122,12 +127,15 @@ def measure_peak(threads: int, rounds: int) -> float:
     return result.flops / min(result.seconds.values())
 
 
-def other_feeds(name: str, feed: Feed) -> Iterator[tuple[str, Feed]]:
+def resized(feed: Feed, batch: int, length: int) -> Feed:
     """Without padding, which an engine might skip."""
-    tokens = int(feed["attention_mask"].sum()) if name in OTHER_SHAPES else 0
+    tokens = int(feed["attention_mask"].sum())
+    return {key: np.resize(row[0, :tokens], (batch, length)) for key, row in feed.items()}
+
+
+def other_feeds(name: str, feed: Feed) -> Iterator[tuple[str, Feed]]:
     for batch, length in OTHER_SHAPES.get(name, ()):
-        resized = {key: np.resize(row[0, :tokens], (batch, length)) for key, row in feed.items()}
-        yield f"{name}, {batch}x{length}", resized
+        yield f"{name}, {batch}x{length}", resized(feed, batch, length)
 
 
 def print_row(*cells: str) -> None:
