@@ -62,7 +62,9 @@ def main() -> None:
         times = time_stream(engines, feeds, arguments.rounds)
     ours, theirs = times[BERTH].sum(), times[ORT].sum()
     median, high = np.percentile(times[BERTH] / times[ORT], (50, 99))
-    print(f"{len(feeds):,} requests: Berth {ours:.1f} s, {ORT} {theirs:.1f} s = {ours / theirs:.2f}")
+    print(
+        f"{len(feeds):,} requests: Berth {ours:.1f} s, {ORT} {theirs:.1f} s = {ours / theirs:.2f}"
+    )
     print(f"Berth / ORT for one request: median {median:.2f}, 99th percentile {high:.2f}")
     print(f"A new shape costs {1e6 * extra:.0f} microseconds more than a repeated one")
 

@@ -14,7 +14,9 @@ DIMS = Dims([Dimension("a", Axis(0, 0), typical=1), Dimension("b", Axis(0, 1), t
 
 
 def addresses(layout, values):
-    shape, strides = ([evaluate(n, values) for n in each] for each in (layout.shape, layout.strides))
+    shape, strides = (
+        [evaluate(n, values) for n in each] for each in (layout.shape, layout.strides)
+    )
     return {evaluate(layout.offset, values) + int(np.dot(at, strides)) for at in np.ndindex(*shape)}
 
 

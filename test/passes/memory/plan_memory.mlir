@@ -132,9 +132,9 @@ func.func @a_write_stays_behind_a_read_of_its_buffer(%x: !small, %out: !small {b
 // The bound is that of two buffers of 10 rows. The first and the third are never live together.
 // CHECK-LABEL: func.func @open_sizes_get_an_order
 // CHECK-SAME: berth.lower_bound_bytes = 1280 : i64, berth.planned
+// CHECK-NEXT: berth.alloc slot 1 above [0] :
 // CHECK-NEXT: berth.alloc slot 0 :
-// CHECK-NEXT: berth.alloc slot 2 above [0, 1] :
-// CHECK-NEXT: berth.alloc slot 1 :
+// CHECK-NEXT: berth.alloc slot 2 above [0] :
 module attributes {berth.dims = [{name = "n", input = 0, axis = 0, typical = 10}]} {
   func.func private @map(!tensor) -> !tensor
   func.func @open_sizes_get_an_order(%x: !rows, %out: !rows {berth.output}) -> !rows {
