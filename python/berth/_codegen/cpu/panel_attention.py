@@ -258,7 +258,7 @@ class PanelAttentionEmitter(AttentionEmitter):
 
         def add_chunk(start: Scalar, total: list[Scalar]) -> list[Scalar]:
             keys = start, (start + chunk).minimum(live[1])
-            total = self._exponentiate(evaluator, keys, top, total, scratch)
+            weight = self._exponentiate(evaluator, keys, top, scratch)
             with evaluator.loops(*blocks.grid) as position:
                 elements = Block(blocks, evaluator, position)
                 with elements.each_tile(self.tile) as tile:
@@ -266,7 +266,7 @@ class PanelAttentionEmitter(AttentionEmitter):
                         self._add_values(
                             evaluator, keys, elements.origin[0] + tile.first, height, scratch
                         )
-            return total
+            return [total[0] + weight]
 
         self._clear(evaluator, scratch["results"], self.value_size)
         normalize = self.normalizer(*fold(*live, self._splat(0), add_chunk, chunk))
@@ -275,14 +275,9 @@ class PanelAttentionEmitter(AttentionEmitter):
             row.store(normalize(row.load()))
 
     def _exponentiate(
-        self,
-        evaluator: Evaluator,
-        keys: _Range,
-        top: Scalar,
-        total: list[Scalar],
-        scratch: Scratch,
-    ) -> list[Scalar]:
-        """Turns scores into weights, and adds those to each query's total."""
+        self, evaluator: Evaluator, keys: _Range, top: Scalar, scratch: Scratch
+    ) -> Scalar:
+        """Turns scores into weights, and returns each query's sum of them."""
 
         def add_weight(index: Scalar, total: list[Scalar]) -> list[Scalar]:
             key = evaluator.variable(index)
@@ -292,7 +287,7 @@ class PanelAttentionEmitter(AttentionEmitter):
             row.store(weight)
             return [total[0] + weight]
 
-        return fold(*keys, total, add_weight)
+        return fold(*keys, self._splat(0), add_weight)[0]
 
     def _add_values(
         self,
@@ -314,6 +309,7 @@ class PanelAttentionEmitter(AttentionEmitter):
             )
 
         results = [self._row(scratch["results"], first + row) for row in range(height)]
-        totals = fold(*keys, [result.load() for result in results], add_key)
+        # Each chunk starts from 0, so that a long sum drifts less.
+        totals = fold(*keys, self._splat(0) * height, add_key)
         for result, total in zip(results, totals, strict=True):
-            result.store(total)
+            result.store(result.load() + total)
