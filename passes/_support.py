@@ -58,6 +58,16 @@ def host_functions(module: ir.Operation) -> list[func.FuncOp]:
     return programs
 
 
+def main_function(module: ir.Operation) -> func.FuncOp:
+    """The program of a module that somebody wrote: `@main`, or else the only public function."""
+    bodied = {name: f for name, f in functions(module).items() if not f.is_external}
+    public = [f for f in bodied.values() if not _is_private(f)]
+    if "main" not in bodied and len(public) != 1:
+        found = f"{len(public)} public functions" if public else "no public function"
+        raise PassError(module.opview, f"has no function @main, and {found} to stand for it")
+    return bodied["main"] if "main" in bodied else public[0]
+
+
 def _is_private(function: func.FuncOp) -> bool:
     attributes = function.attributes
     return "sym_visibility" in attributes and attributes["sym_visibility"].value == "private"

@@ -105,6 +105,7 @@ LogicalResult BerthDialect::verifyOperationAttribute(Operation *op, NamedAttribu
   auto rule = llvm::StringSwitch<std::optional<Rule>>(attribute.getName())
                   .Case("berth.target", Rule{"builtin.module", is<StringAttr>, "a string"})
                   .Case("berth.precision", Rule{"builtin.module", is<StringAttr>, "a string"})
+                  .Case("berth.weights", Rule{"builtin.module", is<Attribute>, ""})
                   .Case("berth.dims", Rule{"builtin.module", isTable, "a list of dictionaries"})
                   .Case("berth.guards", Rule{"builtin.module", isTable, "a list of dictionaries"})
                   .Case("berth.arena_bytes", Rule{"func.func", isCount, "a count of bytes"})

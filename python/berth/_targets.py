@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ._errors import InputError, did_you_mean
 
-CPU_TARGETS = ("cpu", "cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4")
+CPU_TARGETS = ("cpu", "cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4", "cpu:aarch64")
 AMD_TARGETS = (
     *("gfx908", "gfx90a", "gfx942", "gfx950"),
     *("gfx1030", "gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151", "gfx1200", "gfx1201"),
@@ -66,7 +66,7 @@ def check_target(target: str) -> str:
 
 
 def _usual_spelling(target: str) -> str:
-    name = target.strip().lower().replace("x86_64", "x86-64")
+    name = target.strip().lower().replace("x86_64", "x86-64").replace("arm64", "aarch64")
     if found := _TARGET_ID.fullmatch(name):
         return found[1]
     card = re.sub(r"amd|instinct|radeon|pro|ai|[\s_-]", "", name)

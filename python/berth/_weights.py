@@ -1,6 +1,6 @@
 """The bytes behind `berth.weight`, and the recipes that pack them for a kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,10 @@ class WeightStore:
         key = digest.hexdigest()
         self._arrays.setdefault(key, flat)
         return key
+
+    def arrays(self) -> Mapping[str, np.ndarray]:
+        """Each one flat, by its key."""
+        return self._arrays
 
     def view(
         self, key: str, start: int, shape: tuple[int, ...], strides: tuple[int, ...]

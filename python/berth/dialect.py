@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mlir import ir
 
+from ._codegen.emitters import TARGET
 from ._errors import InputError
 from ._ir import ops, views
 from ._ir.buffers import copy, fill, join, retype
@@ -70,17 +71,24 @@ def from_onnx(
 
 def compile(
     model: Any,
-    pipeline: Iterable[str],
+    pipeline: Iterable[str] | None = None,
     *,
-    target: str = "cpu",
+    target: str | None = None,
     shapes: "Shapes | None" = None,
     dims: "Dims | None" = None,
 ) -> Program:
-    """As `berth.compile`, but with these passes, in this process and without the cache."""
+    """As `berth.compile`, but with these passes, in this process and without the cache.
+
+    `model` may be a module, which stays as it is. The target is by default its own, or `cpu`.
+    """
     from ._api.scripting import ScriptedModel
 
-    with context():
-        return ScriptedModel(model, target, shapes, dims).compile(list(pipeline))
+    if isinstance(pipeline, str):
+        raise InputError(f"the passes must be a list of names, such as [{pipeline!r}]")
+    attributes = model.operation.attributes if isinstance(model, ir.Module) else {}
+    target = target or (attributes[TARGET].value if TARGET in attributes else "cpu")
+    passes = None if pipeline is None else list(pipeline)
+    return ScriptedModel(model, target, shapes, dims).compile(passes)
 
 
 def reshape(source: ir.Value, shape: Sequence[int]) -> ir.Value | None:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -53,6 +53,20 @@ def test_a_killed_worker_and_ctrl_c_leave_the_compiler_working(empty_cache):
     assert "write-weights" in subprocess.check_output(command, text=True)
 
 
+def test_another_thread_can_cancel_a_compile(empty_cache):
+    cancelled, workers = threading.Event(), []
+
+    def progress(step):
+        if step == "import":
+            workers.append(busy_worker())
+            cancelled.set()
+
+    compiler = ModelCompiler(adding(1), "cpu", CompileOptions(progress=progress))
+    with pytest.raises(CancelledError):
+        compiler.build(Regime({"x": (1, 4)}), {}, cancelled=cancelled)
+    assert workers[0].returncode is not None
+
+
 def test_a_worker_that_died_while_idle_is_replaced(empty_cache):
     compile_adding(1)
     os.kill(client._workers._idle[-1].process.pid, signal.SIGKILL)
@@ -63,7 +77,7 @@ def test_an_exception_in_the_worker_becomes_a_compiler_error():
     with pytest.raises(berth.CompilerError, match="the compiler failed: AttributeError") as caught:
         client.ask(Describe(None, "", b""))
     assert "Traceback" not in str(caught.value)
-    assert "load_model" in caught.value.__notes__[0]
+    assert "read_model" in caught.value.__notes__[0]
 
 
 def test_slow_compiles_block_neither_another_session_nor_a_forked_child(empty_cache, monkeypatch):

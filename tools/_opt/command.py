@@ -8,13 +8,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from berth._driver.diagnostics import Source
 from berth._errors import Error, InputError
 from berth._targets import check_target
 from berth.passes._registry import load_plugin
 from berth.passes._steps import Step, parse_steps
 
 from . import driver
-from .diagnostics import Source
 from .help import describe_passes
 
 _EPILOG = """\

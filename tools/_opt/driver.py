@@ -12,13 +12,14 @@ from pathlib import Path
 
 from mlir import ir
 
+from berth._driver.diagnostics import Diagnostic, Source, from_mlir, from_pass
 from berth._errors import Error
 from berth._ir.ops import create_context
 from berth.passes._steps import Step
 from berth.passes._support import PassError
 
 from .._cli.text import printable_lines
-from .diagnostics import Diagnostic, Source, from_mlir, from_pass, unexpected
+from .expectations import unexpected
 
 
 def run(source: Source, steps: Sequence[Step], options: Namespace) -> int:

@@ -1,72 +1,113 @@
 """Imports and compiles a model in this process, where the user's own passes are."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mlir import ir
 
-from .._codegen.emitters import TARGET
 from .._compiler.source import ModelSource
-from .._driver.assemble import assemble
-from .._errors import CompilerError, InputError
-from .._importer import Imported, import_model, load_model
-from .._ir.sizes import read_dims
+from .._driver.compile import (
+    AnyModel,
+    Compiled,
+    choose_passes,
+    compile_variant,
+    import_variant,
+    read_model,
+)
+from .._driver.diagnostics import Source
+from .._driver.mlir_model import MlirModel
+from .._errors import InputError, ShapeError
 from .._runtime.blob import Blob, aligned_copy, checksum
 from .._runtime.bundle import Bundle
-from .._runtime.feeds import Shape
 from .._runtime.program import Program
 from .._sizes import Regime
 from .._targets import check_target
 from .._weights import PackedWeight, WeightStore
-from ..passes._pipeline import OPTIONAL, PIPELINE, run_passes
-from .dimensions import Dims, Shapes, resolve_shapes
+from ..passes._pipeline import GRAPH, OPTIONAL
+from ..passes._steps import parse_steps
+from .dimensions import Dims, Shapes, resolve_regimes
+
+# The weights of the modules that have been imported, for as long as those may live.
+_STORES: weakref.WeakKeyDictionary[ir.Context, WeightStore] = weakref.WeakKeyDictionary()
 
 
 class ScriptedModel:
-    """Its methods need a current MLIR context and location."""
+    """A model or a module, and what it is to be compiled for."""
 
     def __init__(self, model: Any, target: str, shapes: Shapes | None, dims: Dims | None) -> None:
-        source = ModelSource(model)
         self._target = check_target(target)
-        self._model = load_model(source.contents(), source.name)
-        self._signatures = resolve_shapes(self._model.inputs, shapes, dims)
-        self._store = WeightStore()
+        self.model = _read(model)
+        self._regimes = resolve_regimes(self.model.inputs, shapes, dims)
 
     def only_module(self) -> ir.Module:
-        if len(self._signatures) != 1:
-            raise InputError(f"a module holds one variant, but dims gives {len(self._signatures)}")
-        return self._import(self._signatures[0]).module
+        """In the current context. With open dims, it is the variant for the usual sizes."""
+        if len(self._regimes) != 1:
+            raise InputError(f"a module holds one variant, but dims gives {len(self._regimes)}")
+        store = _STORES.setdefault(ir.Context.current, WeightStore())
+        passes = choose_passes(self.model)
+        return import_variant(self.model, self._target, self._regimes[0], {}, store, passes).module
 
-    def compile(self, pipeline: Sequence[str]) -> Program:
-        _check_pipeline(pipeline)
-        variants = []
-        packed: dict[str, PackedWeight] = {}
-        for signature in self._signatures:
-            imported = self._import(signature)
-            try:
-                run_passes(imported.module, pipeline)
-            except ir.MLIRError as error:
-                raise CompilerError(f"a pass failed, or built invalid IR: {error}") from None
-            with read_dims(imported.module.operation).active():
-                variant, code, weights = assemble(imported, self._store)
-            variants.append((variant, code))
-            packed |= {weight.key: weight for weight in weights}
+    def compile(
+        self,
+        pipeline: Sequence[str] | None,
+        *,
+        precision: str | None = None,
+        dump_ir: Path | None = None,
+        progress: Callable[[str], None] = lambda stage: None,
+    ) -> Program:
+        passes = _checked(pipeline, choose_passes(self.model))
+
+        def build(regime: Regime, folder: str) -> Compiled:
+            return compile_variant(
+                self.model,
+                self._target,
+                regime,
+                {},
+                passes=passes,
+                precision=precision,
+                dump_ir=dump_ir and dump_ir / folder,
+                progress=progress,
+            )
+
+        built = []
+        for regime in self._regimes:
+            built.append(build(regime, ""))
+            for number, other in enumerate(built[-1].others, 1):
+                with suppress(ShapeError):  # the model rejects all those sizes
+                    built.append(build(other, f"variant{number}"))
+        variants = tuple((each.variant, each.code) for each in built)
+        packed = {weight.key: weight for each in built for weight in each.weights}
         blobs = {key: _pack(weight) for key, weight in packed.items()}
-        model = self._model
-        return Program(Bundle(self._target, model.inputs, model.outputs, tuple(variants), blobs))
-
-    def _import(self, signature: dict[str, Shape]) -> Imported:
-        imported = import_model(self._model, Regime(signature), {}, self._store)
-        imported.module.operation.attributes[TARGET] = ir.StringAttr.get(self._target)
-        return imported
+        model = self.model
+        return Program(
+            Bundle(self._target, model.inputs, model.outputs, variants, blobs, model.metadata)
+        )
 
 
-def _check_pipeline(pipeline: Sequence[str]) -> None:
-    required = [name for name in PIPELINE if name not in OPTIONAL]
-    remaining = iter(pipeline)  # each search goes on from where the last one ended
+def _read(model: Any) -> AnyModel:
+    if not isinstance(model, ir.Module):
+        file = ModelSource(model)
+        return read_model(file.contents(), file.name)
+    # Through its text, so that the caller's module stays as it is.
+    source = Source("the module", model.operation.get_asm(enable_debug_info=True), has_lines=False)
+    return MlirModel(source, None, _STORES.get(model.context, WeightStore()).arrays())
+
+
+def _checked(pipeline: Sequence[str] | None, usual: list[str]) -> list[str]:
+    if pipeline is None:
+        return usual
+    if GRAPH[0] not in usual:  # a module on buffers is past these
+        pipeline = [text for text in pipeline if text not in GRAPH]
+    required = [name for name in usual if name not in OPTIONAL]
+    # Each search goes on from where the last one ended.
+    remaining = (step.name for text in pipeline for step in parse_steps(text))
     if not all(name in remaining for name in required):
         raise InputError(f"a pipeline needs these passes, in this order: {', '.join(required)}")
+    return list(pipeline)
 
 
 def _pack(weight: PackedWeight) -> Blob:

@@ -10,7 +10,7 @@ from .._errors import CompilerError
 from .._native import check_library
 from .._runtime.machine import usable_cores
 from .cache import Cache, cache_folder, entry_name
-from .messages import Compile, Describe, Failed, Progress
+from .messages import Compile, Describe, Failed, Listener
 from .process import Worker, blame_memory_limit, interpreter
 
 _PATIENCE_SECONDS = 1.0
@@ -30,18 +30,18 @@ class _Workers:
         self._vacancies = threading.Semaphore(min(max(usable_cores(), 2), 4))
         self._queue = threading.Lock()
 
-    def ask(self, request: Describe | Compile, progress: Progress | None) -> Any:
+    def ask(self, request: Describe | Compile, listen: Listener | None) -> Any:
         with self._queue:
             took_vacancy = self._vacancies.acquire(timeout=_PATIENCE_SECONDS)
         try:
-            return self._ask(self._take(), request, progress)
+            return self._ask(self._take(), request, listen)
         finally:
             if took_vacancy:
                 self._vacancies.release()
 
-    def _ask(self, worker: Worker, request: Describe | Compile, progress: Progress | None) -> Any:
+    def _ask(self, worker: Worker, request: Describe | Compile, listen: Listener | None) -> Any:
         try:
-            answer = worker.ask(request, progress)
+            answer = worker.ask(request, listen)
         except (EOFError, ConnectionError):
             failure = worker.death()
             self._discard(worker)
@@ -93,9 +93,9 @@ os.register_at_fork(after_in_child=_own_workers)
 atexit.register(lambda: _own_workers().stop())
 
 
-def ask(request: Describe | Compile, progress: Progress | None = None) -> Any:
+def ask(request: Describe | Compile, listen: Listener | None = None) -> Any:
     check_library("dialect")
-    answer = _own_workers().ask(request, progress)
+    answer = _own_workers().ask(request, listen)
     if not isinstance(answer, Failed):
         return answer
     if not isinstance(answer.error, CompilerError):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._plan import DeclaredTensor
+from .._plan import DeclaredTensor, Metadata
 from .._sizes import Regime
 from .cache import entry_name
 
@@ -27,6 +27,7 @@ class Description:
     inputs: tuple[DeclaredTensor, ...]
     outputs: tuple[DeclaredTensor, ...]
     external_files: tuple[Path, ...]
+    metadata: Metadata
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Compile:
     values: dict[str, np.ndarray]
     dump_ir: Path | None
     disabled_passes: tuple[str, ...]
+    from_pass: str
+    precision: str | None
     folder: Path
     fingerprint: str
     known_weights: frozenset[str]  # the keys of those that the asker has already
@@ -49,10 +52,14 @@ def weight_entry(fingerprint: str, key: str) -> str:
 
 
 @dataclass(frozen=True)
-class Started:
-    """Any number of these come before the answer."""
+class News:
+    """Any number of these come before the answer, and an empty one whenever all is quiet."""
 
-    step: str
+    step: str = ""  # that has started
+    others: tuple[Regime, ...] = ()  # of the variant, which the importer has just found
+
+
+Listener = Callable[[News], None]  # by raising, it ends the compile
 
 
 @dataclass(frozen=True)

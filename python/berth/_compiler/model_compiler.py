@@ -2,8 +2,10 @@
 
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +21,7 @@ from .._runtime.locks import new_lock
 from .._sizes import Regime
 from . import client, toolchain
 from .cache import Cache, cache_folder, entry_name
-from .messages import Compile, Describe, Description, NoRoom, Progress, weight_entry
+from .messages import Compile, Describe, Description, Listener, News, NoRoom, Progress, weight_entry
 from .source import ModelSource, SourceChanged
 
 
@@ -28,6 +30,12 @@ class CompileOptions:
     dump_ir: Path | None = None
     disabled_passes: tuple[str, ...] = ()
     progress: Progress | None = None
+    from_pass: str = ""
+    precision: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.precision not in (None, "bf16"):
+            raise InputError(f'precision must be "bf16" or None, not {self.precision!r}')
 
 
 @dataclass(frozen=True)
@@ -54,17 +62,42 @@ class ModelCompiler:
         self._weights: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
         description = self._describe()
         self.inputs, self.outputs = description.inputs, description.outputs
+        self.metadata = description.metadata
 
-    def build(self, regime: Regime, feeds: Mapping[str, np.ndarray]) -> Built:
-        """Raises ValuesNeeded if the value of an input that `feeds` lacks decides a shape."""
+    def build(
+        self,
+        regime: Regime,
+        feeds: Mapping[str, np.ndarray],
+        *,
+        on_others: Callable[[tuple[Regime, ...]], None] | None = None,
+        cancelled: threading.Event | None = None,
+    ) -> Built:
+        """Raises ValuesNeeded if the value of an input that `feeds` lacks decides a shape.
+
+        If it has to compile, `on_others` hears the result's `others` early on, perhaps twice.
+        Setting `cancelled` ends the worker, and raises CancelledError here.
+        """
+
+        def listen(news: News) -> None:
+            if cancelled and cancelled.is_set():
+                raise CancelledError
+            self._show(news)
+            if news.others and on_others:
+                on_others(news.others)
+
         values: dict[str, np.ndarray] = {}
         while True:
             try:
-                return self._build(regime, values)
+                return self._build(regime, values, listen)
             except ValuesNeeded as needed:
                 if not set(needed.names) <= feeds.keys() or set(needed.names) <= values.keys():
                     raise
                 values |= {name: feeds[name] for name in needed.names}
+
+    def _show(self, news: News) -> None:
+        self._others += news.others if self._options.dump_ir else ()
+        if news.step and self._options.progress:
+            self._options.progress(news.step)
 
     def _describe(self) -> Description:
         source = self._source
@@ -73,27 +106,27 @@ class ModelCompiler:
             with suppress(ModelError):  # the importer has the better message
                 source.watch_external_files(description.external_files)
                 return description
-        description = self._ask(lambda model: model)
+        description = self._ask(lambda model: model, self._show)
         source.watch_external_files(description.external_files)
         self._cache.put(name, description)
         return description
 
-    def _ask(self, request_for: Callable[[Describe], Describe | Compile]) -> Any:
+    def _ask(self, request_for: Callable[[Describe], Describe | Compile], listen: Listener) -> Any:
         source = self._source
         model = Describe(source.contents(), source.name, self._token)
         try:
             source.check_unchanged(model.contents)
             try:
-                return client.ask(request_for(model), self._options.progress)
+                return client.ask(request_for(model), listen)
             finally:
                 source.check_unchanged(model.contents)
         except SourceChanged:
             self._token = os.urandom(16)  # the worker may have read another model under the old one
             if not source.has_moved_on(model.contents):
                 raise
-        return self._ask(request_for)
+        return self._ask(request_for, listen)
 
-    def _build(self, regime: Regime, values: dict[str, np.ndarray]) -> Built:
+    def _build(self, regime: Regime, values: dict[str, np.ndarray], listen: Listener) -> Built:
         name = entry_name(
             "variant",
             self._fingerprint,
@@ -101,6 +134,8 @@ class ModelCompiler:
             regime,
             sorted((name, checksum(value.tobytes())) for name, value in values.items()),
             sorted(self._options.disabled_passes),
+            self._options.from_pass,
+            self._options.precision,
         )
         cached = None if self._options.dump_ir else self._cache.get(name)
         if isinstance(cached, InputError):
@@ -108,22 +143,22 @@ class ModelCompiler:
         if cached and (built := self._with_weights(self._cache, *cached)):
             return built
         try:
-            built = self._compile(regime, values)
+            built = self._compile(regime, values, listen)
         except (ValuesNeeded, SizesNeeded, ShapeError) as outcome:
             self._cache.put(name, outcome)  # a session that opens may expect one of these
             raise
         self._cache.put(name, (built.variant, built.code, built.others))
         return built
 
-    def _compile(self, regime: Regime, values: dict[str, np.ndarray]) -> Built:
+    def _compile(self, regime: Regime, values: dict[str, np.ndarray], listen: Listener) -> Built:
         if self._cache_is_writable:
             with suppress(NoRoom):
-                if built := self._compile_into(self._cache, regime, values):
+                if built := self._compile_into(self._cache, regime, values, listen):
                     return built
         # The cache is full or read-only, or it has lost a weight. Mapped files outlive the folder.
         try:
             with tempfile.TemporaryDirectory(prefix="berth-") as folder:
-                if built := self._compile_into(Cache(Path(folder)), regime, values):
+                if built := self._compile_into(Cache(Path(folder)), regime, values, listen):
                     return built
             reason: object = "they can't be read back"
         except (NoRoom, OSError) as error:
@@ -134,7 +169,7 @@ class ModelCompiler:
         )
 
     def _compile_into(
-        self, cache: Cache, regime: Regime, values: dict[str, np.ndarray]
+        self, cache: Cache, regime: Regime, values: dict[str, np.ndarray], listen: Listener
     ) -> Built | None:
         with self._lock:
             known = dict(self._weights)
@@ -145,13 +180,14 @@ class ModelCompiler:
             values=values,
             dump_ir=self._dump_folder(regime),
             disabled_passes=self._options.disabled_passes,
+            from_pass=self._options.from_pass,
+            precision=self._options.precision,
             folder=cache.folder,
             fingerprint=self._fingerprint,
             known_weights=frozenset(known),
         )
         with self._dumping if self._options.dump_ir else nullcontext():
-            variant, code, others = self._ask(request_for)
-        self._others += others if self._options.dump_ir else ()
+            variant, code, others = self._ask(request_for, listen)
         built = self._with_weights(cache, variant, code, others)
         self._cache.note_growth(sum(w.nbytes for w in variant.weights if w.key not in known))
         return built

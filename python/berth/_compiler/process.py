@@ -16,7 +16,7 @@ from typing import Any
 from .. import _native
 from .._errors import CompilerError, OutOfMemoryError
 from . import toolchain
-from .messages import Compile, Describe, Failed, Progress, Started
+from .messages import Compile, Describe, Failed, Listener, News
 
 # An editable install adds to the native package's path through a hook that only `site` runs.
 _START = """
@@ -27,6 +27,7 @@ serve(*map(int, sys.argv[1:3]))
 """
 _LOG_TAIL_BYTES = 16 << 10
 _FIRST_FREE_DESCRIPTOR = 3
+_QUIET_SECONDS = 0.1
 _WANT_OF_MEMORY = re.compile(
     r"MemoryError|bad_alloc|out of memory|Cannot allocate|failed to map|llocation.* failed"
 )
@@ -82,19 +83,20 @@ class Worker:
         except (EOFError, OSError):
             return False
 
-    def ask(self, request: Describe | Compile | None, progress: Progress | None) -> Any:
+    def ask(self, request: Describe | Compile | None, listen: Listener | None) -> Any:
         """An answer goes into the cache, so each must show the ticket of its request."""
         self._log.truncate(0)
         ticket = os.urandom(16)
         self._connection.send((ticket, request))
         while True:
-            shown, answer = self._connection.recv()
+            is_quiet = not self._connection.poll(_QUIET_SECONDS)
+            shown, answer = (ticket, News()) if is_quiet else self._connection.recv()
             if shown != ticket:
                 raise Crosstalk
-            if not isinstance(answer, Started):
+            if not isinstance(answer, News):
                 return answer
-            if progress:
-                progress(answer.step)
+            if listen:
+                listen(answer)
 
     def death(self) -> Failed:
         with suppress(subprocess.TimeoutExpired):

@@ -20,6 +20,10 @@ _KEEP_UP_TO_BYTES = 4 << 20  # such a model is read at once, so its file no long
 _CLOCK_TICK_NS = 2_000_000_000
 
 
+def is_mlir(name: str) -> bool:
+    return name.lower().endswith(".mlir")
+
+
 class SourceChanged(ModelError):
     def __str__(self) -> str:
         return (

@@ -26,18 +26,18 @@ from .._compiler.messages import (
     Describe,
     Description,
     Failed,
+    Listener,
+    News,
     NoRoom,
-    Progress,
-    Started,
     weight_entry,
 )
-from .._errors import ArtifactError, CompilerError, Error, InputError, OutOfMemoryError
+from .._errors import ArtifactError, CompilerError, Error, OutOfMemoryError
 from .._plan import Code, Variant
 from .._sizes import Regime
 from .._weights import PackedWeight
 
 if TYPE_CHECKING:
-    from .._importer import Model
+    from .compile import AnyModel
 
 _PIECE_BYTES = 4 << 20
 _IDLE_SECONDS = 20
@@ -49,9 +49,9 @@ _SHARED_MODULES = (Error.__module__, NoRoom.__module__)
 class _Compiler:
     """Keeps the last model, as its next variant often follows."""
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-        self._models: dict[bytes, Model] = {}
+    def __init__(self, tell: Listener) -> None:
+        self._tell = tell
+        self._models: dict[bytes, AnyModel] = {}
 
     def has_model(self) -> bool:
         return bool(self._models)
@@ -62,38 +62,38 @@ class _Compiler:
         if isinstance(request, Compile):
             return self._compile(request)
         model = self._load(request)
-        return Description(tuple(model.inputs), tuple(model.outputs), tuple(model.external_files))
+        return Description(model.inputs, model.outputs, model.external_files, model.metadata)
 
-    def _load(self, request: Describe) -> "Model":
+    def _progress(self, step: str) -> None:
+        self._tell(News(step))
+
+    def _load(self, request: Describe) -> "AnyModel":
         if request.token in self._models:
             return self._models[request.token]
         self._progress("read-model")
-        from .._importer import load_model
+        from .compile import read_model
 
         self._models.clear()
-        model = load_model(request.contents, request.name)
+        model = read_model(request.contents, request.name)
         if not model.external_files:  # those would stay mapped
             self._models[request.token] = model
         return model
 
     def _compile(self, request: Compile) -> tuple[Variant, Code, tuple[Regime, ...]]:
         model = self._load(request.model)
-        from .compile import compile_variant
+        from .compile import choose_passes, compile_variant
 
-        try:
-            compiled = compile_variant(
-                model,
-                request.target,
-                request.regime,
-                request.values,
-                dump_ir=request.dump_ir,
-                disabled_passes=request.disabled_passes,
-                progress=self._progress,
-            )
-        except OSError as error:
-            if request.dump_ir and str(error.filename).startswith(str(request.dump_ir)):
-                raise InputError(f"can't write {error.filename}: {error.strerror}") from None
-            raise
+        compiled = compile_variant(
+            model,
+            request.target,
+            request.regime,
+            request.values,
+            passes=choose_passes(model, request.disabled_passes, request.from_pass),
+            dump_ir=request.dump_ir,
+            precision=request.precision,
+            progress=self._progress,
+            on_others=lambda others: self._tell(News(others=others)),
+        )
         self._progress("write-weights")
         for weight in compiled.weights:
             if weight.key not in request.known_weights:
@@ -149,7 +149,7 @@ def serve(socket: int, lifeline: int) -> None:
     connection = Connection(socket)
     os.register_at_fork(after_in_child=connection.close)  # or a child would hide this one's death
     ticket, compiles = b"", 0
-    compiler = _Compiler(lambda step: connection.send((ticket, Started(step))))
+    compiler = _Compiler(lambda news: connection.send((ticket, news)))
     while compiles < _MOST_COMPILES and connection.poll(_IDLE_SECONDS):
         ticket, request = connection.recv()
         try:

@@ -173,6 +173,11 @@ def _affine(linear: Linear) -> ir.AffineExpr:
     return expression + int(linear.constant)
 
 
+def read_access(affine_map: ir.AffineMap) -> Access:
+    """Raises ValueError if the map is not linear."""
+    return tuple(map(_linear, affine_map.results))
+
+
 def _linear(expression: ir.AffineExpr) -> Linear:
     if isinstance(expression, ir.AffineDimExpr):
         return loop(expression.position)
@@ -201,7 +206,7 @@ class Loops:
 def read_loops(op: linalg.GenericOp) -> Loops:
     """Raises ValueError if `op` doesn't have the form that this module builds."""
     maps = [attribute.value for attribute in op.indexing_maps]
-    accesses = [tuple(map(_linear, affine_map.results)) for affine_map in maps]
+    accesses = list(map(read_access, maps))
     count, rank = len(op.inputs), len(accesses[-1])
     if any(access != identity(rank) for access in accesses[count:]):
         raise ValueError("the first loops of a linalg.generic must be its results' dimensions")
