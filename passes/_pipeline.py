@@ -13,6 +13,8 @@ GRAPH = (
     "sink-views",
     "recognize-attention",
     "fuse-kernels",
+    "merge-products",
+    "absorb-normalizations",
     "bufferize",
 )
 MEMORY = (

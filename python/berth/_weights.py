@@ -1,10 +1,17 @@
 """The bytes behind `berth.weight`, and the recipes that pack them for a kernel."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import xxhash
+
+_JOINED = "+"
+
+
+def joined_key(keys: Iterable[str]) -> str:
+    """Stands for those arrays, laid end to end."""
+    return _JOINED.join(keys)
 
 
 class WeightStore:
@@ -28,7 +35,8 @@ class WeightStore:
     def view(
         self, key: str, start: int, shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> np.ndarray:
-        flat = self._arrays[key]
+        parts = [self._arrays[part] for part in key.split(_JOINED)]
+        flat = np.concatenate(parts) if len(parts) > 1 else parts[0]
         # NumPy can't restride the element types that ml_dtypes adds.
         bits = flat.view(f"u{flat.itemsize}")[start:]
         byte_strides = [stride * flat.itemsize for stride in strides]

@@ -163,6 +163,11 @@ class Backend(ABC):
         self.target = target
 
     @property
+    def launch_elements(self) -> int:
+        """About how many results of a product take as long as a launch. With 0, none is saved."""
+        return 0
+
+    @property
     def converts_f16(self) -> bool:
         """Whether it has instructions that convert between f16 and f32."""
         return True

@@ -8,6 +8,7 @@ from mlir.passmanager import PassManager
 
 from ..._ir import ops
 from ..._ir.contraction import find_contraction
+from ..._ir.normalized import find_normalized_product
 from ..._plan import Code
 from ..backend import Backend, Site
 from ..linker import link
@@ -27,6 +28,7 @@ from .transpose import TransposeEmitter, find_turn
 _TRIPLE = "amdgcn-amd-amdhsa"
 # A vector that starts inside a word is split, so the code suits either mode of the driver.
 _FEATURES = "-unaligned-access-mode"
+_LAUNCH_ELEMENTS = 2048  # for each unit
 _TYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
 
@@ -37,6 +39,10 @@ class AmdBackend(Backend):
         super().__init__(target)
         self.machine = TARGETS[target]
 
+    @property
+    def launch_elements(self) -> int:
+        return self.machine.units * _LAUNCH_ELEMENTS
+
     def emitter(self, site: Site) -> AmdEmitter:
         kernel = site.kernel
         if isinstance(kernel.root, ops.AttentionOp):
@@ -46,6 +52,8 @@ class AmdBackend(Backend):
             return shared or SerialEmitter(site, self.machine, serial)
         if (contraction := find_contraction(kernel)) and is_worth_tiling(contraction):
             return ProductEmitter(site, self.machine, contraction)
+        if (found := find_normalized_product(kernel)) and is_worth_tiling(found.contraction):
+            return ProductEmitter(site, self.machine, found.contraction, found.statistics)
         if kernel.rows.reductions:
             return RowsEmitter(site, self.machine)
         if turn := find_turn(site):

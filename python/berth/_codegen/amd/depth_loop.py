@@ -18,9 +18,14 @@ from .tiling import Tiling
 from .workgroup import Workgroup, scheduled_apart
 
 _Held = list[list[Scalar]]  # what each supply keeps in registers
+_Work = Callable[[], None]
 
 # Factors of 16 bits have errors that hide those of a longer block.
 _NARROW_BLOCK_TERMS = 16 * BLOCK_TERMS
+
+
+def _rest() -> None:
+    pass
 
 
 class DepthLoop:
@@ -36,18 +41,19 @@ class DepthLoop:
         self._first_step, self._supplies = first_step, supplies
         self._zeros = [self._core.zeros(total_type)] * (tiling.tiles[0] * tiling.tiles[1])
 
-    def totals(self, after_last_fetch: Callable[[], None]) -> list[Scalar]:
-        """A vector for each of the wave's tiles. The callback may start loads, if it is called."""
+    def totals(self, after_first_fetch: _Work, after_last_fetch: _Work) -> list[Scalar]:
+        """A vector for each of the wave's tiles. The second callback may be left out."""
         tiling = self._tiling
         if tiling.ahead > 1 or tiling.stages == 1:
-            return self._unrolled(after_last_fetch)
+            return self._unrolled(after_first_fetch, after_last_fetch)
         if known(tiling.steps > 0):
-            return self._rolled(after_last_fetch)
+            return self._rolled(after_first_fetch, after_last_fetch)
+        after_first_fetch()
         return update_if(
-            as_index(tiling.steps) > 0, self._zeros, lambda: self._rolled(lambda: None)
+            as_index(tiling.steps) > 0, self._zeros, lambda: self._rolled(_rest, _rest)
         )
 
-    def _unrolled(self, after_last_fetch: Callable[[], None]) -> list[Scalar]:
+    def _unrolled(self, after_first_fetch: _Work, after_last_fetch: _Work) -> list[Scalar]:
         steps, totals = int(self._tiling.steps), self._zeros
         pending: deque[list[list[Load]]] = deque()
 
@@ -60,6 +66,7 @@ class DepthLoop:
         with scheduled_apart():
             for step in range(self._tiling.ahead):
                 start(step)
+        after_first_fetch()
         for step in range(steps):
             stage = as_index(step % 2).unsigned()
             held = self._land(pending.popleft(), stage)
@@ -68,9 +75,11 @@ class DepthLoop:
                 totals = self._multiply(totals, held, stage)
         return totals
 
-    def _rolled(self, after_last_fetch: Callable[[], None]) -> list[Scalar]:
+    def _rolled(self, after_first_fetch: _Work, after_last_fetch: _Work) -> list[Scalar]:
         tiling, count = self._tiling, len(self._zeros)
-        held = self._land(self._fetch(0), as_index(0).unsigned())
+        loads = self._fetch(0)
+        after_first_fetch()
+        held = self._land(loads, as_index(0).unsigned())
         wide = [zero.cast(f64()) for zero in self._zeros] if tiling.problem.has_wide_totals else []
         first, second = count + len(wide), count + len(wide) + len(held[0])
 

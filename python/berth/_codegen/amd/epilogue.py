@@ -20,6 +20,7 @@ from .cores import split
 from .early_loads import final_reads, load_early
 from .factors import FactorMatrix
 from .instructions import TILE
+from .statistics import RowStatistics
 from .supplies import WavePlace
 from .tiling import Tiling
 from .workgroup import Workgroup, scheduled_apart
@@ -46,10 +47,11 @@ class Epilogue:
         place: WavePlace,
         matrices: Sequence[FactorMatrix],
         lds: Buffer,
+        statistics: RowStatistics,
     ) -> None:
         self.group, self.tiling, self.place, self.lds = group, tiling, place, lds
         self.evaluator, self.core = group.evaluator, tiling.problem.core
-        self.op = matrices[0].contraction.op
+        self.statistics, self.op = statistics, matrices[0].contraction.op
         across, self.down = (matrix.rows for matrix in matrices)
         kernel = self.evaluator.kernel
         # Atomics take one element each.
@@ -166,6 +168,7 @@ class Epilogue:
             total = self._total(piece)
             if initial is None or initial.value != 0:
                 total = total + evaluator.element(self.op.outputs[0], piece.position)
+            self.statistics.bind(piece.position)
             evaluator.bind(self.op.result, piece.position, total)
             # No load may pass a store, so all pieces load before any stores.
             for result in evaluator.kernel.results:

@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import inf
 
+from mlir import ir
+from mlir.dialects import linalg
+
 from ..._ir.contraction import Contraction, Factor
-from ..._ir.generic import Linear, loop
+from ..._ir.generic import Access, Linear, loop
+from ..._ir.kernel import KernelFunction
 from ..._ir.types import shape_of
 from ..._sizes import typical
 from ..backend import Port
@@ -27,6 +31,26 @@ class FactorMatrix:
         """How it is packed, if it is."""
         packing = self.port.packing
         return Fragments.from_parameters(*packing.parameters) if packing else None
+
+    @property
+    def is_computed(self) -> bool:
+        """From `factor.source`, which has the same shape, and perhaps from other arguments."""
+        return isinstance(self.factor.tensor.owner, linalg.GenericOp)
+
+    def reads(self, kernel: KernelFunction) -> list[tuple[ir.Value, Access]]:
+        """What an element needs besides any statistics, over the contraction's loops."""
+        # In `reads_of`, the loops of all the kernel's reductions follow one another.
+        theirs = kernel.point + kernel.reduction_loops(self.contraction.op)
+        own = {at.loops[0]: loop(number) for number, at in enumerate(theirs) if at.loops}
+        back = [own.get(number, Linear()) for number in range(max(own) + 1)]
+        access = tuple(at.substitute(theirs) for at in self.factor.access)
+        return [
+            (read.tensor, tuple(at.substitute(back) for at in read.access))
+            for read in kernel.reads_of([self.factor.tensor], access)
+            if read.reduction is None
+            and read.access is not None
+            and read.tensor in kernel.arguments
+        ]
 
     def loops_of(self, dimensions: Numbers) -> Numbers:
         return tuple(self.factor.access[dim].loops[0] for dim in dimensions)

@@ -4,27 +4,31 @@ A workgroup computes one block of the result: `DepthLoop` sums it, from what a `
 each factor, and `Epilogue` stores it.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from math import inf
 
 from mlir import ir
+from mlir.dialects import linalg
 
 from ..._ir.contraction import Contraction
+from ..._ir.generic import Access
 from ..._ir.layout import Layout, Packing
 from ..._ir.types import itemsize
-from ..._sizes import Size, ceil_div, known, typical
+from ..._sizes import Size, ceil_div, known, maximum, typical
 from ..backend import Site
 from ..long_sums import drifts
 from . import atomics
 from .alternatives import Estimate, choose_by_work
-from .base import Alternative, AmdEmitter, at_least
+from .base import Alternative, AmdEmitter, at_least, vector_width
 from .box import LoopBox
 from .cores import core_for
 from .depth_loop import DepthLoop
 from .epilogue import Epilogue
 from .factors import FactorMatrix
 from .packing import Numbers
+from .statistics import RowStatistics
 from .supplies import PackedSupply, StagedSupply, Supply, WavePlace
 from .targets import Target
 from .tiling import LAUNCH_CYCLES, ProductProblem, Side, Tiling, best_tiling, cycles
@@ -49,9 +53,16 @@ def is_worth_tiling(contraction: Contraction) -> bool:
 class ProductEmitter(AmdEmitter):
     name = "product"
 
-    def __init__(self, site: Site, target: Target, contraction: Contraction) -> None:
+    def __init__(
+        self,
+        site: Site,
+        target: Target,
+        contraction: Contraction,
+        statistics: Sequence[tuple[linalg.GenericOp, Access]] = (),
+    ) -> None:
         super().__init__(site, target)
         self.contraction = contraction
+        self._statistics = [(op, access, self._reduction_box(op)) for op, access in statistics]
         self.lhs, self.rhs = (
             FactorMatrix(
                 contraction, f, site.arguments[f.argument], LoopBox.of(rows, contraction.extents)
@@ -59,15 +70,24 @@ class ProductEmitter(AmdEmitter):
             for f, rows in ((contraction.lhs, contraction.m), (contraction.rhs, contraction.n))
         )
         self.total_type: ir.Type = contraction.op.result.type.element_type
-        stored = self.lhs.port.element
+        stored = contraction.lhs.tensor.type.element_type
         is_native = stored == self.rhs.port.element and target.instruction(stored)
         self.element = stored if is_native and itemsize(self.total_type) == 4 else self.total_type
         self.core = core_for(target, self.element)
 
+    def _reduction_box(self, op: linalg.GenericOp) -> LoopBox:
+        kernel = self.site.kernel
+        extents, element = kernel.loops[op].reduced, self.site.results[0].element
+        return LoopBox.of(range(len(extents)), extents, vector_width(kernel, extents[-1], element))
+
     def result_order(self) -> Numbers:
         """Channels last after a convolution, so that the next one loads whole vectors of `k`."""
         contraction, dimensions = self.contraction, range(len(self.site.kernel.shape))
-        if not self.rhs.port.is_weight or not contraction.m or contraction.m[-1] < contraction.n[0]:
+        if (
+            not self.rhs.port.is_weight
+            or not contraction.m
+            or contraction.m[-1] < contraction.n[-1]
+        ):
             return tuple(dimensions)
         channels = contraction.batch + contraction.n
         return tuple(dim for dim in dimensions if dim not in channels) + channels
@@ -116,12 +136,17 @@ class ProductEmitter(AmdEmitter):
     @cached_property
     def _problem(self) -> ProductProblem:
         contraction, run = self.contraction, self.core.run
+        nbytes = sum(itemsize(op.result.type.element_type) for op, *_ in self._statistics)
+        pieces = maximum(0, *(box.pieces for *_, box in self._statistics))
         a, b = (
             Side(
                 m.rows.pieces,
                 is_packed=m.fragments is not None,
                 loads=run // m.load_width(self._depth, run),
                 row_run=m.row_run(self._depth, run),
+                sources=max(len(m.reads(self.site.kernel)), 2) if m.is_computed else 1,
+                statistics_chunks=pieces if m is self.lhs else 0,
+                statistics_bytes=nbytes if m is self.lhs else 0,
             )
             for m in self._matrices
         )
@@ -155,13 +180,17 @@ class ProductEmitter(AmdEmitter):
         ]
 
     def _emit(self, tiling: Tiling, group: Workgroup) -> None:
-        place, memory = self._place(tiling, group), group.shared_bytes(tiling.lds_bytes)
+        place, memory = self._place(tiling, group), group.shared_bytes(tiling.block_bytes)
         count = tiling.exchange.nbytes // itemsize(self.total_type)
         exchange = group.shared_view(memory, 0, count, self.total_type)
-        epilogue = Epilogue(group, tiling, place, self._matrices, exchange)
-        supplies = self._supplies(tiling, group, place, memory)
+        side = self._matrices.index(self.lhs)
+        rows = tiling.block(side).rows
+        first = place.block[side] * rows
+        statistics = RowStatistics(group, self._statistics, self.lhs.rows, first, rows)
+        epilogue = Epilogue(group, tiling, place, self._matrices, exchange, statistics)
+        supplies = self._supplies(tiling, group, place, memory, statistics)
         loop = DepthLoop(group, tiling, place.first_step, supplies, self.total_type)
-        epilogue.emit(loop.totals(after_last_fetch=epilogue.start_loads))
+        epilogue.emit(loop.totals(statistics.compute, epilogue.start_loads))
 
     def _place(self, tiling: Tiling, group: Workgroup) -> WavePlace:
         evaluator, number, dies = group.evaluator, group.id, self.target.dies
@@ -183,7 +212,12 @@ class ProductEmitter(AmdEmitter):
         )
 
     def _supplies(
-        self, tiling: Tiling, group: Workgroup, place: WavePlace, memory: ir.Value
+        self,
+        tiling: Tiling,
+        group: Workgroup,
+        place: WavePlace,
+        memory: ir.Value,
+        statistics: RowStatistics,
     ) -> list[Supply]:
         supplies: list[Supply] = []
         offset = 0
@@ -193,6 +227,8 @@ class ProductEmitter(AmdEmitter):
                 continue
             nbytes = tiling.stages * tiling.block(side).nbytes
             lds = group.shared_view(memory, offset, nbytes // itemsize(self.element), self.element)
-            supplies.append(StagedSupply(group, tiling, place, side, matrix, self._depth, lds))
+            supplies.append(
+                StagedSupply(group, tiling, place, side, matrix, self._depth, lds, statistics)
+            )
             offset += nbytes
         return supplies

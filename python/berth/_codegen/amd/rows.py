@@ -25,7 +25,7 @@ from .box import LoopBox, both, guarded, position_in
 from .early_loads import load_early
 from .targets import ACCESS_BYTES
 from .team import UNROLLED_PIECES, RowsPlan, Team
-from .workgroup import Workgroup
+from .workgroup import Workgroup, scheduled_apart
 
 # A member with more pieces than this is worth helping with more threads than usual.
 _MANY_PIECES = 16
@@ -150,14 +150,15 @@ class RowsEmitter(AmdEmitter):
 
     def _emit(self, plan: RowsPlan, group: Workgroup) -> None:
         kernel, evaluator = self.site.kernel, group.evaluator
-        team = Team(group, plan)
+        team = Team(group, plan, group.id / plan.splits * plan.teams)
         row = position_in(len(kernel.shape), plan.rows.locate(evaluator, team.row))
 
         def result_position(inner: dict[int, Linear]) -> Access:
             return position_in(len(row), dict(enumerate(row)), inner)
 
         if plan.splits == 1:
-            load_early(evaluator, list(map(result_position, team.few_pieces(plan.inner))))
+            with scheduled_apart():
+                load_early(evaluator, list(map(result_position, team.few_pieces(plan.inner))))
         for op, access in kernel.rows.reductions:
             position = tuple(at.substitute(row) for at in access)
             if plan.splits > 1:

@@ -11,16 +11,17 @@ from math import gcd
 
 from mlir.dialects import arith
 
-from ..._ir.generic import Linear
+from ..._ir.generic import Access, Linear
 from ..._ir.scalar import Scalar
 from ..._ir.types import itemsize
-from ..._sizes import multiple_of
+from ..._sizes import Size, multiple_of
 from ..indexing import Buffer, address, extract
 from .box import LoopBox, below, both, position_in
 from .cores import concatenate
 from .factors import FactorMatrix
 from .instructions import TILE
 from .packing import Numbers
+from .statistics import RowStatistics
 from .tiling import Tiling
 from .workgroup import Workgroup
 
@@ -43,6 +44,7 @@ class Load:
     value: Scalar
     inside_depth: Scalar | None
     inside_padding: Scalar | None = None
+    loops: Access = ()  # where a computed factor is to be evaluated
 
 
 class Supply(ABC):
@@ -137,9 +139,10 @@ class StagedSupply(Supply):
         matrix: FactorMatrix,
         depth: Numbers,
         lds: Buffer,
+        statistics: RowStatistics,
     ) -> None:
         super().__init__(group, tiling, place, side, matrix)
-        self.lds = lds
+        self.lds, self.statistics = lds, statistics
         width = matrix.load_width(depth, self.core.run)
         self.depth = LoopBox.of(depth, matrix.contraction.extents, width)
         self.rows = replace(matrix.rows, width=tiling.row_run(side))
@@ -172,12 +175,19 @@ class StagedSupply(Supply):
             # The block lies within one run of the last loop, so scalar code finds the others.
             blocks = LoopBox(depth.loops, depth.extents, span)
             within = self.chunk_position * run + evaluator.lane(depth.width) + ahead
-            return blocks.locate(evaluator, step, within), below(step, blocks.pieces, steps)
+            return self._locate(blocks, step, steps, within)
         piece = (step * self.block.chunks + self.chunk) * (
             run // depth.width
         ) + ahead // depth.width
-        inside = below(piece, depth.pieces, steps * span // depth.width)
-        return depth.locate(evaluator, piece), inside
+        return self._locate(depth, piece, steps * span // depth.width)
+
+    def _locate(
+        self, box: LoopBox, piece: Scalar, reach: Size, within: Linear | None = None
+    ) -> tuple[dict[int, Linear], Scalar | None]:
+        inside = below(piece, box.pieces, reach)
+        if inside is not None and self.matrix.is_computed:
+            piece = piece.minimum(box.pieces - 1)  # the evaluator takes no position outside
+        return box.locate(self.evaluator, piece, within), inside
 
     def fetch(self, step: Scalar) -> list[Load]:
         run, located = self.core.run, {}
@@ -194,6 +204,10 @@ class StagedSupply(Supply):
     ) -> Load:
         evaluator, matrix, factor = self.evaluator, self.matrix, self.matrix.factor
         loops = position_in(len(matrix.contraction.extents), self.place.batch, row, depth)
+        if matrix.is_computed:
+            reads = matrix.reads(evaluator.kernel)
+            loaded = [evaluator.element(t, [at.substitute(loops) for at in a]) for t, a in reads]
+            return Load(loaded[0], inside_depth, loops=loops)
         position = tuple(
             at.substitute(loops) + -low for at, low in zip(factor.access, factor.low, strict=True)
         )
@@ -230,9 +244,13 @@ class StagedSupply(Supply):
         return []
 
     def _element(self, load: Load) -> Scalar:
-        value = load.value
+        value, factor = load.value, self.matrix.factor
+        if self.matrix.is_computed:
+            self.statistics.bind(load.loops)
+            position = [at.substitute(load.loops) for at in factor.access]
+            value = self.evaluator.element(factor.tensor, position)
         if load.inside_padding is not None:
-            padding = self.evaluator.padding(self.matrix.factor.tensor.owner)
+            padding = self.evaluator.padding(factor.tensor.owner)
             value = _masked(value, load.inside_padding, padding.spread(value.lanes))
         return _masked(value, load.inside_depth, value.like(0))
 

@@ -38,11 +38,18 @@ class RowsPlan:
     length: int = 1  # what `longest` was taken to be
     team: int = 1
     teams: int = 1  # in a workgroup
+    rounds: int = 1  # in which a workgroup takes the next rows
     splits: int = 1  # workgroups that share a row
 
     @property
     def row_blocks(self) -> Size:
         return ceil_div(self.rows.pieces, self.teams)
+
+    @property
+    def reach(self) -> Size:
+        """No team's row lies at or past this."""
+        block = self.teams * self.rounds
+        return ceil_div(self.rows.pieces, block) * block
 
     @property
     def workgroups(self) -> Size:
@@ -60,15 +67,21 @@ class RowsPlan:
 class Team:
     """Threads past the last row, or a row's last piece, repeat it and discard what they find."""
 
-    def __init__(self, group: Workgroup, plan: RowsPlan) -> None:
-        self.group, self.plan = group, plan
+    def __init__(
+        self,
+        group: Workgroup,
+        plan: RowsPlan,
+        first_row: Scalar,
+        unrolled: int = UNROLLED_PIECES,
+    ) -> None:
+        self.group, self.plan, self._unrolled = group, plan, unrolled
         thread = group.thread
         if plan.members_adjacent:
             self.member, number = thread % plan.team, thread / plan.team
         else:
             self.member, number = thread / plan.teams, thread % plan.teams
-        row = group.id / plan.splits * plan.teams + number
-        self.has_row = below(row, plan.rows.pieces, plan.row_blocks * plan.teams)
+        row = first_row + number
+        self.has_row = below(row, plan.rows.pieces, plan.reach)
         self.row = row if self.has_row is None else row.minimum(plan.rows.pieces - 1)
         self._first = group.id % plan.splits * plan.team + self.member
         self._located: dict[tuple[Shape, int, int], tuple[list[Linear], Scalar | None]] = {}
@@ -133,7 +146,7 @@ class Team:
             positions.append(at)
             return nothing
 
-        if isinstance(box.pieces, int) and box.pieces <= self.plan.team * UNROLLED_PIECES:
+        if isinstance(box.pieces, int) and box.pieces <= self.plan.team * self._unrolled:
             self.sweep(box, [], note)
         return positions
 
@@ -147,7 +160,7 @@ class Team:
         step = self.plan.team * self.plan.splits
         if step == 1 and box.width == 1:
             return self._walk(box, [], carried, visit, settle)
-        rounds, together = ceil_div(box.pieces, step), UNROLLED_PIECES
+        rounds, together = ceil_div(box.pieces, step), self._unrolled
 
         def locate(piece: Scalar, reach: Size) -> tuple[list[Linear], Scalar | None]:
             inside = below(piece, box.pieces, reach)

@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import product
 
-from ..._sizes import Size, ceil_div
+from ..._sizes import Size, ceil_div, typical
 from .alternatives import Estimate
 from .atomics import MOST_PARTS
 from .cores import Core
 from .instructions import TILE
 from .lds_tile import LdsTile
+from .statistics import UNROLLED_PIECES
 from .targets import ACCESS_BYTES, SIMDS, Target
 
 _MEMORY_LATENCY = 700  # in cycles, as are the next two
@@ -31,6 +32,8 @@ _MOST_LOADS = 32  # in flight: each may have a mask, in scalar registers
 _MOST_UNROLLED = 128  # matrix instructions in one step: more only lengthens the compile
 _MOST_STEPS_UNROLLED = 12
 _CHUNK_REGISTERS = ACCESS_BYTES // 4
+_STATISTICS_REGISTERS = 2 * _CHUNK_REGISTERS  # narrow elements are kept widened
+_NORMALIZING_FLOPS = 24  # for an element, counting each instruction as a packed FMA
 _SMALLEST_EXCHANGE_BYTES = 16 << 10
 
 
@@ -42,6 +45,9 @@ class Side:
     is_packed: bool  # and so goes straight to registers, not through LDS
     loads: int  # instructions for a chunk
     row_run: int = 1  # how many neighbouring rows one instruction could load instead
+    sources: int = 1  # tensors that are loaded; if it is computed, more than one
+    statistics_chunks: Size = 0  # that a workgroup reads for each row, to normalise it
+    statistics_bytes: int = 0  # that it then keeps for each row
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,10 @@ class ProductProblem:
     has_wide_totals: bool = False  # in f64, beside those of the core
 
     def at(self, estimate: Estimate) -> "ProductProblem":
-        a, b = (replace(side, rows=estimate(side.rows)) for side in self.sides)
+        a, b = (
+            replace(s, rows=estimate(s.rows), statistics_chunks=typical(s.statistics_chunks))
+            for s in self.sides
+        )
         return replace(self, batch=estimate(self.batch), sides=(a, b), chunks=estimate(self.chunks))
 
 
@@ -131,8 +140,14 @@ class Tiling:
         return self.block(1).rows * self.slices // self.exchange.rows
 
     @property
-    def lds_bytes(self) -> int:
+    def block_bytes(self) -> int:
+        """Of LDS, which holds first the factors and then the totals."""
         return max(self.staging_bytes, self.exchange.nbytes)
+
+    @property
+    def lds_bytes(self) -> int:
+        sides = enumerate(self.problem.sides)
+        return self.block_bytes + sum(s.statistics_bytes * self.block(n).rows for n, s in sides)
 
     def fragment_chunks(self, side: int) -> int:
         """How many chunks of a factor a lane multiplies in one step of the core."""
@@ -154,6 +169,11 @@ class Tiling:
         """Instructions, of each thread in a step."""
         return self.loaded_chunks(side) * self.problem.sides[side].loads // self.row_run(side)
 
+    def statistics_loads(self, side: int) -> int:
+        """Of each thread."""
+        chunks = self.problem.sides[side].statistics_chunks * self.block(side).rows
+        return int(ceil_div(chunks, self.threads))
+
     @cached_property
     def registers(self) -> int:
         """An estimate, per lane."""
@@ -167,7 +187,8 @@ class Tiling:
             else:
                 count += self.fragment_chunks(number) * _CHUNK_REGISTERS
                 loads = self.loads(number)
-                count += max(loads, loaded) * self.ahead + 3 * loads
+                count += max(loads, loaded) * self.ahead * side.sources + 3 * loads
+            count += min(self.statistics_loads(number), UNROLLED_PIECES) * _STATISTICS_REGISTERS
         return count
 
 
@@ -179,10 +200,13 @@ def cycles(tiling: Tiling, target: Target) -> float:
     core_steps = tiling.depth // core.step
 
     multiplying = tiling.tiles[0] * tiling.tiles[1] * core_steps * core.cycles
-    lds_chunks = addresses = fetched = 0
+    lds_chunks = addresses = fetched = statistics = 0
+    normalizing = core.run * _NORMALIZING_FLOPS * target.wave_size // target.vector_flops  # a chunk
     for number, side in enumerate(problem.sides):
         loaded = tiling.loaded_chunks(number)
-        addresses += tiling.threads * tiling.loads(number)
+        addresses += tiling.threads * tiling.loads(number) * side.sources
+        multiplying += loaded * normalizing * (side.sources > 1)
+        statistics += tiling.statistics_loads(number)
         fetched += tiling.block(number).nbytes
         if not side.is_packed:
             lds_chunks += tiling.threads * (loaded + tiling.fragment_chunks(number) * core_steps)
@@ -198,6 +222,8 @@ def cycles(tiling: Tiling, target: Target) -> float:
     step = max(alone, busy) + _UNHIDDEN * (computing + staging + loading + latency / resident)
     # The first loads and the last multiplications have nothing to overlap with.
     ends = _MEMORY_LATENCY + loading + _BARRIER_LATENCY + max(computing, staging)
+    ends += statistics * normalizing * ceil_div(resident * tiling.wave_count, SIMDS)
+    ends += 2 * _MEMORY_LATENCY * (max(statistics - 1, 0) // UNROLLED_PIECES)
     exchanged = resident * 2 * tiling.exchange.nbytes / _LDS_BYTES_PER_CYCLE
     epilogue = _MEMORY_LATENCY + tiling.rounds * (_BARRIER_LATENCY + exchanged)
     if tiling.splits > 1:
