@@ -27,6 +27,16 @@ def model_of(nodes, feeds, opset=23, **weights):
     return model
 
 
+def vendor_model(nodes, feeds, opset=21, types=None, **weights):
+    """Like `model_of`, with `ms.` for ONNX Runtime's domain. Outputs not in `types` are f32."""
+    model = model_of(nodes.replace("ms.", "com.microsoft."), feeds, opset, **weights)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    for output in model.graph.output:
+        dtype = np.dtype((types or {}).get(output.name, "float32"))
+        output.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    return model
+
+
 def imported_ops(data, feeds):
     """Imports and verifies a serialised model; returns the names of the ops in its function."""
     model = load_model(data)

@@ -140,7 +140,7 @@ class Converter:
             schema.check_attributes(attributes)
         schema.check_operands(operands)
         attributes = schema.defaults | attributes
-        if node.domain or node.op_type not in IMPORTERS:
+        if (op := qualified_name(node)) not in IMPORTERS:
             body = schema.body(node, attributes, operands)
             return self._call(body, operands, attributes, replace(frame, is_builtin=True))
 
@@ -163,9 +163,9 @@ class Converter:
         plain = {name: attribute.value for name, attribute in attributes.items()}
         call = Call(node.op_type, schema.version, plain, node.outputs, run)
         results: Tensor | Sequence[Tensor | None] | None = None
-        if node.op_type in SIZE_IMPORTERS and any(x and x.entries is not None for x in operands):
-            results = SIZE_IMPORTERS[node.op_type](call, *operands)
-        results = results or IMPORTERS[node.op_type](call, *operands)
+        if op in SIZE_IMPORTERS and any(x and x.entries is not None for x in operands):
+            results = SIZE_IMPORTERS[op](call, *operands)
+        results = results or IMPORTERS[op](call, *operands)
         return [results] if isinstance(results, Tensor) else results
 
     def _call(

@@ -45,7 +45,7 @@ class Call:
 Importer = Callable[..., Tensor | Sequence[Tensor | None]]
 _Function = TypeVar("_Function", bound=Importer)
 
-IMPORTERS: dict[str, Importer] = {}
+IMPORTERS: dict[str, Importer] = {}  # by the op's name, after its domain if it has one
 # For operands that hold open sizes. Such an importer gives None to leave the node to the usual one.
 SIZE_IMPORTERS: dict[str, Callable[..., Tensor | None]] = {}
 REFUSED: dict[str, str] = {}  # why

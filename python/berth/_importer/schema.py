@@ -94,6 +94,10 @@ class Schema:
         )
 
 
+# By domain and name. One applies wherever ONNX has no schema of that name.
+VENDOR_SCHEMAS: dict[tuple[str, str], Schema] = {}
+
+
 @cache
 def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
     if not (domain + op_type).isprintable() or not 0 < opset < 2**31:

@@ -8,7 +8,7 @@ from . import dtypes, limits
 from .faults import Invalid, Refusals, Unsupported, blame
 from .graph import Graph, Node
 from .registry import CONSTANT_ONLY, IMPORTERS, REFUSED
-from .schema import OLDEST_OPSET, Schema, find_schema
+from .schema import OLDEST_OPSET, VENDOR_SCHEMAS, Schema, find_schema
 
 # A model's local functions, by domain, name and overload.
 Functions = Mapping[tuple[str, str, str], Graph]
@@ -62,17 +62,19 @@ def supported_schema(node: Node) -> Schema:
     if not node.domain and node.opset > (newest := defs.onnx_opset_version()):
         raise Unsupported(f"opset {node.opset} is newer than {newest}; upgrade the onnx package")
     schema = find_schema(node.domain, node.op_type, node.opset)
+    if not schema and (node.domain, node.op_type) in VENDOR_SCHEMAS:
+        return VENDOR_SCHEMAS[node.domain, node.op_type]
     if not schema:
         if not node.domain and (node.opset <= 0 or defs.has(node.op_type)):
             raise Invalid(f"the op does not exist in opset {node.opset}")
-        raise Unsupported("not a standard op, and the model doesn't define it")
+        raise Unsupported("not an op that Berth knows, and the model doesn't define it")
     if not node.domain and node.opset < OLDEST_OPSET:
         later = find_schema("", node.op_type, OLDEST_OPSET)
         if later and later.version != schema.version:
             raise Unsupported(f"opset {node.opset}; convert the model to {OLDEST_OPSET} or later")
     if node.op_type in REFUSED:
         raise Unsupported(REFUSED[node.op_type])
-    if not schema.has_body and (node.domain or node.op_type not in IMPORTERS):
+    if not schema.has_body and qualified_name(node) not in IMPORTERS:
         raise Unsupported("not implemented")
     return schema
 

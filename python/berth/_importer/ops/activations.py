@@ -23,8 +23,8 @@ def elu(x: Element, alpha: float) -> Element:
     return where(x < 0, x.apply("expm1") * alpha, x)
 
 
-def _gelu(call: Call, x: Element) -> Element:
-    if call.one_of("approximate", "none", "tanh") == "tanh":
+def gelu(x: Element, is_approximate: bool = False) -> Element:
+    if is_approximate:
         # (1 + tanh(u)) / 2 is sigmoid(2u), which doesn't cancel for negative u.
         return x * sigmoid((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
     return x * 0.5 * ((x * math.sqrt(0.5)).apply("erf") + 1)
@@ -35,7 +35,7 @@ _ACTIVATIONS: dict[str, Callable[[Call, Element], Element]] = {
     "LeakyRelu": lambda call, x: where(x < 0, x * call["alpha"], x),
     "Sigmoid": lambda call, x: sigmoid(x),
     "Softplus": lambda call, x: softplus(x),
-    "Gelu": _gelu,
+    "Gelu": lambda call, x: gelu(x, call.one_of("approximate", "none", "tanh") == "tanh"),
     "Elu": lambda call, x: elu(x, call["alpha"]),
     "Selu": lambda call, x: elu(x, call["alpha"]) * call["gamma"],
     "HardSigmoid": lambda call, x: (x * call["alpha"] + call["beta"]).clamp(0, 1),

@@ -2,6 +2,7 @@
 
 import keyword
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -10,7 +11,9 @@ from .example import made_up_size
 from .solver import Solver
 
 _FUNCTIONS = ("floordiv", "min", "max", "scale")
-_LONGEST_NAME = 24
+_LONGEST_NAME = 40
+# More inputs of one declared shape than this, such as a cache's layers, always share their dims.
+_LARGEST_SPLIT_FAMILY = 8
 
 
 class Signature:
@@ -18,7 +21,8 @@ class Signature:
 
     def __init__(self, regime: Regime) -> None:
         self._regime, self._dims = regime, Dims()
-        self._shared: dict[tuple[OpenAxis, int], Size] = {}
+        self._shared: dict[object, Size] = {}
+        self._families = Counter(map(tuple, regime.shapes.values()))
         self._spared: set[str] = set()
         self._shares_a_name = False
         self._shapes = {
@@ -64,9 +68,10 @@ class Signature:
         if axis.min == axis.max:
             return axis.min
         real = regime.example[name][place.axis] if regime.example else -1
-        if (axis, real) in self._shared:
+        key = (tuple(shape), place.axis, real) if regime.is_general else (axis, real)
+        if key in self._shared:
             self._shares_a_name = True
-            return self._shared[axis, real]
+            return self._shared[key]
         size = real if real >= 0 else axis.typical
         if size is None:
             size = made_up_size(name, axis.name or "", len(shape), place.axis)
@@ -76,8 +81,9 @@ class Signature:
         self._dims.add(dimension)
         if axis.typical is not None:
             self._spared.add(dimension.name)
-        if axis.name and not regime.is_general:
-            self._shared[axis, real] = named(dimension.name)
+        is_split = regime.is_general and self._families[tuple(shape)] <= _LARGEST_SPLIT_FAMILY
+        if axis.name and not is_split:
+            self._shared[key] = named(dimension.name)
         return named(dimension.name)
 
     def _identifier(self, label: str) -> str:

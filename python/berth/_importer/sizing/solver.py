@@ -206,8 +206,10 @@ class Solver:
             return found
         if not known(quotient.size >= 0):
             return None
-        named_quotient = with_atom_as(difference, quotient, self.derive(quotient.size, "q"))
-        return self._unsolved(named_quotient) if isinstance(named_quotient, Polynomial) else None
+        name = self.derive(quotient.size, "q")
+        rest = with_atom_as(difference, quotient, name)
+        found = self._unsolved(rest) if isinstance(rest, Polynomial) else None
+        return found or (None if quotient in self.forms else (quotient, name))
 
     def _unsolved(self, difference: Polynomial) -> tuple[Atom, Size] | None:
         found = solutions(self.dims, difference)
