@@ -10,6 +10,7 @@ from .._ir.kernel import Read
 from .._ir.layout import Layout, Order
 from .._sizes import product, typical
 from .backend import Site
+from .gathers import gather_addresses
 from .indexing import address
 
 
@@ -21,7 +22,7 @@ class _Stream:
 
 
 class Traffic:
-    """Loops are numbered as in `KernelFunction.reads`. Counts are typical, and omit gathers."""
+    """Loops are numbered as in `KernelFunction.reads`. Counts are typical."""
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -38,8 +39,12 @@ class Traffic:
         self._streams += [
             _Stream(address(port.layout, kernel.point), self._count(None)) for port in site.results
         ]
-        # The steps of the innermost loops, as a measure of the work.
-        self.elements = sum(map(self._count, [None, *kernel.reductions]))
+        for read in kernel.reads:
+            op = read.tensor.owner
+            is_reduction = isinstance(op, linalg.GenericOp) and kernel.loops[op].reduced
+            within = op if is_reduction else read.reduction
+            count = self._count(within)
+            self._streams += [_Stream(at, count, within) for at in gather_addresses(site, read)]
 
     def _address(self, number: int, read: Read) -> Linear:
         return address(self.site.arguments[number].layout, read.access or ())
