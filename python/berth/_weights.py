@@ -14,6 +14,11 @@ def joined_key(keys: Iterable[str]) -> str:
     return _JOINED.join(keys)
 
 
+def stored_keys(key: str) -> list[str]:
+    """Undoes `joined_key`."""
+    return key.split(_JOINED)
+
+
 class WeightStore:
     """Row-major arrays, keyed by content. A mapped array stays mapped."""
 
@@ -35,7 +40,7 @@ class WeightStore:
     def view(
         self, key: str, start: int, shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> np.ndarray:
-        parts = [self._arrays[part] for part in key.split(_JOINED)]
+        parts = [self._arrays[part] for part in stored_keys(key)]
         flat = np.concatenate(parts) if len(parts) > 1 else parts[0]
         # NumPy can't restride the element types that ml_dtypes adds.
         bits = flat.view(f"u{flat.itemsize}")[start:]
