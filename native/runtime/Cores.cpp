@@ -39,8 +39,8 @@ double quota(const std::string &root) {
       }
       for (const std::string &name : {controllers, std::string("cpu")}) {
         const std::string stem = mount + "/" + name + group + "/cpu.cfs_";
-        cores = std::min(
-            cores, coresOf(readText(stem + "quota_us") + " " + readText(stem + "period_us")));
+        cores = std::min(cores,
+                         coresOf(readText(stem + "quota_us") + " " + readText(stem + "period_us")));
       }
     }
   }

@@ -30,19 +30,19 @@ constexpr struct {
   int bit;
   uint32_t state;
 } knownFeatures[] = {
-    {"sse2", 1, 0, Edx, 26, any},         {"pni", 1, 0, Ecx, 0, any},
-    {"ssse3", 1, 0, Ecx, 9, any},         {"fma", 1, 0, Ecx, 12, ymm},
-    {"cx16", 1, 0, Ecx, 13, any},         {"sse4_1", 1, 0, Ecx, 19, any},
-    {"sse4_2", 1, 0, Ecx, 20, any},       {"movbe", 1, 0, Ecx, 22, any},
-    {"popcnt", 1, 0, Ecx, 23, any},       {"avx", 1, 0, Ecx, 28, ymm},
-    {"f16c", 1, 0, Ecx, 29, ymm},         {"bmi1", 7, 0, Ebx, 3, any},
-    {"avx2", 7, 0, Ebx, 5, ymm},          {"bmi2", 7, 0, Ebx, 8, any},
-    {"avx512f", 7, 0, Ebx, 16, zmm},      {"avx512dq", 7, 0, Ebx, 17, zmm},
-    {"avx512cd", 7, 0, Ebx, 28, zmm},     {"avx512bw", 7, 0, Ebx, 30, zmm},
-    {"avx512vl", 7, 0, Ebx, 31, zmm},     {"avx512vbmi", 7, 0, Ecx, 1, zmm},
-    {"avx512_vbmi2", 7, 0, Ecx, 6, zmm},  {"avx512_vnni", 7, 0, Ecx, 11, zmm},
-    {"avx512_fp16", 7, 0, Edx, 23, zmm},  {"avx_vnni", 7, 1, Eax, 4, ymm},
-    {"avx512_bf16", 7, 1, Eax, 5, zmm},   {"lahf_lm", 0x80000001, 0, Ecx, 0, any},
+    {"sse2", 1, 0, Edx, 26, any},        {"pni", 1, 0, Ecx, 0, any},
+    {"ssse3", 1, 0, Ecx, 9, any},        {"fma", 1, 0, Ecx, 12, ymm},
+    {"cx16", 1, 0, Ecx, 13, any},        {"sse4_1", 1, 0, Ecx, 19, any},
+    {"sse4_2", 1, 0, Ecx, 20, any},      {"movbe", 1, 0, Ecx, 22, any},
+    {"popcnt", 1, 0, Ecx, 23, any},      {"avx", 1, 0, Ecx, 28, ymm},
+    {"f16c", 1, 0, Ecx, 29, ymm},        {"bmi1", 7, 0, Ebx, 3, any},
+    {"avx2", 7, 0, Ebx, 5, ymm},         {"bmi2", 7, 0, Ebx, 8, any},
+    {"avx512f", 7, 0, Ebx, 16, zmm},     {"avx512dq", 7, 0, Ebx, 17, zmm},
+    {"avx512cd", 7, 0, Ebx, 28, zmm},    {"avx512bw", 7, 0, Ebx, 30, zmm},
+    {"avx512vl", 7, 0, Ebx, 31, zmm},    {"avx512vbmi", 7, 0, Ecx, 1, zmm},
+    {"avx512_vbmi2", 7, 0, Ecx, 6, zmm}, {"avx512_vnni", 7, 0, Ecx, 11, zmm},
+    {"avx512_fp16", 7, 0, Edx, 23, zmm}, {"avx_vnni", 7, 1, Eax, 4, ymm},
+    {"avx512_bf16", 7, 1, Eax, 5, zmm},  {"lahf_lm", 0x80000001, 0, Ecx, 0, any},
     {"abm", 0x80000001, 0, Ecx, 5, any},
 };
 

@@ -2,6 +2,7 @@
 #define BERTH_FILES_H
 
 #include <string>
+#include <string_view>
 
 namespace berth {
 
@@ -12,6 +13,15 @@ struct Descriptor {
   Descriptor(const Descriptor &) = delete;
 
   const int number;
+};
+
+/// An artifact's bytes, read-only. It holds no descriptor.
+struct Mapping {
+  explicit Mapping(const std::string &path);
+  ~Mapping();
+  Mapping(const Mapping &) = delete;
+
+  std::string_view bytes;
 };
 
 /// An `errno` in words, with the limit to raise if one was met.

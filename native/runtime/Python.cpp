@@ -33,7 +33,8 @@ struct BindRequest {
   int64_t words; // of the shapes, which follow
 };
 
-/// Gives -1 if another variant may take the sizes, and `berth_last_error` says why this one doesn't.
+/// Gives -1 if another variant may take the sizes, and `berth_last_error` says why this one
+/// doesn't.
 BERTH_API int berth_py_bind(const BindRequest *request) {
   bool isFinal = true;
   const berth_status status = reporting([&] {

@@ -43,14 +43,14 @@ template <typename Record> Span<Record> slice(const std::vector<Record> &table, 
 /// Each table is its number of bytes, then those bytes. The first holds the text of all others.
 class TableReader {
 public:
-  explicit TableReader(std::string_view bytes) : rest(bytes), allText(next()) {}
+  explicit TableReader(std::string_view tables) : rest(tables), allText(bytes()) {}
 
   template <typename Record> std::vector<Record> table() {
-    const std::string_view bytes = next();
-    expect(bytes.size() % sizeof(Record) == 0, "table");
-    std::vector<Record> records(bytes.size() / sizeof(Record));
-    if (!bytes.empty())
-      std::memcpy(records.data(), bytes.data(), bytes.size());
+    const std::string_view words = bytes();
+    expect(words.size() % sizeof(Record) == 0, "table");
+    std::vector<Record> records(words.size() / sizeof(Record));
+    if (!words.empty())
+      std::memcpy(records.data(), words.data(), words.size());
     return records;
   }
 
@@ -65,18 +65,19 @@ public:
     return allText.substr(range.first, range.count);
   }
 
-private:
-  std::string_view next() {
+  /// The next table as it is.
+  std::string_view bytes() {
     uint64_t nbytes;
     expect(rest.size() >= sizeof nbytes, "table");
     std::memcpy(&nbytes, rest.data(), sizeof nbytes);
     rest.remove_prefix(sizeof nbytes);
     expect(nbytes <= rest.size(), "table");
-    const std::string_view bytes = rest.substr(0, nbytes);
+    const std::string_view table = rest.substr(0, nbytes);
     rest.remove_prefix(nbytes);
-    return bytes;
+    return table;
   }
 
+private:
   std::string_view rest, allText;
 };
 

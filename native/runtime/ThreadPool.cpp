@@ -158,8 +158,7 @@ bool Team::claim(int thread, int owner, Tasks &claimed) {
   return true;
 }
 
-ThreadPool::Stock::Stock(int threads)
-    : generation(currentGeneration()), spareWorkers(threads - 1) {
+ThreadPool::Stock::Stock(int threads) : generation(currentGeneration()), spareWorkers(threads - 1) {
   idleTeams.reserve(threads); // so that giving one back can't fail
 }
 

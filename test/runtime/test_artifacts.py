@@ -1,19 +1,29 @@
 import json
 import os
 import pickle
+import platform
+import random
 import resource
 import signal
 import struct
 import zipfile
+from dataclasses import replace
 
+import onnx
 import pytest
 
 import berth
-from berth._runtime import artifact as artifact_format
 from berth._runtime import files
+from berth._runtime.artifact import writer
 from support import handmade
 from support.processes import in_forked_child, run_python
-from support.small_models import assert_runs_two_layers, two_layers
+from support.small_models import (
+    LAYERS_WEIGHT_BYTES,
+    adding,
+    amount_added,
+    assert_runs_two_layers,
+    two_layers,
+)
 
 
 def rewrite(path, change=None, compression=zipfile.ZIP_STORED):
@@ -73,7 +83,9 @@ def test_running_one_loads_no_compiler(artifact):
     assert "LLVM" not in loaded
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "checksums.json", "variant1.so", "weights.bin"])
+@pytest.mark.parametrize(
+    "name", ["manifest.json", "checksums.json", "variant1.so", "weights.bin", "program.bin"]
+)
 def test_one_wrong_bit_in_any_member(artifact, name):
     data = bytearray(artifact.read_bytes())
     data[member_start(artifact, name) + 100] ^= 1
@@ -151,7 +163,7 @@ def test_a_full_disk_leaves_the_old_file(program, artifact):
 
 
 def test_ctrl_c_while_saving_leaves_the_old_file(program, artifact, monkeypatch):
-    monkeypatch.setattr(artifact_format, "chunks", lambda _: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(writer, "chunks", lambda _: signal.raise_signal(signal.SIGINT))
     artifact.write_text("old")
     with pytest.raises(KeyboardInterrupt):
         program.save(artifact)
@@ -190,3 +202,96 @@ def test_saving_where_there_are_no_unnamed_files(program, artifact, monkeypatch)
     program.save(artifact)
     assert list(artifact.parent.iterdir()) == [artifact]
     assert_runs_two_layers(berth.Session(artifact))
+
+
+def test_saving_over_a_file_keeps_its_mode(program, artifact):
+    artifact.chmod(0o600)
+    program.save(artifact)
+    assert artifact.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_limits_of_a_process_are_not_taken_for_damage(artifact, tmp_path):
+    with open(large := tmp_path / "large.berth", "wb") as file:
+        file.truncate(1 << 36)
+    script = """
+        import os, resource, sys, berth
+        def attempt(action, path):
+            try:
+                action(path)
+            except berth.Error as error:
+                print(type(error).__name__, error)
+        environment = berth.Environment()
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 35, 1 << 35))
+        attempt(berth.load, sys.argv[2])
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        while (last := os.dup(1)) < 63:
+            pass
+        attempt(berth.load, sys.argv[1])
+        os.close(last)
+        print(berth.load(sys.argv[1]))
+        attempt(lambda path: berth.Session(path, env=environment), sys.argv[1])"""
+    memory, none_left, one_left, code = run_python(script, artifact, large).splitlines()
+    assert memory.startswith("OutOfMemoryError") and "ulimit -v" in memory
+    assert none_left.startswith("ArtifactError can't read") and "ulimit -n" in none_left
+    assert one_left.startswith("<berth.Program")
+    assert code.startswith("DeviceError") and "ulimit -n" in code
+
+
+def mutated(data, choose):
+    """Most changes fall in the headers and the directory, where no checksum stands guard."""
+    marks = [at for at in range(len(data)) if data.startswith(b"PK", at)]
+    data = bytearray(data)
+    for _ in range(choose.choice([1, 1, 2, 8])):
+        near = choose.choice(marks) + choose.randrange(120)
+        at = choose.choice([near, near, choose.randrange(len(data) + 1)])
+        count = choose.choice([1, 1, 2, 4, 8, 200])
+        filler = choose.choice([choose.randbytes(count), b"\xff" * count, bytes(count)])
+        removed = choose.choice([count] * 12 + [0, 2 * count, len(data)])
+        data[at : at + removed] = filler
+    return bytes(data)
+
+
+def test_a_mutated_artifact_gives_the_right_result_or_an_error(tmp_path):
+    berth.compile(adding(2), dims={"n": 1}).save(tmp_path / "model.berth")
+    data, outcomes = (tmp_path / "model.berth").read_bytes(), set()
+    for seed in range(int(os.environ.get("ARTIFACT_MUTATIONS", 300))):
+        try:
+            session = berth.Session(berth.load(mutated(data, random.Random(seed))), threads=1)
+        except berth.ArtifactError:
+            outcomes.add("refused")
+        else:
+            outcomes.add(amount_added(session))
+    assert outcomes == {"refused", 2}
+
+
+def test_the_models_metadata_is_kept(tmp_path):
+    model = adding(1)
+    model.producer_name = "a test"
+    onnx.helper.set_model_props(model, {"alphabet": "a\nβ"})
+    berth.compile(model, dims={"n": 1}).save(tmp_path / "model.berth")
+    metadata = berth.Session(tmp_path / "model.berth").get_modelmeta()
+    assert metadata == berth.Session(model, dims={"n": 1}).get_modelmeta()
+    assert (metadata.producer_name, metadata.graph_name) == ("a test", "adding")
+    assert metadata.custom_metadata_map == {"alphabet": "a\nβ"}
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names levels of x86-64")
+def test_of_several_targets_the_best_that_fits_runs(tmp_path):
+    targets = ["cpu:x86-64-v2", "cpu:aarch64", "cpu:x86-64-v3", "gfx942"]
+    berth.compile(two_layers(), target=",".join(targets), dims={"batch": 2}).save(tmp_path / "a")
+    program = berth.load(tmp_path / "a")
+    assert program.targets == program.report()["targets"] == targets
+    assert program.report(target="gfx942")["kernels"][0]["threads"] >= 64
+    assert (tmp_path / "a").stat().st_size < 5 * LAYERS_WEIGHT_BYTES
+    for options, chosen in [({}, 2), ({"target": targets[0]}, 0), ({"device": "SIM"}, 3)]:
+        with berth.Session(program, **options) as session:
+            assert session.target == targets[chosen]
+            assert_runs_two_layers(session)
+
+    oldest, arm, newer, _ = program._bundles
+    ((variant, code),) = newer.variants
+    too_new = replace(code, cpu_features=(*code.cpu_features, "avx4096"))
+    newer = replace(newer, variants=((variant, too_new),))
+    assert berth.Session(berth.Program(newer, arm, oldest)).target == targets[0]
+    with pytest.raises(berth.ArtifactError, match="compiled for aarch64, but this machine"):
+        berth.Session(berth.Program(newer, arm))

@@ -1,6 +1,6 @@
 """Artifacts that were written once must load for ever, and the manual must describe them.
 
-Each file in `data/` is `berth.compile(MODEL, target=..., dims={"n": [1, 3]})`. None is ever made
+Each file in `data/` is `picking_rows()` compiled with `dims={"n": [1, 3]}`. None is ever made
 again: a change that breaks one needs a new format version, and a reader for the old one.
 """
 
@@ -14,23 +14,10 @@ import numpy as np
 import pytest
 
 import berth
-from support.graphs import parse_model
+from support.small_models import PICKED_TABLE, PICKED_WEIGHT
 
 CPU_FIXTURE = Path(__file__).parent / "data" / "version-1.berth"
 AMD_FIXTURE = CPU_FIXTURE.with_stem("version-1-gfx942")
-TABLE = np.arange(80, dtype=np.float32).reshape(10, 8) % 7
-WEIGHT = np.arange(128, dtype=np.float32).reshape(8, 16) % 5 - 2
-MODEL = parse_model(
-    """fixture (int64[n] ids, bool negate) => (float[n, 16] y) {
-        rows = Gather(table, ids)
-        product = MatMul(rows, weight)
-        y = If(negate) <
-            then_branch = a () => (float[n, 16] negated) { negated = Neg(product) },
-            else_branch = b () => (float[n, 16] rectified) { rectified = Relu(product) }>
-    }""",
-    table=TABLE,
-    weight=WEIGHT,
-)
 
 
 @pytest.mark.parametrize("check_memory", [False, True])
@@ -40,7 +27,7 @@ def test_version_1_still_runs(fixture, device, check_memory):
         pytest.skip("its code is for x86-64")
     with berth.Session(fixture, device=device, check_memory=check_memory) as session:
         for ids in ([4], [9, 0, -2]):
-            product = TABLE[ids] @ WEIGHT
+            product = PICKED_TABLE[ids] @ PICKED_WEIGHT
             for negate, expected in ((True, -product), (False, np.maximum(product, 0))):
                 (y,) = session.run(None, {"ids": ids, "negate": negate})
                 np.testing.assert_array_equal(y, expected)

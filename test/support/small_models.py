@@ -41,3 +41,22 @@ def amount_added(session, count=1):
     (y,) = session.run(None, {"x": np.zeros((count, 4), np.float32)})
     assert (y == y[0, 0] * np.float32([1, 2, 3, 4])).all()
     return y[0, 0]
+
+
+PICKED_TABLE = np.arange(80, dtype=np.float32).reshape(10, 8) % 7
+PICKED_WEIGHT = np.arange(128, dtype=np.float32).reshape(8, 16) % 5 - 2
+
+
+def picking_rows():
+    """It has an index check, a product and an If. Saved artifacts hold it, so it can't change."""
+    return parse_model(
+        """fixture (int64[n] ids, bool negate) => (float[n, 16] y) {
+            rows = Gather(table, ids)
+            product = MatMul(rows, weight)
+            y = If(negate) <
+                then_branch = a () => (float[n, 16] negated) { negated = Neg(product) },
+                else_branch = b () => (float[n, 16] rectified) { rectified = Relu(product) }>
+        }""",
+        table=PICKED_TABLE,
+        weight=PICKED_WEIGHT,
+    )

@@ -1,8 +1,8 @@
 """Builds a program from a model, with the options that only the tools have."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterable, Sequence
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any
 
@@ -24,35 +24,63 @@ def compile_program(
     dims: Dims | None,
     options: CompileOptions | None = None,
 ) -> Program:
+    """`target` may name several, with commas between."""
     if is_artifact(model):
-        raise ModelError("this is an artifact, not an ONNX model; `berth.load` opens it")
-    compiler = ModelCompiler(model, check_target(target), options)
-    built = list(build_all(compiler, resolve_regimes(compiler.inputs, shapes, dims)))
-    variants = tuple((each.variant, each.code) for each in built)
-    weights = {key: blob for each in built for key, blob in each.weights.items()}
-    return Program(Bundle(compiler.target, compiler.inputs, compiler.outputs, variants, weights))
+        raise ModelError("this is an artifact, not a model; `berth.load` opens it")
+    names = target if isinstance(target, list | tuple) and target else str(target).split(",")
+    targets = dict.fromkeys(map(check_target, names))
+    return Program(*(_bundle(ModelCompiler(model, t, options), shapes, dims) for t in targets))
 
 
-def build_all(compiler: ModelCompiler, regimes: Sequence[Regime]) -> Iterator[Built]:
-    """Each regime, and then the others that cover what its guards leave out."""
-    for regime in regimes:
-        yield (built := compiler.build(regime, {}))
-        cores = threading.Semaphore(usable_cores())
-        for other in [_start(compiler, each, cores) for each in built.others]:
-            with suppress(ShapeError):  # the model rejects all those sizes
-                yield other.result()
+def _bundle(compiler: ModelCompiler, shapes: Shapes | None, dims: Dims | None) -> Bundle:
+    built = build_all(compiler, resolve_regimes(compiler.inputs, shapes, dims))
+    return Bundle(
+        compiler.target,
+        compiler.inputs,
+        compiler.outputs,
+        tuple((each.variant, each.code) for each in built),
+        {key: blob for each in built for key, blob in each.weights.items()},
+        compiler.metadata,
+    )
 
 
-def _start(compiler: ModelCompiler, regime: Regime, cores: threading.Semaphore) -> Future[Built]:
-    """An executor would hold up the end of the process, and so Ctrl-C, until its work is done."""
-    future: Future[Built] = Future()
+def build_all(compiler: ModelCompiler, regimes: Sequence[Regime]) -> list[Built]:
+    """Each regime, followed by the others that cover what its guards leave out."""
+    return [built for regime in regimes for built in _Family(compiler).build(regime)]
 
-    def build() -> None:
-        with cores:
+
+class _Family:
+    """Builds a regime's others beside it, as soon as the importer has named them."""
+
+    def __init__(self, compiler: ModelCompiler) -> None:
+        self._compiler = compiler
+        self._cores = threading.Semaphore(usable_cores())
+        self._cancelled = threading.Event()
+        self._others: dict[str, Future[Built]] = {}
+
+    def build(self, regime: Regime) -> list[Built]:
+        try:
+            with self._cores:
+                family = [self._compiler.build(regime, {}, on_others=self._start)]
+            self._start(family[0].others)
+            for other in family[0].others:
+                with suppress(ShapeError):  # the model rejects all those sizes
+                    family.append(self._others[repr(other)].result())
+            return family
+        finally:
+            self._cancelled.set()
+
+    def _start(self, regimes: Iterable[Regime]) -> None:
+        for regime in regimes:
+            if repr(regime) not in self._others:
+                future = self._others[repr(regime)] = Future()
+                threading.Thread(target=self._build, args=(regime, future), daemon=True).start()
+
+    def _build(self, regime: Regime, future: Future[Built]) -> None:
+        with self._cores:
             try:
-                future.set_result(compiler.build(regime, {}))
+                if self._cancelled.is_set():
+                    raise CancelledError
+                future.set_result(self._compiler.build(regime, {}, cancelled=self._cancelled))
             except BaseException as error:
                 future.set_exception(error)
-
-    threading.Thread(target=build, name="berth-compile", daemon=True).start()
-    return future

@@ -1,6 +1,6 @@
 """Compiling ahead of time."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from .._runtime.program import Program
 
@@ -14,12 +14,16 @@ def compile(
     target: str = "cpu",
     shapes: "Shapes | None" = None,
     dims: "Dims | None" = None,
+    precision: Literal["bf16"] | None = None,
 ) -> Program:
     """Compiles an ONNX model, given as a path, bytes or an `onnx.ModelProto`.
 
     `shapes` gives whole input shapes, and `dims` the sizes of named dimensions. Lists in `dims`
     make one variant for each combination, and a `Dim` keeps a dimension open in a range.
+    `target` may name several, with commas between.
     """
-    from .building import compile_program  # running an artifact needs none of it
+    # Running an artifact needs none of this.
+    from .._compiler.model_compiler import CompileOptions
+    from .building import compile_program
 
-    return compile_program(model, target, shapes, dims)
+    return compile_program(model, target, shapes, dims, CompileOptions(precision=precision))

@@ -1,19 +1,19 @@
 """Fills a session's table of variants."""
 
-import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._errors import InputError
-from .._plan import Code, DeclaredTensor, Metadata, TensorSpec, Variant
+from .._plan import Code, DeclaredTensor, Metadata, Variant
 from .._runtime.blob import Blob
 from .._runtime.bundle import Bundle
 from .._runtime.feeds import Shape, Signature, check_shape
 from .._runtime.loaded import LoadedVariant, Placement
 from .._runtime.names import shapes_text
+from .._runtime.narrowing import narrow
 from .._runtime.plan import Plan
 from .._runtime.run import Run
 from .._runtime.variants import Match, VariantTable
@@ -104,8 +104,7 @@ class ProgramLoader(Loader):
         super().__init__(placement)
         self._bundle: Bundle | None = bundle
         variants = [variant for variant, _ in bundle.variants]
-        self.inputs = narrow(bundle.inputs, [(v, v.inputs) for v in variants])
-        self.outputs = narrow(bundle.outputs, [(v, v.outputs) for v in variants])
+        self.inputs, self.outputs = narrow(bundle.inputs, bundle.outputs, variants)
         self.metadata = bundle.metadata
 
     def prepare(self, dims: "Dims", *, may_compile_later: bool) -> None:
@@ -117,41 +116,5 @@ class ProgramLoader(Loader):
             self._add_prepared(variant, code, bundle.weights)
 
     def serve(self, signature: Signature, feeds: dict[str, np.ndarray], run: Run) -> Match:
-        advice = "compile for these shapes too, or open the ONNX model"
+        advice = "compile for these shapes too, or open the model itself"
         return self._serve_as_it_is(feeds, run, advice)
-
-
-_Inferred = tuple[int | str | None, ...]
-
-
-def narrow(
-    tensors: Sequence[DeclaredTensor], variants: Sequence[tuple[Variant, Sequence[TensorSpec]]]
-) -> tuple[DeclaredTensor, ...]:
-    """Fills in the sizes, and the names of dims, on which all variants agree.
-
-    An initializer that they take as an input no longer has its default.
-    """
-    shapes: dict[str, list[_Inferred]] = {}
-    for variant, specs in variants:
-        labels = {dim.name: dim.label or None for dim in variant.dims}
-        for spec in specs:
-            shape = (
-                size if isinstance(size, int) else labels.get(str(size)) for size in spec.shape
-            )
-            shapes.setdefault(spec.name, []).append(tuple(shape))
-    return tuple(_narrowed(tensor, shapes.get(tensor.name, [])) for tensor in tensors)
-
-
-def _narrowed(tensor: DeclaredTensor, shapes: list[_Inferred]) -> DeclaredTensor:
-    if len({len(shape) for shape in shapes}) != 1:
-        return tensor
-    rank = len(shapes[0])
-    declared = tensor.shape if tensor.shape and len(tensor.shape) == rank else (None,) * rank
-    shape = tuple(_agreed(name, found) for name, *found in zip(declared, *shapes, strict=True))
-    return dataclasses.replace(tensor, shape=shape, has_default=False)
-
-
-def _agreed(declared: int | str | None, found: list[int | str | None]) -> int | str | None:
-    if isinstance(found[0], int):
-        return found[0] if len(set(found)) == 1 else declared
-    return found[0] if declared is None else declared  # the usual variant's name, as a hint

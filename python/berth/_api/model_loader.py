@@ -9,10 +9,10 @@ import numpy as np
 
 from .._compiler.model_compiler import ModelCompiler
 from .._errors import InputError, ShapeError, SizesNeeded, ValuesNeeded
-from .._plan import Metadata
 from .._runtime.feeds import Shape, Signature
 from .._runtime.loaded import Placement
 from .._runtime.locks import new_lock
+from .._runtime.narrowing import narrow
 from .._runtime.plan import Plan
 from .._runtime.run import Run
 from .._runtime.variants import Match
@@ -20,14 +20,14 @@ from .._sizes import Regime
 from . import dimensions
 from .building import build_all
 from .dimensions import Dims, find_conflict, has_open_axes, is_static, regime_for, resolve_regimes
-from .loader import Loader, narrow
+from .loader import Loader
 
 
 class ModelLoader(Loader):
     def __init__(self, compiler: ModelCompiler, placement: Placement) -> None:
         super().__init__(placement)
         self.inputs, self.outputs = compiler.inputs, compiler.outputs
-        self.metadata = Metadata()
+        self.metadata = compiler.metadata
         self._compiler: ModelCompiler | None = compiler
         self._dims: Dims = {}
         self._lock = new_lock()
@@ -54,7 +54,7 @@ class ModelLoader(Loader):
 
         is_typical = bool(self._prepared) and not any(t.has_default for t in self.inputs)
         if is_typical and all(isinstance(size, dimensions.Dim) for size in dims.values()):
-            self.outputs = narrow(self.outputs, [(v, v.outputs) for v in self._prepared])
+            _, self.outputs = narrow((), self.outputs, self._prepared)
         # A scalar may yet be fed with the shape [1].
         is_complete = is_typical and all(is_static(t) and t.shape for t in self.inputs)
         if is_complete or not may_compile_later:

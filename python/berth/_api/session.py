@@ -52,6 +52,7 @@ class Session:
         dims: "Dims | None" = None,
         on_new_shape: Literal["compile", "error"] = "compile",
         check_memory: bool = False,
+        precision: Literal["bf16"] | None = None,
     ) -> None:
         if on_new_shape not in ("compile", "error"):
             raise InputError(f'on_new_shape must be "compile" or "error", not {on_new_shape!r}')
@@ -60,7 +61,7 @@ class Session:
         if not isinstance(dims, Mapping | None):
             raise InputError(f"dims must map dimension names to sizes, but is {dims!r}")
         environment = env or Environment(threads=threads)
-        loader = open_loader(model, target, device, environment, threads, check_memory)
+        loader = open_loader(model, target, device, environment, threads, check_memory, precision)
         self._loader = loader
         self._variants = loader.variants
         self._feeds = Feeds(loader.inputs)

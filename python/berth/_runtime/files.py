@@ -32,6 +32,15 @@ def open_regular(path: Path) -> BinaryIO:
     return file
 
 
+def describe_error(error: OSError) -> str:
+    """With the limit to raise, if one was met."""
+    advice = {
+        errno.EMFILE: "; close some, or raise the limit (ulimit -n)",
+        errno.ENOMEM: "; free some, or raise the limit on address space (ulimit -v)",
+    }
+    return f"{error.strerror}{advice.get(error.errno or 0, '')}"
+
+
 class _Mapping:
     """Python's own `mmap` keeps a descriptor open, and a model has hundreds of weights."""
 
@@ -74,6 +83,7 @@ def write_atomically(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]
     try:
         unnamed = _open_unnamed(path.parent)
         with unnamed or open(partial, "xb") as file:
+            _keep_access(path, file.fileno())
             yield file
             file.flush()
             if durable:
@@ -86,6 +96,16 @@ def write_atomically(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]
         with suppress(OSError):
             partial.unlink()
         raise
+
+
+def _keep_access(replaced: Path, descriptor: int) -> None:
+    """The new file gets the old one's mode and, as far as this user may give it, its owner."""
+    with suppress(OSError):
+        old = os.stat(replaced)
+        for owner in (old.st_uid, -1):
+            with suppress(OSError):
+                os.fchown(descriptor, owner, old.st_gid)
+        os.fchmod(descriptor, old.st_mode & 0o777)
 
 
 def _open_unnamed(folder: Path) -> BinaryIO | None:

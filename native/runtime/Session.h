@@ -1,0 +1,55 @@
+// An artifact's best target, loaded: what a `berth_session` is.
+
+#ifndef BERTH_SESSION_H
+#define BERTH_SESSION_H
+
+#include "Artifact.h"
+#include "Library.h"
+#include "Memory.h"
+#include "Run.h"
+
+namespace berth {
+
+class Session {
+public:
+  /// With `mayKeep`, weights may stay in the artifact's bytes.
+  Session(Artifact artifact, const berth_options &options, bool mayKeep);
+
+  /// Whether some do, so that those bytes must outlive the session.
+  bool keepsBytes = false;
+
+  void describeOutputs(const berth_tensor *given, berth_tensor *results) const;
+  void run(const berth_tensor *given, berth_tensor *results);
+
+  const std::vector<Artifact::Tensor> inputs, outputs;
+  const std::map<std::string, std::string> metadata;
+  const std::string target;
+
+private:
+  struct Variant {
+    Plan plan;
+    std::unique_ptr<Library> library;
+    std::vector<Entry> entries;
+    std::vector<char *> weights;
+  };
+
+  struct Bound {
+    const Variant &variant;
+    std::vector<int64_t> sizes;
+  };
+
+  char *place(std::string_view weight, bool mayKeep);
+  Bound bind(const berth_tensor *given) const;
+  berth_tensor describe(const Bound &bound, size_t output) const;
+  void execute(const Bound &bound, std::vector<char *> tensors);
+
+  const int threads;
+  ThreadPool pool;
+  Memory memory;
+  std::map<std::pair<const char *, size_t>, Block> copiedWeights; // by where they came from
+  std::vector<Variant> variants;
+};
+
+} // namespace berth
+
+#endif

@@ -1,0 +1,65 @@
+"""Writes `program.bin`, which is all that `native/runtime/Artifact.cpp` parses."""
+
+from collections.abc import Mapping, Sequence
+
+import xxhash
+
+from ..._plan import DeclaredTensor, TensorSpec
+from ..._sizes import Dims, evaluate
+from ..dtypes import numpy_dtype, onnx_number
+from ..flat_plan import FlatPlan
+from ..narrowing import narrow
+from ..tables import Record, TableWriter
+from .manifest import Manifest
+
+
+def flat_program(manifest: Manifest, checksums: Mapping[str, int]) -> bytes:
+    """`checksums` has the XXH64 of each other member. The result ends in its own."""
+    writer, first = TableWriter(), manifest.variants[0]
+    typical = Dims(first.dims).values()
+    axes: list[Record] = []
+
+    def tensors(declared: Sequence[DeclaredTensor], specs: Sequence[TensorSpec]) -> list[Record]:
+        shapes = {tensor.name: tensor.shape or () for tensor in declared}
+        records: list[Record] = []
+        for spec in specs:
+            known = shapes[spec.name]
+            for axis, size in enumerate(spec.shape):
+                found = known[axis] if len(known) == len(spec.shape) else None
+                name = writer.text(found if isinstance(found, str) else "")
+                axes.append(
+                    (found if isinstance(found, int) else -1, evaluate(size, typical), *name)
+                )
+            element = onnx_number(spec.dtype), numpy_dtype(spec.dtype).itemsize
+            rank = len(spec.shape)
+            records.append((*writer.text(spec.name), *element, len(axes) - rank, rank))
+        return records
+
+    weights: list[Record] = []
+    variants, plans = [], bytearray()
+    for variant, code in zip(manifest.variants, manifest.code, strict=True):
+        plan = FlatPlan(variant).tables
+        texts = code.target, " ".join(code.cpu_features), code.binary
+        names = [word for text in texts for word in writer.text(text)]
+        variants.append((*names, len(weights), len(variant.weights), len(plans), len(plan)))
+        places = (manifest.weights[weight.key] for weight in variant.weights)
+        weights += [(place.offset, place.nbytes) for place in places]
+        plans += plan
+    inputs, outputs = narrow(manifest.inputs, manifest.outputs, manifest.variants)
+    described = tensors(inputs, first.inputs), tensors(outputs, first.outputs)
+    properties = manifest.metadata.custom_metadata_map
+    tables = writer.write(
+        [(manifest.format_version, manifest.runtime_abi)],
+        [(*writer.text(name), _signed(checksum)) for name, checksum in checksums.items()],
+        axes,
+        *described,
+        [(*writer.text(key), *writer.text(value)) for key, value in properties.items()],
+        weights,
+        variants,
+        bytes(plans),
+    )
+    return tables + xxhash.xxh64_intdigest(tables).to_bytes(8, "little")
+
+
+def _signed(word: int) -> int:
+    return word - (word >> 63 << 64)

@@ -1,0 +1,75 @@
+import os
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import onnx
+import pytest
+
+import berth
+from support.small_models import picking_rows
+
+IS_X86 = platform.machine() == "x86_64"
+OLD_ARTIFACT = Path(__file__).parents[1] / "runtime/data/version-1.berth"
+
+
+def run(*command):
+    result = subprocess.run(command, capture_output=True, text=True, timeout=3000)
+    return result.returncode, (result.stdout + result.stderr).strip()
+
+
+@pytest.fixture(scope="module")
+def artifact(tmp_path_factory):
+    model, path = picking_rows(), tmp_path_factory.mktemp("c") / "model.berth"
+    onnx.helper.set_model_props(model, {"alphabet": "abc"})
+    target = "cpu:x86-64-v2,cpu:x86-64-v4" if IS_X86 else "cpu"
+    berth.compile(model, target=target, dims={"n": berth.Dim(0, 100, 5)}).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def api_test(build_c):
+    return build_c("test/c/api.c")
+
+
+@pytest.fixture(scope="module")
+def example(build_c):
+    return build_c("examples/run.c")
+
+
+def test_the_api_from_c(api_test, artifact):
+    assert run(api_test, artifact) == (0, berth.Session(artifact).target)
+
+
+@pytest.mark.skipif(not IS_X86 or not shutil.which("qemu-x86_64"), reason="it needs qemu-user")
+@pytest.mark.skipif("SANITIZE" in os.environ, reason="the sanitizers don't run under qemu")
+def test_an_older_cpu_gets_the_older_target_or_an_error(api_test, example, artifact, tmp_path):
+    haswell = ["qemu-x86_64", "-cpu", "Haswell,check=off"]
+    assert run(*haswell, api_test, artifact) == (0, "cpu:x86-64-v2")
+    berth.Program(berth.load(artifact)._bundles[1]).save(tmp_path / "v4.berth")
+    status, said = run(*haswell, example, tmp_path / "v4.berth")
+    assert status == 1
+    assert re.match("error: the program needs avx512f.*, which this CPU lacks", said)
+
+
+def test_the_example(example, artifact):
+    assert run(example, artifact) == (0, "y [5, 16]")
+
+
+@pytest.mark.skipif(not IS_X86, reason="its code is for x86-64")
+def test_an_artifact_of_format_1_runs_once_python_has_converted_it(example, tmp_path):
+    assert "convert it there, with berth.load(path).save(path)" in run(example, OLD_ARTIFACT)[1]
+    berth.load(OLD_ARTIFACT).save(tmp_path / "new.berth")
+    assert run(example, tmp_path / "new.berth") == (0, "y [1, 16]")
+    berth.load(OLD_ARTIFACT.with_stem("version-1-gfx942")).save(tmp_path / "gpu.berth")
+    assert "is for gfx942, but the C library runs only" in run(example, tmp_path / "gpu.berth")[1]
+
+
+def test_mutated_artifacts(build_c, artifact):
+    mutate = build_c("test/c/mutate.c", "test/c/checksum.cpp", "native/runtime/Checksum.cpp")
+    status, said = run(mutate, artifact, os.environ.get("ARTIFACT_MUTATIONS", "3000"))
+    print(said)
+    assert status == 0
+    assert all(int(count) > 100 for count in re.findall(r"\d+", said))
