@@ -1,7 +1,7 @@
 """What open dimensions cost beside a static compile, at batch 1 and 128 tokens.
 
 Compile times are the wall times of whole commands with an empty cache. `berth compile` builds every
-variant, and a session only the usual one. The arena is set against its lower bound at all sizes from
+variant, and a session only the usual one. The arena is set against its lower bound at sizes from
 1x1 to 32x512.
 """
 

@@ -127,6 +127,17 @@ LogicalResult BerthDialect::verifyOperationAttribute(Operation *op, NamedAttribu
 
 LogicalResult BerthDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned argument,
                                                      NamedAttribute attribute) {
+  if (attribute.getName() == "berth.state") {
+    auto fields = dyn_cast<DictionaryAttr>(attribute.getValue());
+    auto has = [&](StringRef name, bool (*fits)(Attribute)) {
+      return fields.get(name) && fits(fields.get(name));
+    };
+    if (fields && fields.size() == 6 && has("input", isCount) && has("output", isCount) &&
+        has("axis", isCount) && has("held", isSize) && has("length", isSize) &&
+        has("capacity", isSize))
+      return success();
+    return op->emitOpError("needs an input, output, axis, held, length and capacity in berth.state");
+  }
   if (attribute.getName() != "berth.output")
     return op->emitOpError() << "can't have the attribute " << attribute.getName()
                              << " on argument " << argument;

@@ -12,9 +12,12 @@ from berth._ir.generic import build_parallel, identity, loop_index
 from berth._ir.scalar import select
 from berth._ir.types import shape_of
 from berth._ir.views import View
+from berth._sizes import Shape
 
+from ._accesses import is_valid, through_views
 from ._chains import viewed
 from ._dataflow import Kind, kind_of, typical_count
+from ._generics import Input
 
 MIN_RUN = 8  # elements that follow each other in a half, so that a selection can use vectors
 
@@ -35,6 +38,27 @@ def simplify_concat(op: tensor.ConcatOp) -> list[ir.Value] | None:
         return [views.reshape(_selection(parts, axis), shape_of(op.result))]
     is_same = parts == list(op.operands)
     return None if is_same else [tensor.ConcatOp(op.result.type, op.dim, parts).result]
+
+
+def read_part(each: Input, extents: Shape) -> Input:
+    """The same element from a part, if the input reads a concat at one fixed place of its axis."""
+    source, access = through_views(each.tensor, each.access)
+    if access is None or not isinstance(concat := source.owner, tensor.ConcatOp):
+        return each
+    axis = concat.dim.value
+    at = access[axis]
+    for part in () if at.terms else concat.operands:
+        if not isinstance(size := shape_of(part)[axis], int):
+            break
+        if at.constant < size:
+            inner = (*access[:axis], at, *access[axis + 1 :])
+            return (
+                Input(each.argument, part, inner)
+                if is_valid(inner, shape_of(part), extents)
+                else each
+            )
+        at += -size
+    return each
 
 
 def _is_nested(value: ir.Value) -> bool:

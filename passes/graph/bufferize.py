@@ -13,6 +13,7 @@ from mlir.dialects import arith, func, scf, tensor
 from berth._ir import buffers, ops, views
 from berth._ir.generic import splat_value
 from berth._ir.layout import Layout
+from berth._ir.state import STATE, State
 from berth._ir.types import shape_of
 from berth._ir.views import View
 from berth._sizes import Size, is_empty
@@ -50,21 +51,35 @@ def bufferize(module: ir.Operation) -> None:
 
 
 def _bufferize_program(old: func.FuncOp, scatters: set[str]) -> None:
-    inputs, outputs = (
-        list(map(_row_major, types)) for types in (old.type.inputs, old.type.results)
-    )
-    new = func.FuncOp(old.sym_name.value, (inputs + outputs, outputs))
+    """An argument that stands for a state's rows becomes a view of the output that holds them."""
+    held = {state.output: (state, value) for value in old.arguments if (state := State.of(value))}
+    fed = [value for value in old.arguments if not State.of(value)]
+    types = [_row_major(value.type) for value in fed]
+    given = old.attributes.get("arg_attrs")
+    attributes = [given[value.arg_number] if given else ir.DictAttr.get() for value in fed]
+    for number, result in enumerate(old.type.results):
+        shape, marks = shape_of(result), {buffers.OUTPUT: ir.UnitAttr.get()}
+        if number in held:
+            state = held[number][0]
+            shape, marks[STATE] = state.with_rows(shape, state.capacity), state.attribute()
+        types.append(Layout.dense(shape).memref(result.element_type))
+        attributes.append(ir.DictAttr.get(marks))
+    new = func.FuncOp(old.sym_name.value, (types, []))
     for name in old.attributes:
         if name not in new.attributes and name != "res_attrs":
             new.attributes[name] = old.attributes[name]
-    kept = list(old.arg_attrs) if "arg_attrs" in old.attributes else [{}] * len(inputs)
-    marked = [{buffers.OUTPUT: ir.UnitAttr.get()}] * len(outputs)
-    new.arg_attrs = [ir.DictAttr.get(a) if isinstance(a, dict) else a for a in kept + marked]
-    block = new.add_entry_block()
-    arguments = list(block.arguments)
-    known = ChainMap(dict(zip(old.arguments, arguments, strict=False)))
-    with ir.InsertionPoint(block):
-        func.ReturnOp(_Scope(known, scatters).convert(old.entry_block, arguments[len(inputs) :]))
+    new.arg_attrs = attributes
+    with ir.InsertionPoint(new.add_entry_block()):
+        known, outputs = (
+            dict(zip(fed, new.arguments, strict=False)),
+            list(new.arguments)[len(fed) :],
+        )
+        for number, (state, value) in held.items():
+            shape = shape_of(value)
+            known[value] = state.first_rows(shape, state.held).build(outputs[number])
+            outputs[number] = state.first_rows(shape, state.length).build(outputs[number])
+        func.ReturnOp(_Scope(ChainMap(known), scatters).convert(old.entry_block, outputs))
+    buffers.update_signature(new)
 
 
 class _Scope:

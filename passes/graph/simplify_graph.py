@@ -8,7 +8,7 @@
 - Empty padding goes, and padding of padding merges.
 - A concat of concats merges, and so do parts that are neighbouring slices of one tensor. A concat
   of two halves that only elementwise ops read, as in a rotary embedding, becomes a selection that
-  they can be fused with.
+  they can be fused with. A generic that reads one part of a concat reads that part itself.
 
 Upstream's canonicalizer is of no use here: it builds forms that later stages don't accept.
 """
@@ -35,7 +35,7 @@ from .._registry import register_pass
 from ._accesses import as_views, is_valid, loops_of, through_views
 from ._blocks import erase_unused, is_used, program_blocks, replace_results
 from ._chains import last_views, shortest, viewed
-from ._concats import simplify_concat
+from ._concats import read_part, simplify_concat
 from ._generics import Generic, Input, before_widening, unwidened
 
 _Replacement = Sequence[ir.Value] | None
@@ -80,6 +80,10 @@ def _simplify_view(op: ops.ViewOp) -> _Replacement:
 def _simplify_generic(op: linalg.GenericOp) -> _Replacement:
     _simplify_payload(op)
     generic = Generic.of(op)
+    inputs = tuple(read_part(each, generic.extents) for each in generic.inputs)
+    if inputs != generic.inputs:
+        simpler = replace(generic, inputs=inputs).build()
+        return _simplify_generic(simpler[0].owner) or simpler
     if generic.reduced:
         return None
     return _as_splat(generic) or _as_view(generic) or _without_repeats(generic)

@@ -15,6 +15,7 @@ from mlir.dialects import func
 
 from berth._ir import buffers, ops
 from berth._ir.layout import Layout
+from berth._ir.state import State
 
 from .._support import PassError, commands
 from ._overlap import layouts_overlap
@@ -116,6 +117,7 @@ class Buffer:
         # Asked now, since a rewrite may erase the root while its aliases remain.
         self.is_allocation = isinstance(self.root.owner, ops.AllocOp)
         self.is_output = buffers.is_output(self.root)
+        self.is_state = State.of(self.root) is not None  # it holds data on entry
 
     @property
     def lifetime(self) -> range:

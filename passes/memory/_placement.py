@@ -3,6 +3,7 @@
 A placement answers whether the types allow it. Whether the lifetimes do is for its user to ask.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,7 +15,7 @@ from berth._ir.arena import is_placed
 from berth._ir.layout import Layout
 from berth._ir.views import View
 
-from ._aliases import Aliases, Buffer, aliased, aliased_operands
+from ._aliases import Access, Aliases, Buffer, aliased, aliased_operands
 from ._overlap import layouts_overlap
 
 # Bounds the work for one part of a Concat, which would otherwise grow with the number of parts.
@@ -59,7 +60,7 @@ class Placement:
         layouts = layouts_below(guest.root, layout)
         return None if layouts is None else cls(aliases, guest, host, target, path, layouts)
 
-    def is_target_used(self, times: range, *, writes_only: bool = False) -> bool:
+    def is_target_used(self, times: range, counts: Callable[[Access], bool] | None = None) -> bool:
         """Whether the host's own aliases touch the target's elements at any of these times.
 
         With too many accesses to look at, they are taken to.
@@ -68,8 +69,16 @@ class Placement:
         return len(accesses) > _MOST_ACCESSES or any(
             layouts_overlap(Layout.of(access.value), target)
             for access in accesses
-            if access.is_write or not writes_only
+            if counts is None or counts(access)
         )
+
+    def makes_needless(self, access: Access) -> bool:
+        """Whether it is a copy from the host to the guest that would then move nothing."""
+        copy = access.op
+        if not isinstance(copy, ops.CopyOp) or self.aliases.buffer(copy.result) is not self.guest:
+            return False
+        landing = self.layouts.get(copy.destination, Layout.of(copy.destination))
+        return landing == Layout.of(copy.source)
 
     def apply(self, rewriter: PatternRewriter) -> None:
         allocation = self.guest.root

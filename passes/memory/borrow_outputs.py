@@ -44,7 +44,9 @@ def _may_stay(guest: Buffer, output: Buffer) -> bool:
 def _choose_guests(function: func.FuncOp) -> dict[ir.Value, tuple[ir.Value, Size]]:
     """For each allocation that moves, the output and the number of its first element there."""
     aliases = Aliases(function)
-    outputs = [b for b in aliases.buffers if b.is_output and _is_row_major(b.root)]
+    outputs = [
+        b for b in aliases.buffers if b.is_output and not b.is_state and _is_row_major(b.root)
+    ]
     output = max(outputs, key=lambda b: typical(span_bytes(b.root)), default=None)
     if output is None or not is_settled(output) or not span_bytes(output.root):
         return {}

@@ -3,6 +3,9 @@
 The source's allocation becomes a view of the destination, through whatever reshapes and transposes
 lay between, and its launches and readers take the types that follow. The destination then lives
 from the first of those writes, which can raise the peak when a Concat's parts are made far apart.
+
+A copy whose two sides have the same addresses goes too. That is what becomes of the rows that a
+state holds, once their Concat lies in the state's own buffer.
 """
 
 from mlir import ir
@@ -29,8 +32,12 @@ class _Elider:
                 self.aliases.forget(time)  # the driver erases it, as it has no effect
 
     def elide(self, copy: ops.CopyOp, rewriter: PatternRewriter) -> bool:
-        placement = Placement.find(self.aliases, copy, copy.source, copy.destination)
         time = self.aliases.time(copy)
+        if self._moves_nothing(copy):
+            self.aliases.forget(time)
+            rewriter.replace_op(copy, [copy.source])
+            return MATCHED
+        placement = Placement.find(self.aliases, copy, copy.source, copy.destination)
         if not (placement and self._is_safe(placement, time) and self._is_fast(placement, time)):
             return NO_MATCH
         self.written_once[placement.host] &= self._is_written_once(placement.guest)
@@ -44,6 +51,11 @@ class _Elider:
         rewriter.replace_op(copy, [written])
         return MATCHED
 
+    def _moves_nothing(self, copy: ops.CopyOp) -> bool:
+        buffer = self.aliases.buffer(copy.source)
+        is_same = buffer is self.aliases.buffer(copy.destination) and not buffer.is_stale
+        return is_same and copy.source.type == copy.destination.type
+
     def _is_safe(self, placement: Placement, time: int) -> bool:
         """Whether nothing can tell that the two sides of the copy at `time` are one memory."""
         life = placement.guest.lifetime
@@ -53,13 +65,19 @@ class _Elider:
         # Then the copy is the target's only write, and a wide Concat needs no search per part.
         if self._is_written_once(placement.host):
             return True
-        is_used_before = placement.is_target_used(before)
-        return not is_used_before and not placement.is_target_used(after, writes_only=True)
+        # If the guest's writes are apart, no other can reach what a needless copy reads.
+        are_apart = self._is_written_once(placement.guest)
+        return not (
+            placement.is_target_used(
+                before, lambda a: not (are_apart and placement.makes_needless(a))
+            )
+            or placement.is_target_used(after, lambda access: access.is_write)
+        )
 
     def _is_written_once(self, buffer: Buffer) -> bool:
         if buffer not in self.written_once:
             writes = [Layout.of(access.value) for access in buffer.accesses if access.is_write]
-            self.written_once[buffer] = are_side_by_side(writes)
+            self.written_once[buffer] = not buffer.is_state and are_side_by_side(writes)
         return self.written_once[buffer]
 
     def _is_fast(self, placement: Placement, time: int) -> bool:
@@ -70,6 +88,8 @@ class _Elider:
         """
         root = placement.guest.root
         old = Layout.of(root)
+        if placement.host.is_state:  # its copy would grow with every step
+            return True
         if old.count == 1 or placement.layouts.get(root, old).strides[old.order[-1]] == 1:
             return True
         writers = {a.time: a.op for a in placement.guest.accesses if a.is_write}

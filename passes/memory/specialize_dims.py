@@ -19,6 +19,7 @@ from berth._ir.layout import Layout, Packing
 from berth._ir.padding import build_pad, high_padding, low_padding, padding_value
 from berth._ir.scalar import constant
 from berth._ir.sizes import write_dims
+from berth._ir.state import STATE, State
 from berth._ir.types import index, shape_of, tensor_type
 from berth._sizes import Axis, Dims, Sample, Shape, active_dims, is_empty
 
@@ -44,7 +45,7 @@ class _Specializer:
 
     def fix(self, op: ir.OpView) -> None:
         """Its operands have their new types already."""
-        for value in (*op.results, *(a for r in op.regions for b in r for a in b.arguments)):
+        for value in (*op.results, *_arguments(op)):
             value.set_type(self.type(value.type))
         with ir.InsertionPoint(op), op.location:
             replacements = self._replacements(op)
@@ -61,6 +62,8 @@ class _Specializer:
             case func.FuncOp():
                 types = ([*map(self.type, side)] for side in (op.type.inputs, op.type.results))
                 op.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
+                if any(map(State.of, _arguments(op))):
+                    op.arg_attrs = list(map(self._attributes, op.arguments, op.arg_attrs))
             case ops.ViewOp() if op.starts is not None:
                 starts = (max(start, 0) for start in self.sizes(read_sizes(op.starts)))
                 op.starts = sizes_attribute(tuple(starts))
@@ -77,6 +80,16 @@ class _Specializer:
             case ops.LaunchOp() if op.results and is_empty(shape_of(op.results[0])):
                 return list(op.destinations)
         return None
+
+    def _attributes(self, argument: ir.Value, old: ir.Attribute) -> ir.Attribute:
+        if not (state := State.of(argument)):
+            return old
+        new = State(*self.sizes(tuple(vars(state).values()))).attribute()
+        return ir.DictAttr.get({each.name: each.attr for each in old} | {STATE: new})
+
+
+def _arguments(op: ir.OpView) -> list[ir.Value]:
+    return [value for region in op.regions for block in region for value in block.arguments]
 
 
 def _children(op: ir.OpView) -> Iterator[ir.OpView]:

@@ -168,6 +168,19 @@ class Weight:
 
 
 @dataclass(frozen=True)
+class Growth:
+    """Output number `output` is input number `input` with more rows on `axis`.
+
+    Its buffer has room for `capacity` rows. Without state that is its own length, so it is dense.
+    """
+
+    input: int
+    output: int
+    axis: int
+    capacity: Size
+
+
+@dataclass(frozen=True)
 class Variant:
     """The model compiled for one signature."""
 
@@ -186,6 +199,7 @@ class Variant:
     unshared_bytes: Size = 0
     dims: tuple[Dimension, ...] = ()  # each after those that its source names
     guards: tuple[Guard, ...] = ()  # in the order in which they are checked
+    growths: tuple[Growth, ...] = ()
 
     def at(self, sizes: Mapping[str, int] | None = None) -> "Variant":
         """The static variant for these sizes of its dims, and typical ones of the others."""

@@ -19,6 +19,7 @@ from .._ir.buffers import accumulated
 from .._ir.layout import Layout, span_bytes
 from .._ir.locations import node_names
 from .._ir.sizes import read_dims
+from .._ir.state import State
 from .._ir.types import dtype_name, itemsize, shape_of
 from .._ir.views import weight_source
 from .._plan import Region, Space, aligned
@@ -45,7 +46,10 @@ def assemble(
     commands = host.read(main.entry_block)
     weights = tuple(weight for _, weight in host.weights.values())
     variant = _plan.Variant(
-        inputs=imported.inputs,
+        inputs=tuple(
+            replace(spec, shape=shape_of(value))
+            for spec, value in zip(imported.inputs, main.arguments, strict=False)
+        ),
         outputs=imported.outputs,
         fixed_values=imported.fixed_values,
         kernels=kernels,
@@ -60,6 +64,11 @@ def assemble(
         unshared_bytes=_unshared_bytes(module, list(main.arguments)[len(imported.inputs) :]),
         dims=tuple(namer.dims.dimensions.values()),
         guards=tuple(dims.guards),
+        growths=tuple(
+            _plan.Growth(s.input, s.output, s.axis, s.capacity)
+            for s in map(State.of, main.arguments)
+            if s
+        ),
     )
     return variant, code, weights
 

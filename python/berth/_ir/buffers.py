@@ -89,7 +89,7 @@ def retype(buffer: ir.Value, memref: ir.Type) -> None:
             elif (alias := _same_type_result(op, use.operand_number)) is not None:
                 pending.append((alias, new_type))
             elif op.operation.name == "func.return":
-                _update_signature(op)
+                update_signature(op.parent.opview)
 
 
 def needs_copy(buffer: ir.Value, layout: Layout) -> bool:
@@ -126,7 +126,9 @@ def _follow_source(op: ops.ViewOp) -> ir.Type:
     return layout.memref(element)
 
 
-def _update_signature(terminator: ir.OpView) -> None:
-    function = terminator.parent.opview
-    signature = ir.FunctionType.get(function.type.inputs, [v.type for v in terminator.operands])
-    function.attributes["function_type"] = ir.TypeAttr.get(signature)
+def update_signature(function: ir.OpView) -> None:
+    """Makes a function's type that of its arguments and of what it returns."""
+    block = function.entry_block
+    returned = block.operations[len(block.operations) - 1].operands
+    types = ([value.type for value in values] for values in (block.arguments, returned))
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))

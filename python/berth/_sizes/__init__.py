@@ -1,6 +1,6 @@
 """Sizes that are known only at run time, and what can be proved of them. See docs/sizes.md."""
 
-from .dims import Axis, Dimension, Dims, Guard, active_dims, least, most, typical
+from .dims import HELD, RESERVED, Axis, Dimension, Dims, Guard, active_dims, least, most, typical
 from .functions import (
     ceil_div,
     evaluate,
@@ -37,6 +37,8 @@ from .regime import OpenAxis, Regime
 from .text import parse
 
 __all__ = [
+    "HELD",
+    "RESERVED",
     "AnySize",
     "Atom",
     "Axis",

@@ -24,6 +24,11 @@ class Axis:
     axis: int
 
 
+# A run's state counts as one more input: the rows that it holds, and that it has room for.
+# Both are 0 in a run without state.
+HELD, RESERVED = Axis(-1, 0), Axis(-1, 1)
+
+
 @dataclass(frozen=True)
 class Dimension:
     """`name` is an identifier, which sizes use, and `label` the model's own name for it.
