@@ -38,7 +38,7 @@ def pad(x: Tensor, low: Sequence[Size], high: Sequence[Size], value: float = 0) 
         array = np.full(shape, value, x.dtype)
         array[tuple(slice(a, a + n) for a, n in zip(low, x.shape, strict=True))] = arrays[0]
         return constant(array)
-    if not all(prefer(x.shape[dim] > 0) for dim in padded):
+    if not all(prefer(x.shape[dim] > 0, changes_shapes=False) for dim in padded):
         # The source of a `tensor.pad` may not be empty, but a part of a concat may.
         for dim in padded:
             sides = [full(replaced(x.shape, dim, n[dim]), value, x.dtype) for n in (low, high)]

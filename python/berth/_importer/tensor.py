@@ -125,7 +125,7 @@ class Tensor:
         limits.check_shape(shape)
         if not same(size := product(shape), self.size):
             message = f"{list(self.shape)} can't be reshaped to {list(shape)}"
-            _prefer_equal_parts(self.shape, shape)
+            _equate_parts(self.shape, shape, message)
             return self.reshape([self.size]).conformed([size], message).reshape(shape)
         if self.fill is not None or self.is_empty:
             return self._uniform(shape)
@@ -293,15 +293,18 @@ def without_twins(first: Sequence[Size], second: Sequence[Size]) -> tuple[list[S
     return left, right
 
 
-def _prefer_equal_parts(source: Shape, shape: Shape) -> None:
+def _equate_parts(source: Shape, shape: Shape, message: str) -> None:
     """Smaller equalities than that of the whole counts can be solved, which keeps a plain view."""
     left, right = without_twins(source, shape)
     for size in filter(any_open, left):
         for divisor in (n for n in right if isinstance(n, int) and n > 1):
             if any(same(part, size // divisor) for part in right):
                 prefer(equals(size % divisor, 0))
-    if len(right) < len(shape):
-        prefer(equals(product(left), product(right)))
+    twins, claim = without_twins(source, left)[0], equals(product(left), product(right))
+    if all(known(size > 0) for size in twins):
+        require(claim, message)
+    else:
+        prefer(claim)
 
 
 def _is_cheap(array: np.ndarray, shape: Shape) -> bool:

@@ -81,7 +81,8 @@ class Polynomial:
     __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: Terms) -> None:
-        self.terms, self._hash = terms, hash(terms)
+        # -1 and -2 have one hash, and a dict would then compare sizes that `strictly` can't.
+        self.terms, self._hash = terms, hash(tuple([(m, 2 * c) for m, c in terms]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Polynomial, (self.terms,)  # the hash of a string differs between processes

@@ -64,16 +64,14 @@ def require_filled(shape: Sequence[Size], loops: Sequence[Size], message: str) -
             require(size >= minimum(1, *loops), message)
 
 
-def prefer(claim: Claim) -> bool:
+def prefer(claim: Claim, *, changes_shapes: bool = True) -> bool:
     if not isinstance(claim, Condition):
         return claim
     solver = active_solver()
-    is_known = solver.is_known(claim)
-    if (solver.is_general and not is_known) or not (is_known or solver.reach(claim, least=1)):
-        return False
-    if not is_known and solver.mode == Mode.FROZEN:
-        return False
-    solver.has_preferred |= not is_known
+    if not solver.is_known(claim):
+        if solver.is_general or solver.mode == Mode.FROZEN or not solver.reach(claim, least=1):
+            return False
+        solver.preferred.append((claim, changes_shapes))
     solver.impose(claim, OTHER_SIZES)
     return True
 

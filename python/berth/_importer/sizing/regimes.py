@@ -47,7 +47,7 @@ class Signature:
         regime = self._regime
         if regime.is_general or regime.example is not None:
             return ()
-        is_narrow = self._shares_a_name or self.solver.has_preferred
+        is_narrow = self._shares_a_name or self.solver.needs_general_variant()
         others = [replace(regime, is_general=True)] if is_narrow else []
         for values in self.solver.other_examples():
             if (other := replace(regime, example=self._example(values))) not in others:

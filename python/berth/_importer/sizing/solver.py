@@ -78,7 +78,8 @@ class Solver:
         self._is_real, self._may_pin, self._spared = is_real, may_pin, spared
         self.node, self.mode = "", Mode.CERTAIN
         self.is_draft = False
-        self.has_preferred = False  # whether a guard stands where a general form could
+        # The guards that stand where a general form could, and whether that has other shapes.
+        self.preferred: list[tuple[Condition, bool]] = []
         self.forms: dict[str, Size] = {}  # of the atoms that have been solved for
         self.broadcasts: dict[Size, frozenset[Size]] = {}  # the sizes that each was made from
         self._derived: dict[Size, Polynomial] = {}
@@ -188,6 +189,14 @@ class Solver:
     def pin(self, size: Size) -> None:
         """Fixes one of the size's dims. A node that still can't do with the rest asks again."""
         self.fix(next(names_in(self.settled(size))), is_pin=True)
+
+    def needs_general_variant(self) -> bool:
+        """Not if the model itself rejects all sizes that fail the preferred guards."""
+        if any(changes_shapes for _, changes_shapes in self.preferred):
+            return True
+        required = (guard for guard in self.dims.guards if guard.is_required)
+        with Dims(self.dims.dimensions.values(), required).active():
+            return not all(known(condition) for condition, _ in self.preferred)
 
     def other_examples(self) -> Iterator[Values]:
         """Sizes that fall on the other side of each decision, where there are any."""
