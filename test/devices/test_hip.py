@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,8 +13,10 @@ import numpy as np
 import pytest
 
 import berth
+from berth._api import hooks
 from berth._runtime import devices
 from berth._runtime.devices.hip import executable
+from berth._runtime.devices.hip.library import installed_library
 from berth._runtime.thread_pool import ThreadPool
 from support.graphs import assert_close, normal, parse_model, run_onnxruntime
 from support.hip.child import Child
@@ -80,15 +83,54 @@ def detects_the_target_and_takes_both_branches():
     assert "mlir" not in sys.modules and "llvmlite" not in sys.modules
 
 
-def a_steady_run_only_copies_and_launches_graphs():
+def a_long_chain_is_cut():
+    with machine("gfx942") as hip, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(executable, "_LONGEST_CHAIN", 2)
+        layers = parse_model(
+            """
+            g (float[3, 8] x) => (float[3, 8] y) {
+                a = MatMul (x, w) b = MatMul (a, w) y = MatMul (b, w)
+            }""",
+            w=normal(8, 8),
+        )
+        hip.run_kernel = simulator_for(compiled := berth.compile(layers, target="gfx942"))
+        with berth.Session(compiled) as session:
+            feed = {"x": normal(3, 8)}
+            assert_close(session.run(None, feed)[0], run_onnxruntime(layers, feed)[0])
+        assert (hip.calls["hipGraphLaunch"], hip.calls["hipGraphAddKernelNode"]) == (2, 3)
+
+
+def launches_are_timed_by_events():
+    seconds = []
     with machine("gfx942") as hip, berth.Session(program()) as session:
-        check_run(session)
-        hip.calls.clear()
-        hip.uploaded_bytes = 0
-        check_run(session, first=5)
-        waiting = {"hipGetDevice", "hipStreamSynchronize"}
-        assert set(hip.calls) - waiting == {"hipMemcpyAsync", "hipMemsetAsync", "hipGraphLaunch"}
-        assert hip.uploaded_bytes == sum(array.nbytes for array in feeds().values())
+        hip.duration = lambda *launch: 250.0
+        hooks.run_observed(session, feeds(), lambda launch, bindings, run: seconds.append(run()))
+    assert set(seconds) == {0.25}
+
+
+def an_allocator_of_pinned_memory_is_refused():
+    class Pinned(berth.ArenaAllocator):
+        def allocate(self, nbytes, purpose):
+            return super().allocate(nbytes, purpose) if purpose == "weight" else pinned
+
+        def free(self, address):
+            return None if address == pinned else super().free(address)
+
+    environment = berth.Environment()
+    with machine("gfx942"):
+        environment.register_allocator(Pinned("hip"))
+        with (
+            berth.Session(program(), env=environment) as session,
+            devices.find_device("hip")._gpu.pinned(4096) as pinned,
+            pytest.raises(berth.InputError, match=r"pinned or managed.*hipMalloc"),
+        ):
+            session.run(None, feeds())
+
+
+def an_old_rocm():
+    with machine("gfx942") as hip, pytest.raises(berth.DeviceError, match=r"HIP 6\.1.*ROCm 6\.2"):
+        hip.version = 60140093
+        berth.Session(program())
 
 
 def new_addresses_get_new_graphs_and_old_graphs_go():
@@ -206,7 +248,10 @@ def a_forked_child_is_refused():
     "scenario",
     [
         detects_the_target_and_takes_both_branches,
-        a_steady_run_only_copies_and_launches_graphs,
+        a_long_chain_is_cut,
+        launches_are_timed_by_events,
+        an_allocator_of_pinned_memory_is_refused,
+        an_old_rocm,
         new_addresses_get_new_graphs_and_old_graphs_go,
         threads_share_a_session_on_the_second_gpu,
         check_memory_launches_one_kernel_at_a_time,
@@ -239,6 +284,29 @@ def open_hip_beside_mlir():
     import mlir.ir  # noqa: F401
 
     open_hip()
+
+
+def library_in_use(other_rocm=None):
+    if other_rocm:
+        StandIn(["gfx942"], None)  # loads the library
+        os.environ["ROCM_PATH"] = other_rocm
+    return installed_library()
+
+
+def test_a_versioned_library_is_found_and_a_loaded_one_is_preferred(tmp_path):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+    build_library(tmp_path / "first", "libamdhip64.so.6")
+    shutil.copytree(tmp_path / "first/lib", tmp_path / "second/lib")
+    with Child(tmp_path / "first") as child:
+        assert child.call(library_in_use) == str(tmp_path / "first/lib/libamdhip64.so.6")
+        assert "first" in child.call(library_in_use, str(tmp_path / "second"))
+        child.call(no_such_gpu_under, str(tmp_path / "first"))
+
+
+def no_such_gpu_under(rocm):
+    os.environ["ROCM_PATH"] = rocm
+    no_such_gpu()
 
 
 def test_a_hip_that_is_missing_or_aborts(tmp_path):

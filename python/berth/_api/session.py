@@ -11,6 +11,7 @@ import numpy as np
 from .._errors import InputError, OutOfMemoryError
 from .._plan import DeclaredTensor, Metadata
 from .._runtime.destinations import read_destinations
+from .._runtime.device_tensor import DeviceTensor, stream_handle
 from .._runtime.devices.base import Observer
 from .._runtime.dtypes import onnx_type
 from .._runtime.environment import Environment
@@ -64,7 +65,7 @@ class Session:
         loader = open_loader(model, target, device, environment, threads, check_memory, precision)
         self._loader = loader
         self._variants = loader.variants
-        self._feeds = Feeds(loader.inputs)
+        self._feeds = Feeds(loader.inputs, loader.device.name)
         self._output_numbers = {t.name: number for number, t in enumerate(loader.outputs)}
         self._close = weakref.finalize(self, loader.close)
         self._close.atexit = False  # a daemon thread may still be in a run
@@ -104,14 +105,17 @@ class Session:
         run_options: object = None,
         *,
         out: Mapping[str, Any] | None = None,
+        stream: Any = None,
     ) -> list[np.ndarray]:
         """The outputs named, or all of them. Those in `out` are written to the caller's arrays.
 
         Of `run_options`, which is for code written for ONNX Runtime, only `terminate` counts.
+        `stream` is a HIP stream; if all tensors are on the GPU, the run then doesn't wait.
         """
         wanted = None if output_names is None else self._find_outputs(output_names)
+        handle = None if stream is None else stream_handle(stream, self.device)
         try:
-            outputs = self._run(input_feed, out, run_options, None)
+            outputs = self._run(input_feed, out, run_options, None, handle)
         except MemoryError as error:
             raise OutOfMemoryError(f"there is no room for this run's arrays: {error}") from None
         return [outputs[number] for number in wanted] if wanted else outputs
@@ -145,9 +149,12 @@ class Session:
         out: Mapping[str, Any] | None,
         options: object,
         observer: Observer | None,
+        stream: int | None = None,
     ) -> list[np.ndarray]:
-        arrays, signature = self._feeds.read(feed)
+        arrays, signature = self._feeds.read(feed, stream)
         run, match = Run(), None
+        if stream is not None:
+            run.stream = stream
         if options is not None:
             run.options = options
             run.check_wanted()
@@ -156,9 +163,8 @@ class Session:
             lease, sizes = match = match or self._loader.serve(signature, arrays, run)
             loaded = lease.loaded
             if out is not None:
-                return _run_into(
-                    loaded, sizes, arrays, read_destinations(out, sizes, feed), run, observer
-                )
+                destinations = read_destinations(out, sizes, feed, self.device, stream)
+                return _run_into(loaded, sizes, arrays, out, destinations, run, observer)
             outputs = loaded.new_outputs(sizes)
             loaded.run(sizes, arrays, outputs, run, observer)
             return outputs
@@ -176,7 +182,8 @@ def _run_into(
     loaded: LoadedVariant,
     sizes: Sizes,
     feeds: Mapping[str, np.ndarray],
-    destinations: Mapping[str, np.ndarray],
+    out: Mapping[str, Any],
+    destinations: Mapping[str, Any],
     run: Run,
     observer: Observer | None,
 ) -> list[np.ndarray]:
@@ -184,7 +191,7 @@ def _run_into(
     direct = {
         name: array
         for name, array in destinations.items()
-        if array.flags.c_contiguous and array.flags.aligned
+        if isinstance(array, DeviceTensor) or (array.flags.c_contiguous and array.flags.aligned)
     }
     names = [spec.name for spec in loaded.variant.outputs]
     # A model may list an output twice, and kernels take their destinations to be distinct.
@@ -194,7 +201,9 @@ def _run_into(
     ]
     loaded.run(sizes, feeds, written, run, observer)
     outputs = [destinations.get(name, array) for name, array in zip(names, written, strict=True)]
-    for output, array in zip(outputs, written, strict=True):
-        if output is not array:
+    for number, (output, array) in enumerate(zip(outputs, written, strict=True)):
+        if isinstance(output, DeviceTensor):
+            outputs[number] = out[names[number]]
+        elif output is not array:
             output[...] = array
     return outputs

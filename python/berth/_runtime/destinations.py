@@ -7,6 +7,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._plan import TensorSpec
+from .device_tensor import DeviceTensor, Tensor, read_device_tensor
 from .dtypes import numpy_dtype
 from .feeds import as_array
 from .names import shape_text, unknown_name
@@ -14,15 +15,21 @@ from .plan import Sizes
 
 
 def read_destinations(
-    out: Mapping[str, Any], sizes: Sizes, feed: Mapping[str, Any]
-) -> dict[str, np.ndarray]:
+    out: Mapping[str, Any], sizes: Sizes, feed: Mapping[str, Any], device: str, stream: int | None
+) -> dict[str, Tensor]:
     """Writable arrays of the outputs' types and shapes, which overlap no input and no other."""
     if not isinstance(out, Mapping):
         raise InputError(f"out must map output names to arrays, but is a {type(out).__name__}")
     outputs = zip(sizes.plan.variant.outputs, sizes.output_shapes, strict=True)
     specs = {spec.name: TensorSpec(spec.name, spec.dtype, shape) for spec, shape in outputs}
+
+    def read(value: Any, role: str) -> Tensor:
+        if type(value) is np.ndarray:
+            return value
+        return read_device_tensor(value, role, device, stream) or as_array(value, role)
+
     taken = {
-        f"input {name!r}": as_array(value, name)
+        f"input {name!r}": read(value, f"input {name!r}")
         for name, value in feed.items()
         if not isinstance(value, list | tuple)
     }
@@ -31,23 +38,27 @@ def read_destinations(
         if name not in specs:
             raise unknown_name("output", name, specs)
         role = f"out[{name!r}]"
-        array = _check_destination(role, value, specs[name])
+        if not hasattr(value, "__dlpack__"):
+            raise InputError(f"{role} must be an array, but is a {type(value).__name__}")
+        _check_destination(role, array := read(value, role), specs[name])
         for other_role, other in taken.items():
-            if np.shares_memory(array, other):
+            if _overlap(array, other):
                 raise InputError(f"{role} shares memory with {other_role}; give it its own")
         destinations[name] = taken[role] = array
     return destinations
 
 
-def _check_destination(role: str, value: Any, spec: TensorSpec) -> np.ndarray:
-    if not hasattr(value, "__dlpack__"):
-        raise InputError(f"{role} must be an array, but is a {type(value).__name__}")
-    array = value if type(value) is np.ndarray else as_array(value, role)
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    if isinstance(a, DeviceTensor) or isinstance(b, DeviceTensor):
+        return isinstance(a, DeviceTensor) and isinstance(b, DeviceTensor) and a.overlaps(b)
+    return np.shares_memory(a, b)
+
+
+def _check_destination(role: str, array: Tensor, spec: TensorSpec) -> None:
     if (array.dtype, array.shape) != (numpy_dtype(spec.dtype), spec.shape):
         raise InputError(
             f"{role} is {array.dtype} {shape_text(array.shape)}, "
             f"but the output is {spec.dtype} {shape_text(spec.shape)}"
         )
-    if not array.flags.writeable:
+    if isinstance(array, np.ndarray) and not array.flags.writeable:
         raise InputError(f"{role} is read-only")
-    return array

@@ -9,15 +9,16 @@ from .dtypes import numpy_dtype
 
 _UNSIGNED = 1
 # By `DLDataTypeCode`.
-_EXTRA_TYPES = {
+EXTRA_TYPES = {
     4: "bfloat16",
     10: "float8_e4m3fn",
     11: "float8_e4m3fnuz",
     12: "float8_e5m2",
     13: "float8_e5m2fnuz",
 }
-# By a capsule's name: how many bytes into its struct the tensor's type code lies.
-_TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+# By a capsule's name: how many bytes into its struct the tensor lies.
+_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+_TYPE_CODE_OFFSET = 20
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -36,12 +37,17 @@ def from_dlpack(tensor: Any) -> np.ndarray:
     return array.view(numpy_dtype(relabelled.dtype)) if relabelled.dtype else array
 
 
-def type_code(capsule: object) -> ctypes.c_uint8:
-    """The field itself, which is there for as long as the capsule is."""
+def tensor_address(capsule: object) -> int:
+    """Of its `DLTensor`, which is there for as long as the capsule is."""
     name = _capsule_name(capsule)
-    if name not in _TYPE_CODE_OFFSETS:
+    if name not in _TENSOR_OFFSETS:
         raise BufferError("its __dlpack__ gave no fresh DLPack capsule")
-    return ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _TYPE_CODE_OFFSETS[name])
+    return _capsule_pointer(capsule, name) + _TENSOR_OFFSETS[name]
+
+
+def type_code(capsule: object) -> ctypes.c_uint8:
+    """The field itself."""
+    return ctypes.c_uint8.from_address(tensor_address(capsule) + _TYPE_CODE_OFFSET)
 
 
 class _Writable:
@@ -64,7 +70,7 @@ class _Relabelled:
         capsule = self._tensor.__dlpack__(**options)
         code = type_code(capsule)
         self.is_versioned = _capsule_name(capsule) == b"dltensor_versioned"
-        self.dtype = _EXTRA_TYPES.get(code.value)
+        self.dtype = EXTRA_TYPES.get(code.value)
         if self.dtype:
             code.value = _UNSIGNED
         return capsule

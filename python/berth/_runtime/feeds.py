@@ -7,6 +7,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._plan import DeclaredTensor
+from .device_tensor import DeviceTensor, read_device_tensor
 from .dlpack import from_dlpack
 from .dtypes import numpy_dtype
 from .names import quoted, shape_text, unknown_name
@@ -21,12 +22,18 @@ _BOOL = np.dtype(bool)
 class Feeds:
     """Reads the feeds of a model with these inputs."""
 
-    def __init__(self, inputs: Sequence[DeclaredTensor]) -> None:
+    def __init__(self, inputs: Sequence[DeclaredTensor], device: str = "cpu") -> None:
+        self._device = device
         self._inputs = {tensor.name: tensor for tensor in inputs}
         self._dtypes = [(tensor.name, numpy_dtype(tensor.dtype)) for tensor in inputs]
 
-    def read(self, feed: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], Signature]:
-        """Dense, aligned arrays of the declared types. One that is so already is not copied."""
+    def read(
+        self, feed: Mapping[str, Any], stream: int | None = None
+    ) -> tuple[dict[str, Any], Signature]:
+        """Dense, aligned arrays of the declared types. One that is so already is not copied.
+
+        A tensor on the session's GPU becomes a `DeviceTensor`, for use in `stream`.
+        """
         if type(feed) is not dict and not isinstance(feed, Mapping):
             raise InputError(f"input_feed must map names to arrays, but is a {type(feed).__name__}")
         arrays = {}
@@ -45,12 +52,23 @@ class Feeds:
                 and (flags := array.flags).c_contiguous
                 and flags.aligned
             ):
-                array = _convert(name, array, dtype)
+                array = self._on_gpu(name, array, dtype, stream) or _convert(name, array, dtype)
             arrays[name] = array
             shapes.append(array.shape)
         if len(arrays) != len(feed):
             raise self._wrong_names(feed)
         return arrays, tuple(shapes)
+
+    def _on_gpu(
+        self, name: str, value: Any, dtype: np.dtype, stream: int | None
+    ) -> DeviceTensor | None:
+        tensor = read_device_tensor(value, f"input {name!r}", self._device, stream)
+        if tensor and tensor.dtype != dtype:
+            raise InputError(
+                f"input {name!r} is {tensor.dtype.name}, but the model takes {dtype.name}; "
+                "a tensor on the GPU must be converted first"
+            )
+        return tensor
 
     def _wrong_names(self, feed: Mapping[str, Any]) -> InputError:
         required = [name for name, tensor in self._inputs.items() if not tensor.has_default]

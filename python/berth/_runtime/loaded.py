@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,10 +53,15 @@ class LoadedVariant:
         self._executable = device.load(
             placement.target, variant, code, pool=placement.pool, check_memory=checks
         )
-        self._stage = None
+        self._stage, self._stream_runs = None, device.stream_runs(self.memory, plan)
         if checks or not device.takes_host_arrays:
             self._stage = Stage(
-                self._executable, self._weights, self.memory, self._further_threads, checks
+                self._executable,
+                self._weights,
+                self.memory,
+                self._further_threads,
+                checks,
+                self._stream_runs,
             )
         try:
             for weight in variant.weights:
@@ -68,11 +74,12 @@ class LoadedVariant:
 
     def close(self) -> None:
         """No run may be under way."""
-        try:
-            self._executable.close()
-        finally:
+        with ExitStack() as resources:
             while self._checksums:
-                self.memory.release_weight(self._checksums.pop())
+                resources.callback(self.memory.release_weight, self._checksums.pop())
+            resources.callback(self._executable.close)
+            if self._stream_runs:
+                self._stream_runs.close()
 
     def has_values_of(self, feeds: Mapping[str, np.ndarray]) -> bool:
         fixed = self.variant.fixed_values

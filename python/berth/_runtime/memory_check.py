@@ -40,7 +40,7 @@ class MemoryCheck:
         self._device, self._inner = device, inner
         self._unborn = sorted(variant.buffers, key=lambda buffer: -buffer.first_step)
 
-    def __call__(self, launch: Launch, bindings: Bindings, run: Callable[[], None]) -> None:
+    def __call__(self, launch: Launch, bindings: Bindings, run: Callable[[], object]) -> None:
         # A buffer's first launch may be in a branch that was not taken.
         while self._unborn and self._unborn[-1].first_step <= launch.step:
             buffer = self._unborn.pop()
@@ -52,7 +52,7 @@ class MemoryCheck:
         else:
             guarded()
 
-    def _run_guarded(self, launch: Launch, bindings: Bindings, run: Callable[[], None]) -> None:
+    def _run_guarded(self, launch: Launch, bindings: Bindings, run: Callable[[], object]) -> None:
         written = list(_written(launch))
         windows = [
             (

@@ -15,6 +15,7 @@ class Run:
     is_active = True
     borrowed: tuple[int, ...] = ()  # the addresses to give back to a user's allocator
     options: Any = None  # ONNX Runtime's `RunOptions`, or anything with its `terminate`
+    stream: int | None = None  # the caller's
 
     def check_wanted(self) -> None:
         if getattr(self.options, "terminate", False):

@@ -3,17 +3,44 @@
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
-import numpy as np
-
-from .._plan import aligned
+from .._plan import ALIGNMENT, aligned
 from .allocators import Purpose
 from .arrays import address_of
-from .devices.base import Bindings, Executable, Observer
+from .device_tensor import DEFAULT_STREAM, DeviceTensor, Tensor
+from .devices.base import Bindings, Executable, Observer, StreamRuns, Transfer
 from .environment import DeviceMemory
 from .memory_check import GUARD_BYTES, POISON, MemoryCheck
 from .plan import Sizes
 from .run import Run
+
+
+@dataclass(frozen=True, slots=True)
+class _Part:
+    """Some of the caller's memory."""
+
+    address: int
+    nbytes: int
+    is_on_device: bool = False
+    is_staged: bool = True  # or else kernels use it where it is
+
+    @property
+    def room(self) -> int:
+        return (self.nbytes or 1) * self.is_staged
+
+
+def _transfers(parts: Sequence[_Part], places: Sequence[int]) -> list[Transfer]:
+    return [
+        Transfer(place, part.address, part.nbytes, part.is_on_device)
+        for part, place in zip(parts, places, strict=True)
+        if part.is_staged and part.nbytes
+    ]
+
+
+def _addresses(parts: Sequence[_Part], places: Sequence[int]) -> list[int]:
+    pairs = zip(parts, places, strict=True)
+    return [place if part.is_staged else part.address for part, place in pairs]
 
 
 @dataclass(frozen=True)
@@ -23,49 +50,95 @@ class Stage:
     memory: DeviceMemory
     further_threads: int
     checks_memory: bool
+    stream_runs: StreamRuns | None
 
     def run(
         self,
         sizes: Sizes,
-        inputs: Sequence[np.ndarray],
-        outputs: Sequence[np.ndarray],
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
         run: Run,
         observer: Observer | None,
     ) -> None:
-        """One block holds the kernels' sizes, the inputs, the status words and the outputs."""
+        going, coming = list(map(self._part, inputs)), list(map(self._part, outputs))
+        needs_host = any(part.nbytes and not part.is_on_device for part in going + coming)
+        if run.stream is None or needs_host or observer or self.checks_memory:
+            self._run_and_wait(sizes, going, coming, run, observer)
+        else:
+            self._run_in_stream(sizes, going, coming, run, (inputs, outputs))
+
+    def _part(self, tensor: Tensor) -> _Part:
+        if not isinstance(tensor, DeviceTensor):
+            return _Part(address_of(tensor), tensor.nbytes)
+        is_staged = self.checks_memory or tensor.address % ALIGNMENT > 0 or not tensor.nbytes
+        return _Part(tensor.address, tensor.nbytes, True, is_staged)
+
+    def _run_and_wait(
+        self,
+        sizes: Sizes,
+        inputs: list[_Part],
+        outputs: list[_Part],
+        run: Run,
+        observer: Observer | None,
+    ) -> None:
+        """One block holds the kernels' sizes, the inputs, the status words and the outputs.
+
+        So all that goes to the device lies together, and so does all that comes back.
+        """
         device, status = self.memory.device, (ctypes.c_int32 * sizes.plan.variant.status_words)()
-        sent = [sizes.kernel_tables, *((address_of(array), array.nbytes) for array in inputs)]
-        received = [(ctypes.addressof(status), ctypes.sizeof(status))]
-        received += [(address_of(array), array.nbytes) for array in outputs]
-        staged = self._borrow([nbytes or 1 for _, nbytes in sent + received], Purpose.STAGING, run)
-        going, coming = staged[: len(sent)], staged[len(sent) :]
+        words = _Part(ctypes.addressof(status), ctypes.sizeof(status))
+        parts, middle = [_Part(*sizes.kernel_tables), *inputs, words, *outputs], 1 + len(inputs)
+        places = self._borrow([part.room for part in parts], Purpose.STAGING, run)
         scratch = [sizes.arena_bytes, sizes.thread_scratch_bytes * self.further_threads]
         arena, extra = self._borrow(scratch, Purpose.SCRATCH, run)
-
-        for (host, nbytes), address in zip(sent, going, strict=True):
-            if nbytes:
-                device.upload(address, host, nbytes)
-        if status:
-            device.fill(coming[0], 0, ctypes.sizeof(status))
+        at = _addresses(parts, places)
+        bindings = Bindings(
+            at[1:middle],
+            at[middle + 1 :],
+            self.weights,
+            arena,
+            at[middle],
+            sizes,
+            extra,
+            run,
+            at[0],
+        )
+        bindings.has_callers_tensors = any(part.is_on_device for part in parts)
         if self.checks_memory:
             observer = MemoryCheck(device, sizes.static, observer)
-        bindings = Bindings(
-            going[1:], coming[1:], self.weights, arena, coming[0], sizes, extra, run, going[0]
+        # A tensor's producer has made the default stream wait for it, if it was told of no other.
+        stream = (
+            DEFAULT_STREAM if run.stream is None and bindings.has_callers_tensors else run.stream
         )
-        self.executable.run(bindings, observer)
-        for (host, nbytes), address in zip(received, coming, strict=True):
-            if nbytes:
-                device.download(host, address, nbytes)
-        sizes.plan.check_status(ctypes.addressof(status))
+        sent = _transfers(parts[: middle + 1], places[: middle + 1])
+        received = _transfers(parts[middle:], places[middle:])
+        with device.transferring(sent, received, stream) as bindings.stream:
+            self.executable.run(bindings, observer)
+        sizes.plan.check_status(words.address)
+
+    def _run_in_stream(
+        self, sizes: Sizes, inputs: list[_Part], outputs: list[_Part], run: Run, needed: object
+    ) -> None:
+        assert self.stream_runs and run.stream is not None
+        rooms = [sizes.kernel_tables[1], sizes.arena_bytes, *(p.room for p in inputs + outputs)]
+        *offsets, nbytes = accumulate(map(aligned, rooms), initial=0)
+        with self.stream_runs.memory(run.stream, nbytes) as (block, status):
+            tables, arena, *places = (block + offset for offset in offsets)
+            going, coming = (inputs, places[: len(inputs)]), (outputs, places[len(inputs) :])
+            addresses = _addresses(*going), _addresses(*coming)
+            bindings = Bindings(*addresses, self.weights, arena, status, sizes, 0, run, tables)
+            bindings.stream, bindings.has_callers_tensors = run.stream, True
+            transfers = _transfers(*going), _transfers(*coming)
+            with self.stream_runs.enqueuing(run.stream, sizes, tables, *transfers, needed):
+                self.executable.run(bindings)
 
     def _borrow(self, parts: Sequence[int], purpose: Purpose, run: Run) -> list[int]:
         """Their addresses in one block. With `checks_memory` it is poison, and has gaps."""
         gap = GUARD_BYTES if self.checks_memory else 0
-        offsets, end = [], gap
-        for nbytes in parts:
-            offsets.append(end)
-            end += aligned(nbytes) + gap
-        block = self.memory.lend(end, purpose, run) if end else 0
+        *offsets, end = accumulate((aligned(nbytes) + gap for nbytes in parts), initial=gap)
+        if not end:
+            return offsets
+        self.memory.device.check_block(block := self.memory.lend(end, purpose, run))
         if self.checks_memory:
             self.memory.device.fill(block, POISON, end)
         return [block + offset for offset in offsets]

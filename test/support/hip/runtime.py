@@ -14,13 +14,16 @@ from collections import Counter
 from ctypes import c_int, c_uint, c_void_p
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 
 from berth._runtime.devices.host import aligned_bytes
 
 from .code_object import read_metadata
 
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, NOT_FOUND, LAUNCH_FAILURE = 1, 2, 100, 500, 719
-_HOST_TO_DEVICE, _DEVICE_TO_HOST = 1, 2
+NOT_READY = 600
+_HOST_TO_DEVICE, _DEVICE_TO_HOST, _ON_DEVICE = 1, 2, 3
+_HOST_MEMORY, _DEVICE_MEMORY = 1, 2
 _ARCHITECTURE_OFFSET = 1160  # in hipDeviceProp_tR0600
 
 
@@ -35,10 +38,10 @@ class _NodeParameters(ctypes.Structure):
     )
 
 
-def build_library(folder):
+def build_library(folder, name="libamdhip64.so"):
     """Makes `folder` a ROCM_PATH."""
-    functions = " ".join(f"FORWARD({name})" for name in dir(StandIn) if name.startswith("hip"))
-    library = Path(folder, "lib", "libamdhip64.so")
+    functions = " ".join(f"FORWARD({each})" for each in dir(StandIn) if each.startswith("hip"))
+    library = Path(folder, "lib", name)
     library.parent.mkdir(exist_ok=True)
     source = Path(__file__).with_name("stand_in.cpp")
     command = [os.environ.get("CXX", "c++"), "-shared", "-fPIC", f"-DFUNCTIONS={functions}"]
@@ -72,12 +75,15 @@ class StandIn:
         self.architectures, self.run_kernel = architectures, run_kernel
         self.calls, self.failures, self.misuses = Counter(), {}, []
         self.live = {}  # handle or address -> (kind, device, object)
-        self.uploaded_bytes = 0
+        self.version, self.copies = 60300000, Counter()  # by direction
+        self.default_stream = []
+        # `duration(symbol, grid, block)` gives a launch's milliseconds, as events tell them.
+        self.duration, self._clock = lambda *launch: 1.0, 0.0
         self._handles, self._thread = itertools.count(0x1000, 16), threading.local()
         self._lock = threading.Lock()
         signature = ctypes.CFUNCTYPE(c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
         self._handler = signature(self._handle)
-        library = ctypes.CDLL(os.path.join(os.environ["ROCM_PATH"], "lib", "libamdhip64.so"))
+        library = ctypes.CDLL(next(Path(os.environ["ROCM_PATH"]).glob("lib/libamdhip64.so*")))
         c_void_p.in_dll(library, "stand_in_handler").value = ctypes.cast(
             self._handler, c_void_p
         ).value
@@ -106,17 +112,61 @@ class StandIn:
         self.live[handle] = (kind, self.device, value)
 
     def _get(self, kind, handle):
+        if (kind, handle) == ("stream", 0):
+            return self.default_stream
         assert self.live[handle][:2] == (kind, self.device), f"not a {kind} of the current device"
         return self.live[handle][2]
 
     def _destroy(self, kind, handle):
         assert self.live.pop(handle)[0] == kind
 
+    def _kind_of(self, address, nbytes):
+        for start, (kind, device, own) in self.live.items():
+            is_visible = kind == "pinned" or (kind, device) == ("memory", self.device)
+            if is_visible and 0 <= address - start <= len(own) - nbytes:
+                return kind
+        return None
+
     def _require_memory(self, address, nbytes):
-        assert any(
-            (kind, device) == ("memory", self.device) and 0 <= address - start <= len(own) - nbytes
-            for start, (kind, device, own) in self.live.items()
-        ), "not memory of the current device"
+        assert self._kind_of(address, nbytes) == "memory", "not memory of the current device"
+
+    def hipRuntimeGetVersion(self, out):
+        c_int.from_address(out).value = self.version
+
+    def hipHostMalloc(self, out, nbytes, flags: int):
+        memory = aligned_bytes(nbytes)
+        memory[:] = 0xFF
+        self._create("pinned", out, memory, memory.ctypes.data)
+
+    def hipHostFree(self, address):
+        self._destroy("pinned", address)
+
+    def hipPointerGetAttributes(self, out, address):
+        kind = {"memory": _DEVICE_MEMORY, "pinned": _HOST_MEMORY}[self._kind_of(address, 1)]
+        (c_int * 2).from_address(out)[:] = kind, self.device
+
+    def hipEventCreateWithFlags(self, out, flags: int):
+        self._create("event", out, SimpleNamespace(queue=None, time=None))
+
+    def hipEventDestroy(self, event):
+        self._destroy("event", event)
+
+    def hipEventRecord(self, event, stream):
+        own = self._get("event", event)
+        own.queue, own.time = self._get("stream", stream), None
+        own.queue.append(lambda: setattr(own, "time", self._clock))
+
+    def hipEventQuery(self, event):
+        return NOT_READY if self._get("event", event).time is None else 0
+
+    def hipEventSynchronize(self, event):
+        own = self._get("event", event)
+        while own.time is None:
+            own.queue.pop(0)()
+
+    def hipEventElapsedTime(self, out, start, stop):
+        first, last = (self._get("event", event).time for event in (start, stop))
+        ctypes.c_float.from_address(out).value = last - first
 
     def hipGetLastError(self):
         pass
@@ -157,8 +207,11 @@ class StandIn:
             queue.pop(0)()
 
     def hipMemcpyAsync(self, destination, source, nbytes, kind: int, stream):
-        self._require_memory({_HOST_TO_DEVICE: destination, _DEVICE_TO_HOST: source}[kind], nbytes)
-        self.uploaded_bytes += nbytes * (kind == _HOST_TO_DEVICE)
+        ends = {_HOST_TO_DEVICE: [destination], _DEVICE_TO_HOST: [source]}
+        for address in [destination, source] if kind == _ON_DEVICE else ends[kind]:
+            self._require_memory(address, nbytes)
+        is_pageable = None in (self._kind_of(destination, nbytes), self._kind_of(source, nbytes))
+        self.copies[{1: "up", 2: "down", 3: "across"}[kind] + " unpinned" * is_pageable] += 1
         self._get("stream", stream).append(partial(ctypes.memmove, destination, source, nbytes))
 
     def hipMemsetAsync(self, address, byte: int, nbytes, stream):
@@ -190,8 +243,8 @@ class StandIn:
 
         def run():
             self._get("function", function)
-            for address in addresses:
-                self._require_memory(address, 0)
+            assert all(self._kind_of(address, 0) for address in addresses), "memory was freed"
+            self._clock += self.duration(kernel[".name"], grid, block)
             architecture = self.architectures[self.device]
             self.run_kernel(binary, kernel[".name"], architecture, grid, block, addresses)
 
@@ -233,6 +286,9 @@ class StandIn:
         self._create("executable graph", out, list(self._get("graph", graph).values()))
 
     def hipGraphExecDestroy(self, graph):
+        queues = [own for kind, _, own in self.live.values() if kind == "stream"]
+        waiting = {node for queue in (*queues, self.default_stream) for node in queue}
+        assert waiting.isdisjoint(self.live[graph][2]), "the graph is still in a stream"
         self._destroy("executable graph", graph)
 
     def hipGraphLaunch(self, graph, stream):

@@ -2,14 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ..._plan import Code, Command, Entry, If, Launch, Region, Space, Variant
 from ..._sizes import Size
-from ..plan import Sizes
+from ..plan import Plan, Sizes
 from ..run import Run
 from ..thread_pool import ThreadPool
+
+if TYPE_CHECKING:
+    from ..environment import DeviceMemory
 
 Grid = tuple[int, ...]
 
@@ -28,6 +33,8 @@ class Bindings:
     extra_scratch: int = 0  # `Sizes.thread_scratch_bytes` for each thread after the first
     run: Run | None = None
     kernel_tables: int = 0  # a copy of `Sizes.kernel_tables`
+    stream: int | None = None  # with one, `Executable.run` only puts the work into it
+    has_callers_tensors: bool = False  # whose addresses may be others in the next run
 
     def size(self, size: Size) -> int:
         return self.sizes[size] if self.sizes else int(size)
@@ -55,9 +62,9 @@ class Bindings:
 
 
 # Called for each launch that a run reaches and doesn't skip, with a function that runs it to its
-# end. The function may be called again. The launch's sizes are ints. `check_memory`, the profiler
-# and `berth verify` are observers.
-Observer = Callable[[Launch, Bindings, Callable[[], None]], None]
+# end, and on a GPU returns the seconds that it took. The function may be called again. The launch's
+# sizes are ints. `check_memory`, the profiler and `berth verify` are observers.
+Observer = Callable[[Launch, Bindings, Callable[[], float | None]], None]
 
 
 def stretches(
@@ -86,7 +93,7 @@ def run_singly(
     bindings: Bindings,
     observer: Observer | None,
     read_byte: Callable[[int], int],
-    run_launch: Callable[[Variant, Launch], None],
+    run_launch: Callable[[Variant, Launch], float | None],
 ) -> None:
     """Runs one launch at a time. `run_launch` gets the variant and the launch with ints."""
     static = bindings.sizes.static if bindings.sizes else variant
@@ -108,6 +115,39 @@ class Executable(ABC):
     @abstractmethod
     def run(self, bindings: Bindings, observer: Observer | None = None) -> None:
         """Runs the commands, and returns when they have finished."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """Bytes that go between the caller's `own` memory and the place where kernels find them."""
+
+    staged: int
+    own: int
+    nbytes: int
+    is_on_device: bool = False
+
+
+class StreamRuns(ABC):
+    """The runs of one variant that return before their work has finished."""
+
+    @abstractmethod
+    def memory(self, stream: int, nbytes: int) -> AbstractContextManager[tuple[int, int]]:
+        """A block and the status words. Raises InputError if an earlier run set one of those."""
+
+    @abstractmethod
+    def enqueuing(
+        self,
+        stream: int,
+        sizes: Sizes,
+        tables: int,
+        sent: Sequence[Transfer],
+        received: Sequence[Transfer],
+        needed: object,
+    ) -> AbstractContextManager[None]:
+        """Goes around a run, within `memory`. It keeps `needed` until the work has finished."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -139,6 +179,27 @@ class Device(ABC):
 
     @abstractmethod
     def fill(self, address: int, byte: int, nbytes: int) -> None: ...
+
+    def describe(self) -> str:
+        return self.name
+
+    def check_block(self, address: int) -> None:  # noqa: B027 (most devices take any memory)
+        """Raises InputError if kernels can't work in a block that an allocator gave."""
+
+    @contextmanager
+    def transferring(
+        self, sent: Sequence[Transfer], received: Sequence[Transfer], stream: int | None
+    ) -> Iterator[int | None]:
+        """Goes around a run, and gives its stream, if any. All has finished when it is left."""
+        for each in sent:
+            self.upload(each.staged, each.own, each.nbytes)
+        yield None
+        for each in received:
+            self.download(each.own, each.staged, each.nbytes)
+
+    def stream_runs(self, memory: "DeviceMemory", plan: Plan) -> StreamRuns | None:
+        """None for a device that has no streams."""
+        return None
 
     @abstractmethod
     def load(

@@ -6,8 +6,9 @@ invalidate a capture by allocating memory.
 
 import ctypes
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from ...._plan import Entry, Launch, Region, Variant
@@ -18,8 +19,13 @@ from .gpu import Gpu
 # Steady runs come back to one set of sizes and addresses, or to a few if threads run at once.
 _MAX_RECORDINGS = 64
 
+# Before 7.12, HIP walks a graph by recursion, with a frame for each node of a chain.
+_LONGEST_CHAIN = 256
+# Before 7.14, threads that build graphs at once can give two nodes one id, which drops a kernel.
+_building = new_lock()
+
 _Key = tuple[int, ...]  # a run's sizes and addresses
-_Recording = dict[int, Any]  # executable graphs, by their first step
+_Recording = dict[int, list[Any]]  # executable graphs, by their first step
 
 
 def _doing(launch: Launch) -> str:
@@ -56,10 +62,12 @@ class HipExecutable(Executable):
             self._resources = resources.pop_all()
 
     def run(self, bindings: Bindings, observer: Observer | None = None) -> None:
-        with self._gpu.stream("running the program") as stream:
+        own = self._gpu.stream("running the program")
+        with own if bindings.stream is None else nullcontext(bindings.stream) as stream:
             if observer:
+                self._gpu.call("hipStreamSynchronize", stream, doing="copying the inputs")
                 read_byte = partial(self._read_byte, stream)
-                run_launch = partial(self._launch_and_wait, bindings, stream)
+                run_launch = partial(self._launch_timed, bindings, stream)
                 run_singly(self._variant, bindings, observer, read_byte, run_launch)
             else:
                 self._run_stretches(bindings, stream)
@@ -73,8 +81,9 @@ class HipExecutable(Executable):
         key += tuple(bindings.sizes.of_dims.values()) if bindings.sizes else ()
         # A run takes its graphs out of the cache, so that no other thread uses or evicts them.
         with self._lock:
-            # A graph costs more than the launches that it saves, unless its sizes come again.
-            is_direct = bool(self._variant.dims) and key not in self._idle
+            # A graph costs more than the launches that it saves, unless its key comes again.
+            may_differ = bool(self._variant.dims) or bindings.has_callers_tensors
+            is_direct = may_differ and key not in self._idle
             recording = self._idle.pop(key, {})
         try:
             for stretch in stretches(self._variant.commands, is_set):
@@ -84,7 +93,8 @@ class HipExecutable(Executable):
                     continue
                 if (step := stretch[0].step) not in recording:
                     recording[step] = self._record(stretch, bindings)
-                self._gpu.call("hipGraphLaunch", recording[step], stream)
+                for graph in recording[step]:
+                    self._gpu.call("hipGraphLaunch", graph, stream)
         finally:
             self._put_back(key, recording)
 
@@ -94,13 +104,19 @@ class HipExecutable(Executable):
             self._idle[key] = recording
             if len(self._idle) > _MAX_RECORDINGS:
                 unwanted = self._idle.pop(next(iter(self._idle)))
-        for graph in unwanted.values():
-            self._gpu.call("hipGraphExecDestroy", graph)
+        self._destroy(unwanted)
+
+    def _destroy(self, recording: _Recording) -> None:
+        # The stack goes on after a failure, so that all else is still freed.
+        with ExitStack() as graphs:
+            for graph in chain(*recording.values()):
+                graphs.callback(self._gpu.call, "hipGraphExecDestroy", graph)
+            if recording:
+                self._gpu.finish_detached()
 
     def _read_byte(self, stream: Any, address: int) -> int:
         gpu, byte = self._gpu, ctypes.c_uint8()
-        to_host = gpu.hip.hipMemcpyKind.hipMemcpyDeviceToHost
-        gpu.call("hipMemcpyAsync", ctypes.addressof(byte), address, 1, to_host, stream)
+        gpu.copy(ctypes.addressof(byte), address, 1, "DeviceToHost", stream)
         gpu.call("hipStreamSynchronize", stream, doing="reading the condition of an If")
         return byte.value
 
@@ -112,21 +128,42 @@ class HipExecutable(Executable):
                 "hipModuleLaunchKernel", *shape, 0, stream, arguments.address, None, doing=doing
             )
 
-    def _launch_and_wait(self, bindings: Bindings, stream: Any, _: Variant, launch: Launch) -> None:
-        self._launch(bindings, stream, launch)
-        self._gpu.call("hipStreamSynchronize", stream, doing=_doing(launch))
+    def _launch_timed(self, bindings: Bindings, stream: Any, _: Variant, launch: Launch) -> float:
+        """The seconds by the GPU's clock, which leave out the host's call and its wait."""
+        gpu, events = self._gpu, []
+        with ExitStack() as resources:
+            for _number in range(2):
+                events.append(gpu.call("hipEventCreateWithFlags", 0))
+                resources.callback(gpu.call, "hipEventDestroy", events[-1])
+            gpu.call("hipEventRecord", events[0], stream)
+            self._launch(bindings, stream, launch)
+            gpu.call("hipEventRecord", events[1], stream)
+            gpu.call("hipStreamSynchronize", stream, doing=_doing(launch))
+            return float(gpu.call("hipEventElapsedTime", *events)) / 1e3
 
-    def _record(self, launches: Sequence[Launch], bindings: Bindings) -> Any:
-        """One chain of nodes: the memory plan relies on the launches' order."""
+    def _record(self, launches: Sequence[Launch], bindings: Bindings) -> list[Any]:
+        nodes = [
+            (entry, grid, _Arguments(launch, bindings))
+            for launch in launches
+            for entry, grid in bindings.entries(self._variant, launch)
+        ]
+        graphs = []
+        with _building, ExitStack() as unfinished:
+            for first in range(0, len(nodes), _LONGEST_CHAIN):
+                graphs.append(self._record_chain(nodes[first : first + _LONGEST_CHAIN]))
+                unfinished.callback(self._gpu.call, "hipGraphExecDestroy", graphs[-1])
+            unfinished.pop_all()
+        return graphs
+
+    def _record_chain(self, nodes: Sequence[tuple[Entry, Grid, _Arguments]]) -> Any:
+        """Each node follows the one before it: the memory plan relies on the launches' order."""
         gpu, previous = self._gpu, ctypes.c_void_p()
         graph = gpu.call("hipGraphCreate", 0)
         try:
-            for launch in launches:
-                arguments = _Arguments(launch, bindings)
-                for entry, grid in bindings.entries(self._variant, launch):
-                    after = (ctypes.addressof(previous), 1) if previous else (None, 0)
-                    node = self._describe_node(entry, grid, arguments)
-                    previous.value = int(gpu.call("hipGraphAddKernelNode", graph, *after, node))
+            for node in nodes:
+                after = (ctypes.addressof(previous), 1) if previous else (None, 0)
+                described = self._describe_node(*node)
+                previous.value = int(gpu.call("hipGraphAddKernelNode", graph, *after, described))
             return gpu.call("hipGraphInstantiateWithFlags", graph, 0)
         finally:
             gpu.call("hipGraphDestroy", graph)
@@ -145,8 +182,7 @@ class HipExecutable(Executable):
     def close(self) -> None:
         if self._gpu.is_inherited:
             return
-        # The stack goes on after a failure, so that all else is still freed.
         with self._gpu.selected(), self._resources as resources:
             while self._idle:
-                for graph in self._idle.popitem()[1].values():
-                    resources.callback(self._gpu.call, "hipGraphExecDestroy", graph)
+                resources.callback(self._destroy, self._idle.popitem()[1])
+            self._gpu.finish_detached()
