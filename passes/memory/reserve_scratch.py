@@ -7,6 +7,7 @@ from berth._codegen.emitters import Emitters
 from berth._ir import buffers, ops
 from berth._ir.layout import Layout
 from berth._ir.types import i
+from berth._sizes import maximum
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, rewrite_each
@@ -19,7 +20,10 @@ def reserve_scratch(module: ir.Operation) -> None:
     def add_scratch(launch: ops.LaunchOp, rewriter: PatternRewriter) -> bool:
         emitter = emitters.emitter(launch)
         needs = {"workspace": emitter.workspace_bytes(), "scratch": emitter.scratch_bytes()}
-        missing = {name: n for name, n in needs.items() if n and getattr(launch, name) is None}
+        # A need may be negative in a run that skips the launch.
+        missing = {
+            name: maximum(n, 0) for name, n in needs.items() if n and getattr(launch, name) is None
+        }
         if not missing:
             return NO_MATCH
         with rewriter.ip, launch.location:
