@@ -1,5 +1,7 @@
 """How the graph passes group ONNX nodes into launches, and that the results stay right."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -188,12 +190,12 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module", params=["cpu", "gfx942"])
-def outcomes(request):
+@cache
+def outcomes(target):
     """For each case: its result, ONNX Runtime's, and the op types of each of its launches."""
     model, feeds = merged({name: each for name, (_, each) in CASES.items()})
     types = {node.name: node.op_type for node in model.graph.node}
-    with open_session(model, request.param) as session:
+    with open_session(model, target) as session:
         results, variant = session.run(None, feeds), hooks.variant_for(session, feeds)
     groups = {name: [] for name in CASES}
     for launch in launches(variant.commands):
@@ -202,10 +204,16 @@ def outcomes(request):
     return dict(zip(CASES, rows, strict=True))
 
 
+@pytest.mark.parametrize("target", ["cpu", "gfx942"])
 @pytest.mark.parametrize("name", CASES)
-def test_case(outcomes, name):
-    actual, expected, groups = outcomes[name]
+def test_values(name, target):
+    actual, expected, _ = outcomes(target)[name]
     assert_close(actual, expected)
-    wanted = CASES[name][0]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_groups(name):
+    """On a GPU, later passes merge some of these launches."""
+    groups, wanted = outcomes("cpu")[name][2], CASES[name][0]
     assert len(groups) == len(wanted), groups
     assert all(types <= group for types, group in zip(wanted, groups, strict=True)), groups

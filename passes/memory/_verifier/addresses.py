@@ -1,7 +1,5 @@
 """The verifier's own arithmetic of strides. On open sizes, a yes holds at every size."""
 
-from functools import cmp_to_key
-
 from berth._ir.layout import Layout
 from berth._ir.views import View
 from berth._sizes import Claim, Shape, Size, equals, indicator, known, product
@@ -41,11 +39,9 @@ def _runs(layout: Layout) -> list[Run]:
 
 
 def runs_by_stride(layout: Layout) -> list[Run]:
-    """As few runs as reach the layout's addresses, the finest first."""
-    given = not_empty(layout.shape)
-    moving = [(count, stride) for count, stride in _runs(layout) if count != 1 and stride != 0]
-    finest_first = cmp_to_key(lambda a, b: -1 if known(a[1] <= b[1], given) else 1)
-    return _merged(sorted(moving, key=finest_first))
+    """As few runs as reach the layout's addresses, the finest first if it `is_nested`."""
+    runs = ((layout.shape[dim], layout.strides[dim]) for dim in reversed(layout.order))
+    return _merged([(count, stride) for count, stride in runs if stride != 0])
 
 
 def have_same_addresses(a: Layout, b: Layout) -> bool:

@@ -36,6 +36,11 @@ class _Cut(NamedTuple):
         return self.start + self.step * (self.count - 1) + 1
 
 
+def _range(cuts: frozenset[_Cut]) -> _Cut | None:
+    """The only cut, if it skips nothing."""
+    return cut if len(cuts) == 1 and (cut := next(iter(cuts))).step == 1 else None
+
+
 @dataclass(eq=False)
 class Region(Place):
     layout: Layout  # of the first value that stood for it
@@ -61,7 +66,15 @@ class Region(Place):
         axes = map(_Axis, source.shape, source.strides)
         every = map(_Cut, axes, view.starts, view.shape, view.steps)
         cuts = frozenset(cut for cut in every if cut.count != cut.axis.size)
-        return self._children.setdefault(cuts, Region(result, self, cuts)) if cuts else self
+        return self._child(cuts, result) if cuts else self
+
+    def _child(self, cuts: frozenset[_Cut], layout: Layout) -> "Region":
+        """A range of a range on one axis is a sibling, however many slices it took."""
+        outer, inner = _range(self.cuts), _range(cuts)
+        if self.parent and outer and inner and inner.axis == (outer.count, outer.axis.stride):
+            both = outer._replace(start=outer.start + inner.start, count=inner.count)
+            return self.parent._child(frozenset([both]), layout)
+        return self._children.setdefault(cuts, Region(layout, self, cuts))
 
     @property
     def may_repeat(self) -> bool:
@@ -86,50 +99,67 @@ class Region(Place):
         return not _are_siblings_apart(mine[-1], theirs[-1]) and not _are_ranges_apart(self, other)
 
     def is_covered_by(self, pieces: Sequence["Region"]) -> bool:
-        """A region is covered once its covered children fill it along one axis."""
+        """From the leaves up: a region is covered once ranges on one axis leave no gap in it."""
         covered = dict.fromkeys(piece for piece in pieces if not piece.is_broadcast)
+        if is_empty(self.layout) or any(region in covered for region in self.lineage()):
+            return True
         by_depth: defaultdict[int, list[Region]] = defaultdict(list)
         for piece in covered:
             by_depth[len([*piece.lineage()])].append(piece)
+        ranges: dict[tuple[Region | None, _Axis], list[_Cut]] = {}
         for depth in range(max(by_depth, default=0), 1, -1):
-            rows: defaultdict[tuple[Region, _Axis], list[_Cut]] = defaultdict(list)
+            level: dict[tuple[Region | None, _Axis], list[_Cut]] = {}
             for piece in by_depth[depth]:
-                if piece.parent and len(piece.cuts) == 1:
-                    (cut,) = piece.cuts
-                    rows[piece.parent, cut.axis].append(cut)
-            for (parent, axis), cuts in rows.items():
-                if _fill_axis(cuts, axis.size, parent):
+                if cut := _range(piece.cuts):
+                    level.setdefault((piece.parent, cut.axis), []).append(cut)
+            for (parent, axis), cuts in level.items():
+                if parent and _leave_no_gap(cuts, 0, axis.size, parent):
                     covered[parent] = None
                     by_depth[depth - 1].append(parent)
-        return is_empty(self.layout) or any(region in covered for region in self.lineage())
+            ranges |= level
+        return any(
+            region in covered
+            or any(
+                _leave_no_gap(ranges[region.parent, cut.axis], cut.start, cut.stop, region)
+                for cut in region.cuts
+                if (region.parent, cut.axis) in ranges
+            )
+            for region in self.lineage()
+        )
 
     def blank_history(self) -> "WriteList":
         return WriteList()
 
 
 def _are_siblings_apart(a: Region, b: Region) -> bool:
-    given = not_empty(a.layout.shape + b.layout.shape)
-    return any(
-        known(one.stop <= other.start, given) or known(other.stop <= one.start, given)
-        for one in a.cuts
-        for other in b.cuts
-        if one.axis == other.axis
-    ) or _are_ranges_apart(a, b)
+    pairs = [(one, other) for one in a.cuts for other in b.cuts if one.axis == other.axis]
+    gaps = [gap for x, y in pairs for gap in (y.start - x.stop, x.start - y.stop)]
+    return _some_gap_holds(gaps, a, b) or _are_ranges_apart(a, b)
 
 
 def _are_ranges_apart(a: Region, b: Region) -> bool:
-    given = not_empty(a.layout.shape + b.layout.shape)
     pairs = ((a.layout, b.layout), (b.layout, a.layout))
-    return any(known(last_address(low) < high.offset, given) for low, high in pairs)
+    return _some_gap_holds([high.offset - last_address(low) - 1 for low, high in pairs], a, b)
 
 
-def _fill_axis(cuts: Sequence[_Cut], size: Size, parent: Region) -> bool:
-    given, reached = not_empty(parent.layout.shape), 0
-    solid = (cut for cut in cuts if cut.step == 1)
-    for cut in sorted(solid, key=lambda cut: (typical(cut.start), typical(cut.count))):
+def _some_gap_holds(gaps: list[Size], a: Region, b: Region) -> bool:
+    """Whether one is never negative. A failed proof is slow, so the likeliest comes first."""
+    given = not_empty(a.layout.shape + b.layout.shape)
+    return 0 in gaps or any(known(gap >= 0, given) for gap in sorted(gaps, key=typical)[::-1])
+
+
+def _leave_no_gap(ranges: Sequence[_Cut], start: Size, stop: Size, region: Region) -> bool:
+    """Between two positions on their axis, at all sizes at which the region is not empty."""
+    given, reached = not_empty(region.layout.shape), start
+    following = {cut.start: cut.stop for cut in ranges}
+    while reached in following and reached != stop:  # as in a Concat, which so needs no proof
+        reached = following.pop(reached)
+    for cut in sorted(ranges, key=lambda cut: (typical(cut.start), typical(cut.count))):
+        if reached == stop:
+            return True
         if known(cut.start <= reached, given) and not known(cut.stop <= reached, given):
             reached = cut.stop
-    return known(size <= reached, given)
+    return known(stop <= reached, given)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,7 +11,8 @@ from mlir.dialects import func
 from berth._ir import ops
 from berth._ir.buffers import accumulated, is_output
 from berth._ir.layout import Layout, Packing
-from berth._ir.types import itemsize
+from berth._ir.state import State
+from berth._ir.types import itemsize, shape_of
 from berth._ir.views import View
 from berth._sizes import Size, known
 
@@ -123,6 +124,19 @@ class Replay:
             message = f"takes {name} as {argument.type}, but the caller's is row-major and dense"
             self.fail(self.function, message)
         self._define(argument, self.function, name, is_writable)
+        if state := State.of(argument):
+            held = self.first_rows(argument, state.held).place
+            self.aliases[argument] = replace(self.aliases[argument], written=(held,))
+
+    def first_rows(self, argument: ir.Value, rows: Size) -> Alias:
+        """Of an output that is a state."""
+        whole, state = self.aliases[argument], State.of(argument)
+        assert state
+        view = self.sizing.view(state.first_rows(shape_of(argument), rows))
+        layout = Layout(view.shape, whole.layout.strides)
+        if not known(view.shape[state.axis] <= whole.layout.shape[state.axis]):
+            self.fail(self.function, f"has no room for {rows} rows in {whole.buffer.description}")
+        return replace(whole, layout=layout, place=whole.place.viewed(view, whole.layout, layout))
 
     def _weight(self, op: ops.WeightOp) -> None:
         if addresses.has_gaps(self._define(op.result, op, "a weight", is_writable=False)):

@@ -8,7 +8,7 @@ from mlir import ir
 
 from berth._ir.layout import Layout
 from berth._ir.views import View
-from berth._sizes import Axis, Dims, Sample, Shape, Size
+from berth._sizes import HELD, RESERVED, Axis, Dims, Sample, Shape, Size, names_in
 
 from . import addresses
 from .footprints import Footprint
@@ -51,9 +51,21 @@ def sizings(dims: Dims) -> Iterator[Sizing]:
     # The least sizes are often 0, which tests little, so 1 is tried too.
     lowest = [{name: dims.nearest(name, size) for name in axes} for size in (0, 1)]
     tried = []
-    for values in map(dims.values, ({}, *lowest)):
+    for values in map(dims.values, ({}, *lowest, _with_state(dims))):
         if values not in tried and all(guard.holds(values) for guard in dims.guards):
             tried.append(values)
             shown = ", ".join(f"{name}={values[name]}" for name in axes)
             yield Sizing(values, f"{{}}, at the sizes {shown}")
     yield at_every_size()
+
+
+def _with_state(dims: Dims) -> dict[str, int]:
+    """Typical sizes, but a state holds the rows that were fed, and has room to spare."""
+    names = {each.source: name for name, each in dims.dimensions.items()}
+    if HELD not in names:
+        return {}
+    sums = ({*names_in(source)} for source in names if not isinstance(source, Axis))
+    fed = {name for terms in sums if names[HELD] in terms for name in terms} - {names[HELD]}
+    held = min((dims.dimensions[name].typical for name in fed), default=0)
+    sizes = {name: dims.dimensions[name].typical - held for name in fed}
+    return sizes | {names[HELD]: held, names[RESERVED]: sum(dims.values().values()) + 1}
