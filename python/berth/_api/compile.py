@@ -19,7 +19,7 @@ def compile(
     """Compiles an ONNX model, given as a path, bytes or an `onnx.ModelProto`.
 
     `shapes` gives whole input shapes, and `dims` the sizes of named dimensions. Lists in `dims`
-    make one variant for each combination, and a `Dim` keeps a dimension open in a range.
+    make one variant for each combination. The others stay open, and a `Dim` gives one a range.
     `target` may name several, with commas between.
     """
     # Running an artifact needs none of this.

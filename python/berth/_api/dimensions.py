@@ -11,7 +11,6 @@ from .._plan import DeclaredTensor
 from .._runtime.axes import (
     axis_name,
     by_axis_names,
-    dimension_parts,
     is_list,
     size_of,
     whole_number,
@@ -25,7 +24,6 @@ Shapes = Mapping[str, Sequence[int | Dim]]
 Dims = Mapping[str, int | Iterable[int] | Dim]
 
 MAX_COMBINATIONS = 4096
-OPEN_BY_DEFAULT = False
 
 
 def is_static(tensor: DeclaredTensor) -> bool:
@@ -55,8 +53,6 @@ def resolve_regimes(
     for chosen in itertools.product(*choices.values()):
         sizes = known | dict(zip(choices, chosen, strict=True))
         found = {tensor.name: _shape(tensor, given.get(tensor.name), sizes) for tensor in fed}
-        if not OPEN_BY_DEFAULT:
-            _refuse_unlisted(fed, found, given, sizes)
         regimes[tuple(found.values())] = Regime(found)
     return list(regimes.values())
 
@@ -70,34 +66,9 @@ def regime_for(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape], di
             # A scalar may be fed with the shape [1].
             declared = (None,) * len(shape) if tensor.shape is None else tensor.shape or shape
             found[tensor.name] = tuple(
-                _axis(tensor.name, axis, name, ranges)
-                if OPEN_BY_DEFAULT or _is_listed(tensor.name, axis, name, ranges)
-                else shape[axis]
-                for axis, name in enumerate(declared)
+                _axis(tensor.name, *each, ranges) for each in enumerate(declared)
             )
     return Regime(found)
-
-
-def _is_listed(input: str, axis: int, name: int | str | None, sizes: Mapping[str, Any]) -> bool:
-    if isinstance(name, int) or axis_name(input, axis) in sizes:
-        return True
-    return name is not None and (name in sizes or set(dimension_parts(name)) <= sizes.keys())
-
-
-def _refuse_unlisted(
-    inputs: Sequence[DeclaredTensor], found: Any, given: Any, sizes: Mapping[str, Any]
-) -> None:
-    names = [
-        part
-        for t in inputs
-        for axis, name in enumerate(t.shape or ())
-        if t.name not in given and not _is_listed(t.name, axis, name, sizes)
-        for part in (dimension_parts(str(name)) if name else [axis_name(t.name, axis)])
-        if part not in sizes
-    ]
-    if names:
-        flags = " ".join(f"--dim {shlex.quote(name)}=N" for name in dict.fromkeys(names))
-        raise InputError(f"the model leaves a dimension open; give your sizes as in {flags}")
 
 
 def resolve_shapes(

@@ -11,6 +11,7 @@ from .._plan import Code, DeclaredTensor, Metadata, Variant
 from .._runtime.blob import Blob
 from .._runtime.bundle import Bundle
 from .._runtime.feeds import Shape, Signature, check_shape
+from .._runtime.guards import pinned
 from .._runtime.loaded import LoadedVariant, Placement
 from .._runtime.names import shapes_text
 from .._runtime.narrowing import narrow
@@ -71,7 +72,10 @@ class Loader(ABC):
 
     def _serve_as_it_is(self, feeds: dict[str, np.ndarray], run: Run, advice: str) -> Match:
         """With no compiler, all that can help is to read a shape of [1] as a scalar."""
-        shapes = self._checked_shapes(feeds)
+        try:
+            shapes = self._checked_shapes(feeds)
+        except InputError as error:
+            raise InputError(f"{error}{self._pins()}") from None
         feeds |= {
             t.name: feeds[t.name].reshape(())
             for t in self.inputs
@@ -82,6 +86,13 @@ class Loader(ABC):
             return match
         raise self._no_variant(shapes, self.variants.refusals(feeds), advice)
 
+    def _pins(self) -> str:
+        pins = {pin["dim"]: pin["node"] for variant in self._prepared for pin in pinned(variant)}
+        return "".join(
+            f"; node {node!r} pinned dimension {dim!r}, so give its sizes in dims"
+            for dim, node in pins.items()
+        )
+
     def _no_variant(self, shapes: dict[str, Shape], refusals: list[str], advice: str) -> InputError:
         known = [{spec.name: spec.shape for spec in variant.inputs} for variant in self._prepared]
         for name in shapes:
@@ -90,7 +101,9 @@ class Loader(ABC):
                     f"the initializer {name!r} was compiled in as a constant; to feed it, name it "
                     "in berth.compile's shapes (--shape), or use a session that may compile"
                 )
-        lines = [f"no variant was compiled for the inputs {shapes_text(shapes)}; {advice}"]
+        lines = [
+            f"no variant was compiled for the inputs {shapes_text(shapes)}{self._pins()}; {advice}"
+        ]
         if listed := refusals or [*map(shapes_text, known)]:
             lines[0] += ". In its variants:" if refusals else ". There are variants for:"
             lines += listed[:_MOST_LISTED] + ["..."] * (len(listed) > _MOST_LISTED)

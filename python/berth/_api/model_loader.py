@@ -9,6 +9,7 @@ import numpy as np
 
 from .._compiler.model_compiler import ModelCompiler
 from .._errors import InputError, ShapeError, SizesNeeded, ValuesNeeded
+from .._runtime.dim import Dim
 from .._runtime.feeds import Shape, Signature
 from .._runtime.loaded import Placement
 from .._runtime.locks import new_lock
@@ -17,7 +18,6 @@ from .._runtime.plan import Plan
 from .._runtime.run import Run
 from .._runtime.variants import Match
 from .._sizes import Regime
-from . import dimensions
 from .building import build_all
 from .dimensions import Dims, find_conflict, has_open_axes, is_static, regime_for, resolve_regimes
 from .loader import Loader
@@ -43,7 +43,7 @@ class ModelLoader(Loader):
         regimes = []
         if any(tensor.shape is None for tensor in required):
             regime_for(self.inputs, {}, dims)  # checks the names; the ranks come with a feed
-        elif dims or dimensions.OPEN_BY_DEFAULT or all(map(is_static, required)):
+        else:
             regimes = resolve_regimes(self.inputs, None, dims)
         if may_compile_later:
             for regime in regimes:
@@ -53,8 +53,8 @@ class ModelLoader(Loader):
                 self._add_prepared(built.variant, built.code, built.weights)
 
         is_typical = bool(self._prepared) and not any(t.has_default for t in self.inputs)
-        if is_typical and all(isinstance(size, dimensions.Dim) for size in dims.values()):
-            _, self.outputs = narrow((), self.outputs, self._prepared)
+        if is_typical and all(isinstance(size, Dim) for size in dims.values()):
+            _, self.outputs = narrow(self.inputs, self.outputs, self._prepared)
         # A scalar may yet be fed with the shape [1].
         is_complete = is_typical and all(is_static(t) and t.shape for t in self.inputs)
         if is_complete or not may_compile_later:

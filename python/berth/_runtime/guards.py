@@ -19,6 +19,12 @@ def dim_title(variant: Variant, dim: Dimension) -> str:
     return dim.label or dim.name
 
 
+def pinned(variant: Variant) -> list[dict[str, str]]:
+    """Each `dim` that had to be fixed, with the `node` that fixed it."""
+    titles = {dim.name: dim_title(variant, dim) for dim in variant.dims}
+    return [{"dim": titles.get(g.pins, g.pins), "node": g.node} for g in variant.guards if g.pins]
+
+
 class Guards:
     """Emits the checks in order: ranks, fixed axes, ranges, axes that follow, then the model's."""
 

@@ -16,16 +16,19 @@ def narrow(
 
     An initializer that they take as an input no longer has its default.
     """
+    names = {size for tensor in inputs for size in tensor.shape or ()}
     return (
-        _narrow_all(inputs, ((variant, spec) for variant in variants for spec in variant.inputs)),
-        _narrow_all(outputs, ((variant, spec) for variant in variants for spec in variant.outputs)),
+        _narrow_all(inputs, names, ((v, spec) for v in variants for spec in v.inputs)),
+        _narrow_all(outputs, names, ((v, spec) for v in variants for spec in v.outputs)),
     )
 
 
-def _narrow_all(tensors: _Tensors, specs: Iterable[tuple[Variant, TensorSpec]]) -> _Tensors:
+def _narrow_all(
+    tensors: _Tensors, names: set[_Axis], specs: Iterable[tuple[Variant, TensorSpec]]
+) -> _Tensors:
     shapes: dict[str, list[list[_Axis]]] = {}
     for variant, spec in specs:
-        labels = {dim.name: dim.label for dim in variant.dims if dim.label}
+        labels = {dim.name: dim.label for dim in variant.dims if dim.label in names}
         shape = [size if isinstance(size, int) else labels.get(str(size)) for size in spec.shape]
         shapes.setdefault(spec.name, []).append(shape)
     return tuple(_narrowed(tensor, shapes.get(tensor.name, [])) for tensor in tensors)

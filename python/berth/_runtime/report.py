@@ -11,7 +11,7 @@ from . import codec
 from .bundle import Bundle
 from .choice import Chosen, main_variant, variants_for
 from .flat_plan import thread_scratch_bytes
-from .guards import dim_title
+from .guards import dim_title, pinned
 
 
 def report(bundle: Bundle, dims: Chosen | None = None) -> dict[str, Any]:
@@ -30,13 +30,12 @@ def report(bundle: Bundle, dims: Chosen | None = None) -> dict[str, Any]:
 
 def _describe(variant: Variant, sizes: Chosen, target: str) -> dict[str, Any]:
     static = variant.at(sizes)
-    titles = {dim.name: dim_title(variant, dim) for dim in variant.dims}
     return {
         "inputs": codec.encode(static.inputs),
         "outputs": codec.encode(static.outputs),
         "dims": [
             {
-                "name": titles[dim.name],
+                "name": dim_title(variant, dim),
                 "symbol": dim.name,
                 "input": variant.inputs[dim.source.input].name,
                 "axis": dim.source.axis,
@@ -52,11 +51,7 @@ def _describe(variant: Variant, sizes: Chosen, target: str) -> dict[str, Any]:
             {"condition": str(g), "node": g.node, "message": g.message, "required": g.is_required}
             for g in variant.guards
         ],
-        "pinned": [
-            {"dim": titles.get(guard.pins, guard.pins), "node": guard.node}
-            for guard in variant.guards
-            if guard.pins
-        ],
+        "pinned": pinned(variant),
         "launches": _most_launches(static, static.commands),
         "memory": {
             "arena_bytes": static.arena_bytes,
