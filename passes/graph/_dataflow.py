@@ -13,6 +13,7 @@ from berth._ir import ops
 from berth._ir.contraction import as_contraction
 from berth._ir.generic import Access, identity, point
 from berth._ir.kernel import ROOT_OPS, combiner, payload
+from berth._ir.quantized import as_dequantization
 from berth._ir.types import itemsize, shape_of
 from berth._sizes import Shape, Size, typical
 
@@ -126,6 +127,11 @@ def kind_of(op: ir.OpView) -> Kind:
     return Kind.ROOT if isinstance(op, ROOT_OPS) else Kind.HOST
 
 
+def stands_before_factors(op: ir.OpView | ir.Block) -> bool:
+    """Whether a product takes it into its kernel, however many others read it."""
+    return isinstance(op, tensor.PadOp) or as_dequantization(op) is not None
+
+
 def read_dataflow(block: ir.Block) -> list[Node]:
     """The nodes that the terminator needs, in order. Views and constants are not among them."""
     nodes = []
@@ -155,8 +161,7 @@ def _edges(node: Node) -> list[Edge]:
     if generic := node.generic:
         for each in generic.inputs:
             source, access = through_views(each.tensor, each.access)
-            is_padding = isinstance(each.tensor.owner, tensor.PadOp)
-            if node.kind is Kind.CONTRACTION and not is_padding:
+            if node.kind is Kind.CONTRACTION and not stands_before_factors(each.tensor.owner):
                 access = None
             if access is not None and not is_valid(access, shape_of(source), generic.extents):
                 access = None

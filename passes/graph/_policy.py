@@ -13,7 +13,7 @@ from berth._ir.types import shape_of
 from berth._sizes import Size
 
 from ._accesses import compose, loops_of
-from ._dataflow import Edge, Kind, Node, starves, typical_count
+from ._dataflow import Edge, Kind, Node, stands_before_factors, starves, typical_count
 from ._epilogues import find_epilogues, find_stages
 
 MAX_OPS = 64
@@ -216,7 +216,7 @@ class _Policy:
         is_stored = bool(on_host) or len(offers) < len(readers)
         is_mask = all(kernel.is_large_mask(visits) for kernel, visits in offers.items())
         is_inlined = not is_stored and (len(offers) == 1 or is_mask or self._is_cheap(node))
-        if is_inlined or node.kind is Kind.PAD:
+        if is_inlined or stands_before_factors(node.op):
             for kernel, visits in offers.items():
                 self._join(node, kernel, visits)
             if is_stored:

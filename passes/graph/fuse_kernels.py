@@ -3,7 +3,8 @@
 Epilogues are chosen first. An elementwise op joins the last product or convolution that it depends
 on, if it reads that result element by element. Ops at the end of an epilogue are handed on to
 their users if less is stored that way, so a normalisation keeps its cast and its square, while the
-residual sum before it stays with the product. Nothing but padding comes before a factor.
+residual sum before it stays with the product. Nothing but padding, or a weight's
+dequantisation, comes before a factor.
 
 Every other op is placed after its users, looking through any view that is a linear access:
 

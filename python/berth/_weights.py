@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
+from ._tiles import TILES, pack_tiles, tiles_nbytes
+
 _JOINED = "+"
 
 
@@ -60,7 +62,7 @@ class Recipe:
 
 
 # An emitter's module adds the recipes that it asks for.
-RECIPES: dict[str, Recipe] = {}
+RECIPES = {TILES: Recipe(pack_tiles, tiles_nbytes)}
 
 
 @dataclass(frozen=True)

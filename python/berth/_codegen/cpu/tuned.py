@@ -7,11 +7,13 @@ from mlir import ir
 from ..._ir import ops
 from ..._ir.contraction import Contraction, find_contraction
 from ..._ir.generic import loop
+from ..._ir.quantized import find_quantized_product
 from ..._ir.types import compute_type, itemsize
 from ..._sizes import indicator, known
 from ..backend import Emitter, Site
 from ..precision import may_round_to_bf16
 from .choice import either
+from .code_product import CodeProductEmitter
 from .depthwise import DepthwiseEmitter
 from .machine import BF16, Machine
 from .narrow import BfloatEmitter
@@ -30,6 +32,9 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
         has_many = indicator(site.kernel.shape[-2] >= _MIN_ROWS)
         many, few = PanelAttentionEmitter(site, machine), QueryAttentionEmitter(site, machine)
         return either(has_many, many, few)
+    if found := find_quantized_product(site.kernel):
+        codes = CodeProductEmitter(site, machine, found)
+        return codes if codes.applies() else None
     contraction = find_contraction(site.kernel)
     if not contraction or not _sums_in_compute_type(contraction):
         return None

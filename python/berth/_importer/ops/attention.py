@@ -15,7 +15,7 @@ from ..operands import Position
 from ..primitives import compute, elementwise, stored_as
 from ..registry import Call, imports
 from ..sizing import prefer, quotient, require, require_shape
-from ..tensor import Tensor, from_sizes, full, replaced
+from ..tensor import Span, Tensor, from_sizes, full, replaced
 from .normalization import softmax
 from .products import matmul
 
@@ -31,15 +31,11 @@ def attention(
     past_value: Tensor | None = None,
     lengths: Tensor | None = None,
 ) -> list[Tensor | None]:
-    is_flat, dtype = query.rank == 3, query.dtype
+    is_flat = query.rank == 3
     if is_flat:
-        query = _split_heads(query, call["q_num_heads"])
-        key, value = (_split_heads(x, call["kv_num_heads"]) for x in (key, value))
-    (batch, heads, rows, _), shared, fresh = query.dims(4), key.dims(4)[1], key.shape[2]
-    if typical(heads) == typical(shared):
-        prefer(equals(heads, shared))
-    members = quotient(heads, shared, f"{heads} heads can't share {shared} heads of keys")
-    require(heads, "it has no heads")
+        query = split_heads(query, call["q_num_heads"])
+        key, value = (split_heads(x, call["kv_num_heads"]) for x in (key, value))
+    (batch, heads, rows, _), fresh = query.dims(4), key.dims(4)[2]
     require_shape(value.dims(4)[:3], key.shape[:3], "its keys and values differ in shape")
     require(
         bool(past_key) == bool(past_value), "it needs both past keys and past values, or neither"
@@ -47,7 +43,47 @@ def attention(
     if past_key and past_value:
         key, value = structure.concat([past_key, key], 2), structure.concat([past_value, value], 2)
     shape = (batch, heads, rows, key.shape[2])
-    bias = _bias(call, shape, compute_dtype(dtype), mask, lengths, shape[3] - fresh)
+    bias = _bias(call, shape, compute_dtype(query.dtype), mask, lengths, shape[3] - fresh)
+    result, stages = attend(query, key, value, bias, call["scale"], call["softcap"])
+    require(0 <= (mode := call["qk_matmul_output_mode"]) <= 3, f"its output mode is {mode}")
+    shown = stored_as(stages[mode], query.dtype).reshape(shape) if call.wants(3) else None
+    return [join_heads(result) if is_flat else result, key, value, shown]
+
+
+def split_heads(x: Tensor, heads: int | None) -> Tensor:
+    """From `[batch, rows, heads * size]` to `[batch, heads, rows, size]`."""
+    batch, length, width = x.dims(3)
+    require(heads and heads > 0, "inputs of rank 3 need the number of heads")
+    assert heads
+    size = quotient(width, heads, f"{width} is not {heads} heads")
+    return x.reshape((batch, length, heads, size)).transpose(0, 2, 1, 3)
+
+
+def join_heads(x: Tensor) -> Tensor:
+    batch, heads, rows, size = x.dims(4)
+    return x.transpose(0, 2, 1, 3).reshape((batch, rows, heads * size))
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    scale: float | None,
+    cap: float = 0,
+    sinks: Tensor | None = None,
+) -> tuple[Tensor, list[Tensor]]:
+    """Of operands with split heads. A head's sink is one more score, which weighs no value.
+
+    Also gives the scores after scaling, after capping, after masking and after the softmax.
+    """
+    (batch, heads, rows, depth), shared = query.dims(4), key.dims(4)[1]
+    if typical(heads) == typical(shared):
+        prefer(equals(heads, shared))
+    members = quotient(heads, shared, f"{heads} heads can't share {shared} heads of keys")
+    require(heads, "it has no heads")
+    depth = maximum(depth, 1)
+    scale = 1 / math.sqrt(depth) if scale is None and isinstance(depth, int) else scale
 
     def grouped(x: Tensor) -> Tensor:
         """Heads that share their keys get an axis of their own, on which the keys broadcast."""
@@ -56,41 +92,31 @@ def attention(
         parts = (shared, members) if same(x.shape[1], heads) else (x.shape[1], 1)
         return x.reshape(replaced(x.shape, 1, *parts))
 
-    stages = _probabilities(call, grouped(query), grouped(key), bias and grouped(bias))
-    result = stored_as(matmul(stored_as(stages[-1], value.dtype), grouped(value)), dtype)
-    result = result.reshape((batch, heads, rows, value.shape[3]))
-    if is_flat:
-        result = result.transpose(0, 2, 1, 3).reshape((batch, rows, heads * value.shape[3]))
-    require(0 <= (mode := call["qk_matmul_output_mode"]) <= 3, f"its output mode is {mode}")
-    shown = stored_as(stages[mode], dtype).reshape(shape) if call.wants(3) else None
-    return [result, key, value, shown]
-
-
-def _split_heads(x: Tensor, heads: int | None) -> Tensor:
-    batch, length, width = x.dims(3)
-    require(heads and heads > 0, "inputs of rank 3 need q_num_heads and kv_num_heads")
-    assert heads
-    return x.reshape(
-        (batch, length, heads, quotient(width, heads, f"{width} is not {heads} heads"))
-    ).transpose(0, 2, 1, 3)
-
-
-def _probabilities(call: Call, query: Tensor, key: Tensor, bias: Tensor | None) -> list[Tensor]:
-    """The scores after scaling, after capping, after masking and after the softmax."""
-    scale, cap, depth = call["scale"], call["softcap"], maximum(query.shape[-1], 1)
-    scale = 1 / math.sqrt(depth) if scale is None and isinstance(depth, int) else scale
-
     def rescaled(score: Element) -> Element:
         return score * (1 / score.like(depth).apply("sqrt") if scale is None else scale)
 
-    scaled = elementwise(rescaled, matmul(query, key.move_axis(-1, -2)))
+    scaled = elementwise(rescaled, matmul(grouped(query), grouped(key).move_axis(-1, -2)))
     capped = elementwise(lambda s: (s / cap).apply("tanh") * cap, scaled) if cap > 0 else scaled
-    masked = compute(capped.shape, capped.dtype, Element.__add__, capped, bias) if bias else capped
-    weights = softmax(masked, [masked.rank - 1])
+    masked = capped
+    if bias:
+        masked = compute(capped.shape, capped.dtype, Element.__add__, capped, grouped(bias))
+    if sinks:
+        sinks = sinks.conformed([heads], f"it needs {heads} sinks").reshape((1, heads, 1, 1))
+    weights = _weights(masked, sinks and grouped(sinks))
     if bias and (bias.array is None or np.isneginf(compact(bias.array)).all(-1).any()):
         # A row that is masked entirely attends to nothing.
         weights = elementwise(lambda weight: where(weight.ne(weight), 0, weight), weights)
-    return [scaled, capped, masked, weights]
+    result = stored_as(matmul(stored_as(weights, value.dtype), grouped(value)), query.dtype)
+    return result.reshape((batch, heads, rows, value.shape[3])), [scaled, capped, masked, weights]
+
+
+def _weights(scores: Tensor, sinks: Tensor | None) -> Tensor:
+    axis = scores.rank - 1
+    if not sinks:
+        return softmax(scores, [axis])
+    column = stored_as(sinks, scores.dtype).broadcast((*scores.shape[:-1], 1))
+    weights = softmax(structure.concat([scores, column], axis), [axis])
+    return weights.slice({axis: Span(0, scores.shape[axis])})
 
 
 def _bias(

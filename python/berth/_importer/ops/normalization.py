@@ -101,23 +101,36 @@ def per_channel(values: Tensor, x: Tensor) -> Tensor:
     return values.reshape((values.size, *[1] * (x.rank - 2)))
 
 
+def layer_normalized(
+    x: Tensor, scale: Tensor, bias: Tensor | None, axis: int, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Over the axes from `axis` on. Also gives the mean, and the inverse of the deviation."""
+    mean, centered, variance = _moments(x, range(axis, x.rank))
+    inverse = _inverse_root(variance, epsilon)
+    return _rescale(centered, x, inverse, scale, bias), mean, inverse
+
+
+def rms_normalized(x: Tensor, scale: Tensor, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
+    """Over the axes from `axis` on. Also gives the inverse of the root mean square."""
+    inverse = _inverse_root(_mean(range(axis, x.rank), x, of_squares=True), epsilon)
+    return _rescale(x, scale, inverse, scale, None), inverse
+
+
 @imports("LayerNormalization")
 def layer_normalization(
     call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None
 ) -> list[Tensor | None]:
-    mean, centered, variance = _moments(x, range(x.axis(call["axis"]), x.rank))
-    inverse = _inverse_root(variance, call["epsilon"])
+    result, *moments = layer_normalized(x, scale, bias, x.axis(call["axis"]), call["epsilon"])
     statistics = [
         stored_as(statistic, from_onnx(call["stash_type"])) if call.wants(number) else None
-        for number, statistic in enumerate((mean, inverse), 1)
+        for number, statistic in enumerate(moments, 1)
     ]
-    return [_rescale(centered, x, inverse, scale, bias), *statistics]
+    return [result, *statistics]
 
 
 @imports("RMSNormalization")
 def rms_normalization(call: Call, x: Tensor, scale: Tensor) -> Tensor:
-    mean_square = _mean(range(x.axis(call["axis"]), x.rank), x, of_squares=True)
-    return _rescale(x, scale, _inverse_root(mean_square, call["epsilon"]), scale, None)
+    return rms_normalized(x, scale, x.axis(call["axis"]), call["epsilon"])[0]
 
 
 @imports("InstanceNormalization")
