@@ -113,6 +113,7 @@ LogicalResult BerthDialect::verifyOperationAttribute(Operation *op, NamedAttribu
                   .Case("berth.planned", Rule{"func.func", is<UnitAttr>, "without a value"})
                   .Case("berth.integer_bits", Rule{"arith.extf", isCount, "a count of bits"})
                   .Case("berth.integer_span", Rule{"arith.extf", isCount, "a count"})
+                  .Case("berth.may_quantize", Rule{"arith.mulf", is<UnitAttr>, "without a value"})
                   .Case("berth.code", Rule{"berth.launch", is<FlatSymbolRefAttr>, "a symbol"})
                   .Case("berth.fills", Rule{"berth.launch", is<TypedAttr>, "a number"})
                   .Case("berth.kernel", Rule{"", is<Attribute>, ""})

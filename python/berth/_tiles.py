@@ -32,6 +32,18 @@ def padded_shape(rank: int, digits: Sequence[Digit]) -> tuple[int, ...]:
     return tuple(prod(d.extent for d in digits if d.axis == axis) for axis in range(rank))
 
 
+def are_tiles_of(shape: Sequence[int], parameters: Sequence[int]) -> bool:
+    """Whether the parameters give each element of that shape a place of its own."""
+    if len(parameters) % 3:
+        return False
+    reached = dict.fromkeys(range(len(shape)), 1)
+    for axis, unit, extent in sorted(read_digits(parameters)):
+        if reached.get(axis) != unit or extent < 1:
+            return False
+        reached[axis] *= extent
+    return all(reached[axis] >= size for axis, size in enumerate(shape))
+
+
 def pack_tiles(array: np.ndarray, *parameters: int) -> np.ndarray:
     digits, bits = read_digits(parameters), array.view(f"u{array.itemsize}")
     if (shape := padded_shape(array.ndim, digits)) != array.shape:

@@ -1,12 +1,12 @@
 """The bytes behind `berth.weight`, and the recipes that pack them for a kernel."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import xxhash
 
-from ._tiles import TILES, pack_tiles, tiles_nbytes
+from ._tiles import TILES, Digit, pack_tiles, read_digits, tiles_nbytes
 
 _JOINED = "+"
 
@@ -25,24 +25,30 @@ class WeightStore:
     """Row-major arrays, keyed by content. A mapped array stays mapped."""
 
     def __init__(self) -> None:
-        self._arrays: dict[str, np.ndarray] = {}
+        self._arrays: dict[str, tuple[np.ndarray, np.dtype]] = {}
 
-    def add(self, array: np.ndarray) -> str:
+    def add(self, array: np.ndarray, dtype: np.dtype | None = None) -> str:
+        """With `dtype` it stands for the array in that type, converted when it is read."""
         flat = np.ascontiguousarray(array).reshape(-1)
-        digest = xxhash.xxh3_128(flat.dtype.name.encode())
+        dtype = flat.dtype if dtype is None else dtype
+        digest = xxhash.xxh3_128(dtype.name.encode())
         digest.update(flat.view(np.uint8).data)
         key = digest.hexdigest()
-        self._arrays.setdefault(key, flat)
+        self._arrays.setdefault(key, (flat, dtype))
         return key
 
-    def arrays(self) -> Mapping[str, np.ndarray]:
+    def array(self, key: str) -> np.ndarray:
+        flat, dtype = self._arrays[key]
+        return flat.astype(dtype, copy=False)
+
+    def arrays(self) -> dict[str, np.ndarray]:
         """Each one flat, by its key."""
-        return self._arrays
+        return {key: self.array(key) for key in self._arrays}
 
     def view(
         self, key: str, start: int, shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> np.ndarray:
-        parts = [self._arrays[part] for part in stored_keys(key)]
+        parts = [self.array(part) for part in stored_keys(key)]
         flat = np.concatenate(parts) if len(parts) > 1 else parts[0]
         # NumPy can't restride the element types that ml_dtypes adds.
         bits = flat.view(f"u{flat.itemsize}")[start:]
@@ -54,15 +60,17 @@ class WeightStore:
 class Recipe:
     """`pack(array, *parameters)` rearranges a weight; the result may be a strided view.
 
-    `nbytes(shape, itemsize, *parameters)` is the size of what it returns.
+    `nbytes(shape, itemsize, *parameters)` is the size of what it returns. If it only moves
+    elements, `digits` with the same arguments may say where to.
     """
 
     pack: Callable[..., np.ndarray]
     nbytes: Callable[..., int]
+    digits: Callable[..., list[Digit] | None] | None = None
 
 
 # An emitter's module adds the recipes that it asks for.
-RECIPES = {TILES: Recipe(pack_tiles, tiles_nbytes)}
+RECIPES = {TILES: Recipe(pack_tiles, tiles_nbytes, lambda shape, size, *own: read_digits(own))}
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,13 @@ FORMS = [
 ]
 
 
+def launched(session, feeds):
+    """The kernels of a run, and the bytes of their weights."""
+    variant = hooks.sizes_for(session, feeds).plan.variant
+    kernels = [variant.kernels[launch.kernel] for launch in launches(variant.commands)]
+    return kernels, sum(weight.nbytes for weight in variant.weights)
+
+
 def assert_products_match(target, runs, forms=FORMS):
     """Returns the emitters of the products."""
     nodes, weights, feeds = "", {}, {}
@@ -83,6 +90,5 @@ def assert_products_match(target, runs, forms=FORMS):
                 else:
                     assert (abs(y - exact) <= form.largest_error(x)).all(), form
                     assert np.linalg.norm(y - exact) <= 0.02 * np.linalg.norm(exact), form
-        variant = hooks.sizes_for(session, feeds).plan.variant
-    kernels = (variant.kernels[launch.kernel] for launch in launches(variant.commands))
-    return {kernel.emitter for kernel in kernels if kernel.name.startswith("matmul")}
+        kernels, _ = launched(session, feeds)
+    return {kernel.emitter for kernel in kernels if "matmul" in kernel.name}

@@ -11,12 +11,14 @@ from mlir import ir
 
 from berth._codegen.backend import Site
 from berth._codegen.emitters import Emitters
+from berth._codegen.tied_weights import is_table
 from berth._ir import ops
 from berth._ir.buffers import accumulated
 from berth._ir.layout import Layout, Packing
 from berth._ir.types import itemsize, shape_of
 from berth._ir.views import view_chain, weight_source
-from berth._sizes import Size, known
+from berth._sizes import Size, fixed, known
+from berth._tiles import TILES, are_tiles_of
 
 from ..._support import PassError, functions
 from . import addresses
@@ -72,13 +74,20 @@ class Kernels:
         for asked in (replace(site, inputs=tuple(ports)), site) if packings else ():
             wanted = self._emitters.backend.emitter(asked).weight_layouts()
             for number, packing in packings.items():
-                if wanted.get(number) != packing:
+                if wanted.get(number) != packing and not _is_tiled_table(site, number):
                     message = (
                         f"has the packing {_shown(packing)} for input {number}, "
                         f"but its kernel reads {_shown(wanted.get(number))}"
                     )
                     note = (launch.inputs[number].owner, "the weight comes from here")
                     raise PassError(launch, message, [note])
+
+
+def _is_tiled_table(site: Site, number: int) -> bool:
+    port = site.inputs[number]
+    if not port.packing or port.packing.recipe != TILES or not is_table(site.kernel, number):
+        return False
+    return are_tiles_of(fixed(port.layout.shape), port.packing.parameters)
 
 
 def _shown(stored: Layout | Packing | None) -> str:

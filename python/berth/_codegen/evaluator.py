@@ -21,6 +21,7 @@ from .._sizes import product, typical
 from .backend import Site
 from .indexing import Buffer, NestStep, Variables, address, assemble, extract
 from .long_sums import drifts, sum_nest
+from .tied_weights import tiled_address
 
 # A payload's value, or the index expression that it is known to equal.
 _Term = Scalar | Linear
@@ -58,8 +59,12 @@ class Evaluator(Variables):
         op = value.owner
         if isinstance(value, ir.BlockArgument):
             port = self.site.arguments[value.arg_number]
-            assert not port.packing, "only the emitter that asked for a packing can read it"
-            element = self.arguments[value.arg_number].load(address(port.layout, position))
+            packing, buffer = port.packing, self.arguments[value.arg_number]
+            element = buffer.load(
+                tiled_address(self, packing, position)
+                if packing
+                else address(port.layout, position)
+            )
         elif isinstance(op, tensor.PadOp):
             inner = [at + -low for at, low in zip(position, low_padding(op), strict=True)]
             element = self.padded(op, inner)

@@ -12,6 +12,7 @@ from .. import _plan
 from .._codegen.backend import Port
 from .._codegen.device_module import CODE, FILLS, device_modules, read_kernel
 from .._codegen.emitters import Emitters
+from .._codegen.tied_weights import stored_form
 from .._importer import Imported
 from .._ir import ops
 from .._ir.arena import ARENA_BYTES, LOWER_BOUND_BYTES, slot_offsets
@@ -211,7 +212,7 @@ class _HostReader:
     def _add_weight(self, weight: ir.Value) -> Region:
         port, source = Port.of(weight), weight_source(weight)
         assert source
-        key = xxhash.xxh3_128_hexdigest(repr((source, port.layout, port.packing)).encode())
+        key = xxhash.xxh3_128_hexdigest(repr((source[0], stored_form(source[1], port))).encode())
         packed = PackedWeight(key, int(port.nbytes), partial(_pack, self.store, *source, port))
         number, _ = self.weights.setdefault(key, (len(self.weights), packed))
         return Region(Space.WEIGHT, number, 0, port.nbytes)

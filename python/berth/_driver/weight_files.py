@@ -23,7 +23,7 @@ def write_weights(module: ir.Operation, store: WeightStore, beside: Path) -> Non
     folder = beside.absolute() / _FOLDER
     for key in {op.source.value for op in _weight_ops(module)}:
         folder.mkdir(parents=True, exist_ok=True)
-        array = store.arrays()[key]
+        array = store.array(key)
         np.save(folder / f"{key}.npy", array.view(f"u{array.itemsize}"))
         module.attributes[WEIGHTS] = ir.StringAttr.get(str(folder))
 
@@ -57,7 +57,7 @@ def load_weights(
         if (name, element) not in keys:
             keys[name, element] = store.add(_elements(op, entries.get(name, known.get(name))))
         op.source = ir.StringAttr.get(keys[name, element])
-        _check_bounds(op, store.arrays()[op.source.value].size)
+        _check_bounds(op, store.array(op.source.value).size)
     if embedded is not None:
         del module.attributes[WEIGHTS]
 

@@ -24,7 +24,7 @@ class ConstantPool:
     def __init__(self, store: WeightStore) -> None:
         self._store, self._folding_bytes = store, limits.MAX_FOLDED_BYTES
         # The arrays are kept so that their addresses can't be reused.
-        self._keys: dict[tuple[int, int, np.dtype], tuple[str, np.ndarray]] = {}
+        self._keys: dict[tuple[int, int, np.dtype, np.dtype], tuple[str, np.ndarray]] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -41,13 +41,13 @@ class ConstantPool:
         self._folding_bytes -= nbytes
         return True
 
-    def key(self, array: np.ndarray) -> str:
+    def key(self, array: np.ndarray, dtype: np.dtype) -> str:
         """Hashes a weight once, however many nodes use it."""
         if not array.flags.c_contiguous:
-            return self._store.add(array)
-        identity = array.ctypes.data, array.size, array.dtype
+            return self._store.add(array, dtype)
+        identity = array.ctypes.data, array.size, array.dtype, dtype
         if identity not in self._keys:
-            self._keys[identity] = self._store.add(array), array
+            self._keys[identity] = self._store.add(array, dtype), array
         return self._keys[identity][0]
 
 
@@ -78,11 +78,12 @@ def uniform_value(array: np.ndarray) -> float | None:
     return (float if dtypes.is_float(array.dtype) else int)(array.flat[0])
 
 
-def materialize(array: np.ndarray, shape: Shape) -> ir.Value:
+def materialize(array: np.ndarray, shape: Shape, dtype: np.dtype | None = None) -> ir.Value:
     """A broadcast or transposed array becomes a view of the weight that it came from."""
     if dtypes.kernel_type(array.dtype) not in dtypes.NATIVE_TYPES:
         array = as_bits(array)
-    element = element_type(array.dtype)
+    dtype = array.dtype if dtype is None else dtype
+    element = element_type(dtype)
     if is_empty(shape):
         return empty(shape, element)
     if (value := uniform_value(array)) is not None:
@@ -92,6 +93,6 @@ def materialize(array: np.ndarray, shape: Shape) -> ir.Value:
         by_stride = sorted(order, key=lambda dim: -stored.strides[dim])
         if stored.transpose(by_stride).flags.c_contiguous:
             stored, order = stored.transpose(by_stride), by_stride
-    key = _ACTIVE.get().key(stored)
+    key = _ACTIVE.get().key(stored, dtype)
     weight = ops.WeightOp(ir.RankedTensorType.get(stored.shape, element), key).result
     return views.broadcast(views.transpose(weight, np.argsort(order).tolist()), array.shape)

@@ -10,10 +10,12 @@ from .._ir.generic import identity
 from .._ir.quantized import MAY_QUANTIZE
 from .._sizes import ceil_div, equals
 from . import structure
-from .dtypes import FLOAT32, UINT8, bits, finite_bounds
+from .constants import uniform_value
+from .dtypes import FLOAT32, UINT8, bits, finite_bounds, is_float
 from .element import Element
+from .exact_halves import halved
 from .operands import Position, Read
-from .primitives import accumulate, compute, SUM
+from .primitives import SUM, accumulate, compute
 from .sizing import require
 from .tensor import Tensor, constant, from_ssa, replaced
 
@@ -53,7 +55,7 @@ class QuantizedMatrix:
             return (code - (zero.to(FLOAT32) if shared is None else shared)) * scale.to(FLOAT32)
 
         codes = Read(from_ssa(self.codes.materialize(), UINT8), (n, block, byte))
-        per_block = (Read(values, (n, block)) for values in (self.scales, self.zeros))
+        per_block = (Read(halved(values), (n, block)) for values in (self.scales, self.zeros))
         return compute(shape, FLOAT32, weight, codes, Position(part), *per_block)
 
     def multiplied(self, x: Tensor, *, may_quantize: bool = False) -> Tensor:
@@ -75,6 +77,42 @@ class QuantizedMatrix:
 
         rhs = Read(weights, loops[len(rows) :])
         return accumulate((*rows, columns), steps, FLOAT32, SUM, product, lhs, rhs)
+
+
+@dataclass(eq=False)
+class Dequantized(Tensor):
+    """A `DequantizeLinear` of a constant matrix. A product reads the codes in its place."""
+
+    arrays: tuple[np.ndarray, ...] = ()  # codes, scales and zero points, of rank 2
+    block: int = 0  # along the axis on which there are fewer scales than codes
+
+    @classmethod
+    def of(
+        cls, plain: Tensor, x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block: int
+    ) -> Tensor:
+        """Gives `plain` where the weight has no such form."""
+        zero = zero or constant(np.zeros((), x.dtype))
+        if x.array is None or scale.array is None or zero.array is None or x.rank != 2:
+            return plain
+        if is_float(x.dtype) or bits(x.dtype) > 8 or x.is_empty or scale.dtype != plain.dtype:
+            return plain
+        vector = (-1, 1) if axis in (0, -2) else (1, -1)
+        shaped = (a if a.ndim == 2 else a.reshape(vector) for a in (scale.array, zero.array))
+        return cls(**vars(plain), arrays=(x.array, *np.broadcast_arrays(*shaped)), block=block)
+
+    def transpose(self, *order: int) -> Tensor:
+        plain, arrays = super().transpose(*order), (a.transpose(order) for a in self.arrays)
+        return Dequantized(**vars(plain), arrays=tuple(arrays), block=self.block)
+
+    def as_matrix(self) -> QuantizedMatrix | None:
+        """None unless each column has its own scales, or one, and the blocks are whole words."""
+        codes, scales, zeros = (array.T for array in self.arrays)
+        block = codes.shape[1] if scales.shape[1] == 1 else self.block
+        is_whole = scales.shape[1] == 1 or (block and block * bits(codes.dtype) % _WORD_BITS == 0)
+        fits = is_whole and scales.shape[1] == ceil_div(codes.shape[1], block)
+        if not fits or len(scales) not in (1, len(codes)) or uniform_value(codes) is not None:
+            return None
+        return QuantizedMatrix.pack(codes, scales, zeros, block)
 
 
 def code_in(byte: Element, part: Element, width: int) -> Element:

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from ..._ir.layout import Packing
+from ..._tiles import Digit
 from ..._weights import RECIPES, Recipe
 from .instructions import TILE
 from .targets import ACCESS_BYTES
@@ -62,4 +63,13 @@ def _nbytes(shape: Numbers, itemsize: int, *parameters: int) -> int:
     return prod(Fragments.from_parameters(*parameters).packed_shape(shape, itemsize)) * itemsize
 
 
-RECIPES[_RECIPE] = Recipe(_pack, _nbytes)
+def _digits(shape: Numbers, itemsize: int, *parameters: int) -> list[Digit] | None:
+    fragments = Fragments.from_parameters(*parameters)
+    if [len(dims) for dims in astuple(fragments)] != [0, 1, 1]:
+        return None
+    (row,), (k,) = fragments.rows, fragments.depth
+    _, tiles, chunks, _, run = fragments.packed_shape(shape, itemsize)
+    return [Digit(row, TILE, tiles), Digit(k, run, chunks), Digit(row, 1, TILE), Digit(k, 1, run)]
+
+
+RECIPES[_RECIPE] = Recipe(_pack, _nbytes, _digits)

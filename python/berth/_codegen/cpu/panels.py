@@ -8,6 +8,7 @@ from ..._ir.contraction import Contraction, Factor
 from ..._ir.generic import loop
 from ..._ir.layout import Packing
 from ..._sizes import Shape, ceil_div, product
+from ..._tiles import Digit
 from ..._weights import RECIPES, Recipe
 from ..backend import Site
 
@@ -28,7 +29,15 @@ def _nbytes(shape: Shape, itemsize: int, width: int, batch_rank: int, *order: in
     return product(shape) // columns * ceil_div(columns, width) * width * itemsize
 
 
-RECIPES["panels"] = Recipe(_pack, _nbytes)
+def _digits(
+    shape: tuple[int, ...], _: int, width: int, batch_rank: int, *order: int
+) -> list[Digit]:
+    digits, column = [Digit(axis, 1, shape[axis]) for axis in order], order[batch_rank]
+    digits[batch_rank] = Digit(column, width, ceil_div(shape[column], width))
+    return [*digits, Digit(column, 1, width)]
+
+
+RECIPES["panels"] = Recipe(_pack, _nbytes, _digits)
 
 
 def panel_packing(

@@ -1,11 +1,14 @@
 """ONNX Runtime's product and gather of weights that are quantised in blocks."""
 
+from typing import Any
+
 import numpy as np
 
 from ..._ir.generic import identity
 from ..._sizes import ceil_div, equals
 from ..dtypes import FLOAT32, UINT8, bits, finite_bounds, is_float
 from ..element import Element
+from ..exact_halves import halved
 from ..faults import Unsupported
 from ..operands import Lookup, Position, Read, Table
 from ..primitives import compute, elementwise, stored_as
@@ -75,7 +78,11 @@ def matmul_nbits(
     if not bias:
         return stored_as(product, x.dtype)
     return compute(
-        product.shape, x.dtype, lambda p, b: p + b.to(FLOAT32), product, _shaped(bias, "biases", columns)
+        product.shape,
+        x.dtype,
+        lambda p, b: p + b.to(FLOAT32),
+        product,
+        _shaped(bias, "biases", columns),
     )
 
 
@@ -112,7 +119,9 @@ def gather_block_quantized(
     parts = 8 // width if is_packed else 1
     shape = replaced(data.shape, last, data.shape[last] * parts)
     each = replaced(shape, along, ceil_div(shape[along], block))
-    scales = scales.conformed(each, f"its scales have the shape {list(scales.shape)}, not {list(each)}")
+    scales = scales.conformed(
+        each, f"its scales have the shape {list(scales.shape)}, not {list(each)}"
+    )
     if zeros and is_packed:
         zeros = unpack_codes(zeros, width).slice({last: Span(0, each[last])})
     zeros = zeros or full(each, 1 << width - 1 if is_packed else 0, data.dtype)
@@ -123,21 +132,19 @@ def gather_block_quantized(
     result = replaced(shape, axis, *indices.shape)
     loops, shared = identity(len(result)), zeros.uniform
 
-    def element(codes: Table, scales: Table, index: Element, *rest: Element) -> Element:
-        others, tables = rest[:last], rest[last:]
+    def element(codes: Table, index: Element, *rest: Any) -> Element:
+        others, (scales, *zeros) = rest[:last], rest[last:]
         at = (*others[:axis], safe_index(index, indices, shape[axis]), *others[axis:])
         code = codes(*at[:last], at[last] / parts)
         code = code_in(code, at[last] % parts, width) if parts > 1 else code
         own = replaced(at, along, at[along] / block)
-        zero = tables[0](*own) if tables else code.like(shared)  # type: ignore[arg-type,operator]
+        zero = zeros[0](*own) if shared is None else code.like(shared)
         return _dequantized(code, scales(*own), zero)
 
     chosen = Read(indices, loops[axis : axis + indices.rank])
     others = map(Position, loops[:axis] + loops[axis + indices.rank :])
-    tables = [Lookup(zeros)] if shared is None else []
-    return compute(
-        result, scales.dtype, element, Lookup(data), Lookup(scales), chosen, *others, *tables
-    )
+    tables = [Lookup(halved(scales)), *([Lookup(zeros)] if shared is None else [])]
+    return compute(result, scales.dtype, element, Lookup(data), chosen, *others, *tables)
 
 
 def _as_nibbles(values: np.ndarray, zeros: Tensor) -> tuple[Tensor, Tensor]:

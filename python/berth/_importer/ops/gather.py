@@ -10,6 +10,7 @@ from .. import limits, size_arrays
 from ..constants import compact
 from ..dtypes import INT64
 from ..element import Element, check_indices, where
+from ..exact_halves import halved
 from ..operands import Lookup, Position, Read, Table, positions
 from ..primitives import compute
 from ..registry import Call, imports
@@ -61,7 +62,8 @@ def take(data: Tensor, axis: int, indices: Tensor) -> Tensor:
         return table(*at[:axis], safe_index(index, indices, size), *at[axis:])
 
     chosen = Read(indices, loops[axis : axis + indices.rank])
-    return compute(shape, data.dtype, element, Lookup(data), chosen, *map(Position, others))
+    table = Lookup(data if indices.ssa is None else halved(data))
+    return compute(shape, data.dtype, element, table, chosen, *map(Position, others))
 
 
 def _as_span(indices: Tensor, size: Size) -> Span | None:

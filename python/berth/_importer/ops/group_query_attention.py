@@ -143,7 +143,12 @@ def _cache(past: Tensor | None, new: Tensor, places: Tensor, total: Size) -> Ten
 
 
 def _bias(
-    call: Call, places: Tensor, last: Tensor, mask: Tensor | None, shape: tuple[Size, ...], x: Tensor
+    call: Call,
+    places: Tensor,
+    last: Tensor,
+    mask: Tensor | None,
+    shape: tuple[Size, ...],
+    x: Tensor,
 ) -> Tensor:
     (batch, _, rows, total), window = shape, call["local_window_size"]
     dtype = compute_dtype(x.dtype)

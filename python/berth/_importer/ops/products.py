@@ -5,8 +5,10 @@ from ..._sizes import equals
 from ..broadcasting import broadcast_shapes
 from ..dtypes import FLOAT64, is_float
 from ..element import Element
+from ..exact_halves import halved
 from ..operands import Read
 from ..primitives import Payload, compute, contract, stored_as
+from ..quantized_weights import Dequantized
 from ..registry import Call, imports
 from ..sizing import require, require_shape
 from ..tensor import Tensor
@@ -32,7 +34,16 @@ def matmul(a: Tensor, b: Tensor, product: Payload = Element.__mul__) -> Tensor:
 
 @imports("MatMul")
 def matmul_(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    return stored_as(matmul(a, b), a.dtype)
+    return stored_as(_times_quantized(a, b) or matmul(a, _as_factor(b, a)), a.dtype)
+
+
+def _times_quantized(a: Tensor, b: Tensor) -> Tensor | None:
+    matrix = b.as_matrix() if isinstance(b, Dequantized) and a.ssa is not None else None
+    return matrix and matrix.multiplied(a)
+
+
+def _as_factor(weight: Tensor, other: Tensor) -> Tensor:
+    return weight if other.ssa is None else halved(weight)
 
 
 @imports("Gemm")
@@ -44,7 +55,10 @@ def gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     require_shape(left[-1:], right[:1], f"{list(left)} and {list(right)} can't be multiplied")
     *outer, n, k = identity(a.rank + 1)
     lhs = Read(a, (*outer[:-1], *(*outer[-1:], k)[::flip_a]))
-    product = contract((*left[:-1], right[1]), right[:1], lhs, Read(b, (k, n)[::flip_b]))
+    product = None if call["transA"] else _times_quantized(a, b.transpose(*(0, 1)[::flip_b]))
+    product = product or contract(
+        (*left[:-1], right[1]), right[:1], lhs, Read(_as_factor(b, a), (k, n)[::flip_b])
+    )
     alpha, beta = call["alpha"], call["beta"]
     if c and beta:
         return compute(

@@ -21,6 +21,7 @@ from ..dtypes import (
 )
 from ..element import Element, where
 from ..primitives import MAXIMUM, MINIMUM, Payload, compute, elementwise, reduce, unchanged
+from ..quantized_weights import Dequantized
 from ..registry import Call, imports
 from ..sizing import any_open, require
 from ..tensor import Span, Tensor, full, replaced
@@ -95,7 +96,8 @@ def dequantize_linear(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None 
     def element(x: Element, scale: Element, zero: Element) -> Element:
         return (x.to(FLOAT32) - zero.to(FLOAT32)) * scale.to(FLOAT32)
 
-    return _map(call, dtype, element, x, scale, zero)
+    plain = _map(call, dtype, element, x, scale, zero)
+    return Dequantized.of(plain, x, scale, zero, call.get("axis", 1), call.get("block_size", 0))
 
 
 @imports("DynamicQuantizeLinear")
