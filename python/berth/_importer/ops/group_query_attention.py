@@ -54,7 +54,7 @@ def group_query_attention(call: Call, x: Tensor, *inputs: Tensor | None) -> list
     if key_scale or chunks or call["sliding_window_cache"] or call["qk_output"]:
         raise Unsupported("a quantised or windowed cache, query_seqlens or qk_output")
     query, key, value = _heads(call, x, key, value)
-    batch, heads, rows, size = query.shape
+    batch, heads, rows, _ = query.shape
     (total,) = length.scalar().sizes()
     require(total >= rows, f"its total length {total} is less than its {rows} new rows")
     last = last.reshape([last.size]).conformed([batch], "it needs a length for each sequence")
