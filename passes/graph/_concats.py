@@ -15,6 +15,7 @@ from berth._ir.views import View
 from berth._sizes import Shape
 
 from ._accesses import is_valid, through_views
+from ._blocks import is_used
 from ._chains import viewed
 from ._dataflow import Kind, kind_of, typical_count
 from ._generics import Input
@@ -32,12 +33,30 @@ def simplify_concat(op: tensor.ConcatOp) -> list[ir.Value] | None:
             parts[-1] = both
         else:
             parts.append(part)
+    while earlier := _earlier_start(op, parts):
+        parts[: len(earlier.operands)] = [earlier.result]
     if len(parts) == 1:
         return parts
     if _is_better_selected(op, parts):
         return [views.reshape(_selection(parts, axis), shape_of(op.result))]
     is_same = parts == list(op.operands)
     return None if is_same else [tensor.ConcatOp(op.result.type, op.dim, parts).result]
+
+
+def _earlier_start(op: tensor.ConcatOp, parts: list[ir.Value]) -> tensor.ConcatOp | None:
+    """A concat that has joined the first parts already, as in a DenseNet."""
+    for other in map(buffers.user, parts[0].uses):
+        if (
+            isinstance(other, tensor.ConcatOp)
+            and other.dim == op.dim
+            and other.operation.block == op.operation.block
+            and other.operation.is_before_in_block(op.operation)
+            and is_used(other.result)
+            and not _is_nested(other.result)
+            and list(other.operands) == parts[: len(other.operands)]
+        ):
+            return other
+    return None
 
 
 def read_part(each: Input, extents: Shape) -> Input:

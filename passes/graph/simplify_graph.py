@@ -9,6 +9,8 @@
 - A concat of concats merges, and so do parts that are neighbouring slices of one tensor. A concat
   of two halves that only elementwise ops read, as in a rotary embedding, becomes a selection that
   they can be fused with. A generic that reads one part of a concat reads that part itself.
+- A concat that starts with the parts of an earlier one starts with that one, so both can lie in one
+  buffer.
 
 Upstream's canonicalizer is of no use here: it builds forms that later stages don't accept.
 """

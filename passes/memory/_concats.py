@@ -2,17 +2,20 @@
 
 from collections import Counter
 
+from mlir import ir
+
 from berth._ir import ops
 from berth._ir.arena import is_placed
 from berth._ir.layout import Layout
 from berth._ir.types import shape_of
+from berth._ir.views import view_chain
 from berth._sizes import typical
 
 from ._placement import layouts_below, set_layouts
 
 
 def order_like_parts(join: ops.JoinOp) -> None:
-    """Gives a Concat the order of dimensions that most of its elements arrive in.
+    """Gives a Concat the order of dimensions that most of its computed elements arrive in.
 
     Their producers can then write into it without changing their own order. Nothing changes if a
     reshape of the Concat would then need a copy.
@@ -22,7 +25,8 @@ def order_like_parts(join: ops.JoinOp) -> None:
     if not isinstance(whole.owner, ops.AllocOp) or is_placed(whole.owner):
         return
     votes = Counter({Layout.of(whole): 0})
-    for source in (Layout.of(copy.source) for copy in copies):
+    voters = [copy for copy in copies if _is_computed(copy.source)] or copies
+    for source in (Layout.of(copy.source) for copy in voters):
         if len(source.shape) == len(shape) and source.is_dense:
             is_row_major = source.strides == Layout.dense(source.shape).strides
             votes[Layout.dense(shape, None if is_row_major else source.order)] += typical(
@@ -32,3 +36,9 @@ def order_like_parts(join: ops.JoinOp) -> None:
     # A launch's layout was chosen for it.
     if layouts and not any(isinstance(value.owner, ops.LaunchOp) for value in layouts):
         set_layouts(layouts)
+
+
+def _is_computed(value: ir.Value) -> bool:
+    """An input or a weight has to be copied in any order."""
+    source = view_chain(value)[0]
+    return not (isinstance(source, ir.BlockArgument) or isinstance(source.owner, ops.WeightOp))
