@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import table
-from .suite import DEVICES, PEER, Outcome, Status, load_cases, run_case
+from .suite import DEVICES, OPEN, PEER, Outcome, Status, load_cases, run_case
 
 ROOT = Path(__file__).parents[2]
-RUNNERS = (*DEVICES, PEER)
+RUNNERS = (*DEVICES, *OPEN, PEER)
 
 
 def parse_arguments():
@@ -69,7 +69,7 @@ def main():
         arguments.results.parent.mkdir(parents=True, exist_ok=True)
         arguments.results.write_text(json.dumps(outcomes))
     shown = {runner: {name: outcomes[runner][name] for name in chosen} for runner in arguments.on}
-    print(table.totals(shown))
+    print(table.totals(shown), table.sizings(shown), sep="\n")
     ours = [outcome for runner in shown if runner != PEER for outcome in shown[runner].values()]
     if any(outcome.status == Status.FAILED for outcome in ours):
         return 1

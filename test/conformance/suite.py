@@ -14,9 +14,12 @@ from onnx.backend.test.runner import Runner
 
 import berth
 import berth.backend
-from support.graphs import run_onnxruntime
+from support.graphs import open_session, run_onnxruntime
+
+from .opened import opened, sizing
 
 DEVICES, PEER = ("cpu", "sim"), "onnxruntime"
+OPEN = {f"{device}-open": device for device in DEVICES}  # with the inputs' dimensions declared open
 
 
 class Status(StrEnum):
@@ -42,16 +45,18 @@ def load_cases():
 def known_differences(runner):
     """The reason for each test whose expected values a device of Berth's doesn't reproduce."""
     listed = tomllib.loads(Path(__file__).with_name("differences.toml").read_text())["difference"]
-    groups = [group for group in listed if runner in group.get("only_on", DEVICES)]
+    groups = [
+        group for group in listed if OPEN.get(runner, runner) in group.get("only_on", DEVICES)
+    ]
     return {name: group["reason"] for group in groups for name in group["tests"]}
 
 
 def run_case(case, runner):
-    """`runner` is a device of Berth's, or `PEER`. Outputs are judged by ONNX's own comparison."""
+    """`runner` is in `DEVICES` or `OPEN`, or is `PEER`. ONNX's own comparison judges outputs."""
     try:
-        run = _prepare(case.model, runner)
+        run, detail = _prepare(case.model, runner), ""
         for inputs, outputs in case.data_sets:
-            actual, expected = run(list(map(_value, inputs))), list(map(_value, outputs))
+            (actual, detail), expected = run(list(map(_value, inputs))), list(map(_value, outputs))
             try:
                 Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
             except AssertionError as error:
@@ -62,14 +67,25 @@ def run_case(case, runner):
         return Outcome(Status.REFUSED, str(error).partition("\n")[2].strip())
     except Exception as error:
         return Outcome(Status.FAILED, f"{type(error).__name__}: {_summary(error)}")
-    return Outcome(Status.PASSED)
+    return Outcome(Status.PASSED, detail)
 
 
 def _prepare(model, runner):
-    if runner != PEER:
-        return berth.backend.prepare(model, runner, threads=1).run
+    """A function from the inputs to the outputs and a remark."""
+    if runner in DEVICES:
+        prepared = berth.backend.prepare(model, runner, threads=1)
+        return lambda inputs: (prepared.run(inputs), "")
     names = [value.name for value in model.graph.input]
-    return lambda inputs: run_onnxruntime(model, dict(zip(names, inputs, strict=True)))
+    if runner == PEER:
+        return lambda inputs: (run_onnxruntime(model, dict(zip(names, inputs, strict=True))), "")
+    model, target = opened(model), "cpu" if OPEN[runner] == "cpu" else "gfx942"
+    session = open_session(model, target, threads=1)
+
+    def run(inputs):
+        feeds = dict(zip(names, inputs, strict=True))
+        return session.run(None, feeds), sizing(session, model, feeds)
+
+    return run
 
 
 def _value(value):

@@ -8,7 +8,8 @@ import onnxruntime
 
 from berth._importer.registry import IMPORTERS, REFUSED
 
-from .suite import PEER, Status, known_differences
+from .opened import Sizing
+from .suite import OPEN, PEER, Status, known_differences
 
 _INTRODUCTION = """\
 # Operators
@@ -19,6 +20,14 @@ the same tests in the same run, on its CPU provider without graph optimisations.
 [ONNX models](onnx.md) says what else Berth accepts, and how to add an op.
 """
 
+_OPEN_DIMENSIONS = """\
+## With open dimensions
+
+The `-open` runs give every axis of every input a name of its own. This is how the tests that passed
+came by their sizes. A variant that stayed open also ran at larger sizes against ONNX Runtime,
+wherever that has the op and its types.
+"""
+
 
 def render(cases, outcomes):
     """`outcomes[runner][name]` is the outcome of a case."""
@@ -26,6 +35,8 @@ def render(cases, outcomes):
     sections = [
         _INTRODUCTION.format(count=len(cases), **versions),
         totals(outcomes),
+        _OPEN_DIMENSIONS,
+        sizings(outcomes),
         "## By operator\n\nTests passed, of those for the op; a test named `_expanded` counts for "
         "the op that it spells out.\n",
         _by_operator(cases, outcomes),
@@ -42,6 +53,14 @@ def totals(outcomes):
         counts = Counter(outcome.status for outcome in results.values())
         rows.append([_title(runner), *(f"{counts[status]:,}" for status in Status)])
     return _table(header, rows)
+
+
+def sizings(outcomes):
+    rows = []
+    for runner in filter(OPEN.get, outcomes):
+        counts = Counter(outcome.detail for outcome in outcomes[runner].values())
+        rows.append([_title(runner), *(f"{counts[sizing]:,}" for sizing in Sizing)])
+    return _table(["", *(sizing.capitalize() for sizing in Sizing)], rows) if rows else ""
 
 
 def _by_operator(cases, outcomes):

@@ -9,7 +9,7 @@ from random import Random
 from typing import Self
 
 from .functions import evaluate
-from .polynomial import FACTS, Atom, Condition, Polynomial, Size, named
+from .polynomial import FACTS, Atom, Condition, Polynomial, Size, named, terms_of
 from .proofs import Prover, Sample
 
 _SAMPLES = 48
@@ -134,18 +134,53 @@ class Dims:
         """The typical sizes, and then others that pass the guards, to refute claims quickly."""
         samples, random = [Sample(self.values())], Random(0)
         ranges = {name: prover.bounds(named(name)) for name in self.dimensions}
-        for number in range(_SAMPLES if ranges else 0):
-            sample = Sample()
-            for name, dimension in self.dimensions.items():
-                low, high = ranges[name]
-                reach = random.choice(_REACHES) if number else 0
-                if isinstance(dimension.source, Axis):
-                    sample[name] = int(min(low + random.randint(0, reach), high))
-                else:
-                    sample[name] = sample.value(dimension.source)
-            if all(sample.value(fact) >= 0 for fact in facts):
+        free = [name for name, d in self.dimensions.items() if isinstance(d.source, Axis)]
+        forms = self._equal_forms()
+
+        def draw(name: str, reach: int) -> int:
+            low, high = ranges[name]
+            return int(min(low + random.randint(0, reach), high))
+
+        def passes(chosen: dict[str, int]) -> bool:
+            sample = self._sample(chosen, forms)
+            if holds := all(sample.value(fact) >= 0 for fact in facts):
                 samples.append(sample)
+            return holds
+
+        for number in range(_SAMPLES if free else 0):
+            reaches = _REACHES if number else (0,)
+            if not passes({name: draw(name, random.choice(reaches)) for name in free}):
+                # Where guards tie many dims together, move one, or all that are equal to it.
+                start, name = random.choice(samples), random.choice(free)
+                tied = [n for n in free if start[n] == start[name]] if number % 2 else [name]
+                moved = dict.fromkeys(tied, draw(name, random.choice(reaches)))
+                passes({name: start[name] for name in free} | moved)
         return samples
+
+    def _equal_forms(self) -> dict[str, Size]:
+        """What equalities make of dims that come from axes, those of later guards first."""
+        forms: dict[str, Size] = {}
+        for guard in (guard for guard in self.guards if guard.is_equality):
+            for name, dimension in reversed(self.dimensions.items()):
+                sign = dict(terms_of(guard.size)).get((Atom(name),), 0)
+                if abs(sign) == 1 and isinstance(dimension.source, Axis) and name not in forms:
+                    forms[name] = named(name) - guard.size * sign
+                    break
+        return dict(reversed(forms.items()))
+
+    def _sample(self, chosen: dict[str, int], forms: Mapping[str, Size]) -> Sample:
+        def completed() -> Sample:
+            sample = Sample(chosen)
+            for name, dimension in self.dimensions.items():
+                if not isinstance(dimension.source, Axis):
+                    sample[name] = sample.value(dimension.source)
+            return sample
+
+        if forms:
+            sample = completed()
+            for name, form in forms.items():
+                chosen[name] = sample[name] = sample.value(form)
+        return completed()
 
 
 def active_dims() -> Dims:

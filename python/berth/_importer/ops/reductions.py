@@ -1,6 +1,9 @@
 """Reductions, running totals and top-k."""
 
+import math
 from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from ..._sizes import Size, product
 from .. import structure
@@ -95,6 +98,20 @@ def running_total(call: Call, x: Tensor, axis: Tensor) -> Tensor:
     monoid = SUM if call.op_type == "CumSum" else PRODUCT
     exclusive, reverse = bool(call["exclusive"]), bool(call["reverse"])
     totals = structure.scan(x, x.axis(axis.number()), monoid, exclusive=exclusive, reverse=reverse)
+    return stored_as(totals, x.dtype)
+
+
+def _log_add_exp(a: Element, b: Element) -> Element:
+    peak = a.maximum(b)
+    total = peak + (a.minimum(b) - peak).apply("exp").apply("log1p")
+    return where(abs(peak) < math.inf, total, peak)
+
+
+@imports("LogCumSumExp")
+def log_cum_sum_exp(call: Call, x: Tensor) -> Tensor:
+    """The schema's body is a loop."""
+    monoid = Monoid(_log_add_exp, lambda dtype: -math.inf, np.logaddexp)
+    totals = structure.scan(x, x.axis(call["axis"]), monoid, exclusive=False, reverse=False)
     return stored_as(totals, x.dtype)
 
 

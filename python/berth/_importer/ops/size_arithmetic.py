@@ -28,7 +28,7 @@ from ..broadcasting import broadcast_shapes
 from ..dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, from_onnx, is_float
 from ..registry import SIZE_IMPORTERS, Call
 from ..size_arrays import MAX_ENTRIES, Real, objects
-from ..sizing import any_open, assume, prefer
+from ..sizing import active_solver, any_open, assume, prefer
 from ..tensor import Tensor, from_entries, from_sizes, normalize_axes
 from .shapes import integers
 
@@ -68,8 +68,20 @@ def _remainder(call: Call, size: Size, divisor: Size) -> Size:
     return size % divisor
 
 
+def _flag(claim: Claim) -> Size:
+    """0 or 1. It gets a name, as a choice does, because proofs would take it apart by cases."""
+    return active_solver().derive(indicator(claim), "flag", limit=1)
+
+
+def _chosen(flag: Size, a: Size, b: Size) -> Size:
+    size = b + flag * (a - b)
+    if any_open(flag) and known(a >= 0) and known(b >= 0):
+        return active_solver().derive(size, "choice")
+    return size
+
+
 def _comparison(claim: Callable[[Size, Size], Claim]) -> _Rule:
-    return lambda a, b: indicator(claim(a, b))
+    return lambda a, b: _flag(claim(a, b))
 
 
 _COMPARISONS = {
@@ -93,7 +105,7 @@ _ON_INTEGERS: dict[str, _Rule] = {
     "And": operator.mul,
     "Or": lambda a, b: a + b - a * b,
     "Xor": lambda a, b: a + b - 2 * a * b,
-    "Where": lambda flag, a, b: b + flag * (a - b),
+    "Where": _chosen,
     **{op_type: _comparison(claim) for op_type, claim in _COMPARISONS.items()},
 }
 
@@ -213,7 +225,7 @@ def _cast(call: Call, x: Tensor, model: Tensor | None = None) -> Tensor | None:
         if is_float(x.dtype) and is_float(dtype):
             return Real(*_exact(entry))
         if dtype == BOOL:
-            return 1 - indicator(equals(_whole(entry) if is_float(x.dtype) else entry, 0))
+            return 1 - _flag(equals(_whole(entry) if is_float(x.dtype) else entry, 0))
         if is_float(x.dtype):
             return _rounded(entry, _truncated)
         return Real(entry) if is_float(dtype) and any_open(entry) else _number(entry, dtype)

@@ -12,6 +12,7 @@ from .solver import Solver
 
 _FUNCTIONS = ("floordiv", "min", "max", "scale")
 _LONGEST_NAME = 40
+_MOST_OTHERS = 7
 # More inputs of one declared shape than this, such as a cache's layers, always share their dims.
 _LARGEST_SPLIT_FAMILY = 8
 
@@ -52,7 +53,7 @@ class Signature:
         for values in self.solver.other_examples():
             if (other := replace(regime, example=self._example(values))) not in others:
                 others.append(other)
-        return tuple(others)
+        return tuple(others[:_MOST_OTHERS])
 
     def _example(self, values: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
         return {

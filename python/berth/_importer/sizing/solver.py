@@ -108,13 +108,14 @@ class Solver:
     def settled(self, size: Size) -> Size:
         return substitute(size, self.forms) if self.forms else size
 
-    def derive(self, source: Size, stem: str) -> Size:
-        """A dim that stands for `source`, which is never negative."""
+    def derive(self, source: Size, stem: str, limit: int | None = None) -> Size:
+        """A dim that stands for `source`, which is never negative, nor above `limit`."""
         if not isinstance(source, Polynomial):
             return source
         if source not in self._derived:
             name, low = self.dims.unused_name(stem), max(least(source) or 0, 0)
-            dimension = Dimension(name, source, low, most(source), typical(source))
+            high = most(source) if limit is None else limit
+            dimension = Dimension(name, source, low, high, typical(source))
             self._derived[source] = self.dims.add(dimension)
         return self.settled(self._derived[source])
 
