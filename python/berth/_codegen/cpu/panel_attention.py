@@ -42,7 +42,7 @@ class PanelAttentionEmitter(AttentionEmitter):
 
     @cached_property
     def tile(self) -> Tile:
-        return Tile.for_columns(self.machine, self.queries, choices=(1, 2, 4))
+        return Tile.for_columns(self.machine, self.queries, choices=(1, 2))
 
     @cached_property
     def rows(self) -> Size:

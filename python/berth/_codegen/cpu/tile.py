@@ -22,7 +22,7 @@ from .vectors import pieces
 
 _IN_FLIGHT = 8  # independent sums that keep two FMA units with a latency of four busy
 _MAX_HEIGHT = 8  # each row may need an address register
-_MAX_UNROLL = 4
+_LOOP_FMAS = 48  # enough to hide the cost of a loop; more only take longer to compile
 # Only sums that may be longer than any layer's are taken in blocks, which costs a few percent.
 _LONGEST_PLAIN_SUM, _SUM_BLOCK = 1 << 15, 256
 
@@ -39,9 +39,9 @@ class Tile:
     def of(cls, machine: Machine, vectors: int) -> Self:
         """The tallest that leaves registers for a row of the panel, a broadcast and a product."""
         spare = machine.registers - vectors - (1 if machine.has_fma else 2)
-        # SSE's instructions overwrite an operand, and unrolled, the copies for that would spill.
-        max_unroll = _MAX_UNROLL if machine.has_fma else 1
         height = min(spare // vectors, _MAX_HEIGHT)
+        # SSE's instructions overwrite an operand, and unrolled, the copies for that would spill.
+        max_unroll = min(ceil_div(_LOOP_FMAS, height * vectors), 4) if machine.has_fma else 1
         return cls(height, vectors, machine.lanes, max_unroll, machine.float_type)
 
     @classmethod
