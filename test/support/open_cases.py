@@ -38,6 +38,15 @@ def _open_model(cases, typical, dtype):
     return onnx.shape_inference.infer_shapes(model)
 
 
+def emitters_by_case(session, feeds):
+    variant = hooks.sizes_for(session, feeds).plan.variant
+    return {
+        (node.partition("/")[0], variant.kernels[launch.kernel].emitter)
+        for launch in launches(variant.commands)
+        for node in launch.nodes
+    }
+
+
 def assert_open_cases_match(cases, typical, runs, target="cpu", dtype=np.float32):
     """`runs` has the sizes of each run, in the order of `typical`. One variant must serve all."""
     model, variants = _open_model(cases, typical, dtype), set()
@@ -58,10 +67,6 @@ def assert_open_cases_match(cases, typical, runs, target="cpu", dtype=np.float32
                     assert_close(actual, right)
                 except AssertionError as error:
                     raise AssertionError(f"{name} at {sizes}: {error}") from None
-    used = {
-        (node.partition("/")[0], variant.kernels[launch.kernel].emitter)
-        for launch in launches(variant.commands)
-        for node in launch.nodes
-    }
+        used = emitters_by_case(session, feeds)
     missed = [name for name, c in cases.items() if c.emitter and (name, c.emitter) not in used]
     assert not missed, f"other emitters took {[pair for pair in used if pair[0] in missed]}"

@@ -94,9 +94,8 @@ class DotTile(Tile):
 
 def reinterpret(value: Scalar, element: ir.Type) -> Scalar:
     """The same bits, as a vector of any other element."""
-    if value.lanes is None:
-        value = value.spread(1)
     lanes = (value.lanes or 1) * value.element.width // element.width
+    value = value.spread(1)
     bits = Scalar(vector.bitcast(shaped(i(element.width), lanes), value.value))
     return bits.bitcast(element)
 

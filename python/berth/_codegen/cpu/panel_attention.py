@@ -1,62 +1,44 @@
-"""Fused attention for many queries. A task takes a panel of them, one to a lane.
+"""Fused attention for many queries. A unit is a panel of them, one to a lane.
 
 So the scores come out transposed: the softmax never crosses lanes, and its result is already the
 panel of the second product. Keys and values are only broadcast, and need no transpose.
 """
 
-from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import inf
+from typing import ClassVar
 
-from mlir.dialects import vector
-
-from ..._ir.control import Bound, as_index, fold
-from ..._ir.generic import Linear, identity
+from ..._ir.control import as_index, fold
+from ..._ir.generic import Linear
 from ..._ir.kernel import filled
-from ..._ir.scalar import Scalar, constant
-from ..._ir.types import f32, i
-from ..._sizes import Size, ceil_div, indicator, maximum, minimum, typical
-from ..evaluator import Evaluator
+from ..._ir.scalar import Scalar
+from ..._sizes import Size, ceil_div, indicator, maximum, minimum, most, typical
 from .attention import AttentionEmitter, Head, larger, softmax_weight
 from .base import Thread, units_per_task
 from .blocks import Block, Blocks, even_part
-from .loops import Run, provided, row_major, search, update_provided
+from .loops import Run, row_major
 from .matrix import Matrix, copy_matrix
-from .place import Place
+from .panel_bias import PanelBias
 from .prefetch import prefetch, stream_prefetch
-from .scratch import Scratch
-from .tile import Tile, add_products, multiply
-from .vectors import each_vector, reduce_vectors
-from .walks import Walks
+from .query_panel import QueryPanel
+from .tile import Tile, multiply
 
 _TASK_STEPS = 1024  # fewer steps of a tile's row aren't worth another thread
 _MOST_ELEMENTS = 256  # of the values, in one block of tiles
-_UNDERFLOW = 104  # from here on, exp(-x) is 0 in f32
-
-_Bias = Callable[[Linear], Scalar]  # of one key, for the panel's queries
-_Range = tuple[Bound, Bound]  # of keys
 
 
 class PanelAttentionEmitter(AttentionEmitter):
     name = "panel-attention"
+    group: ClassVar[int] = 1  # how many terms of a sum each step of a tile takes
 
     @cached_property
     def tile(self) -> Tile:
         return Tile.for_columns(self.machine, self.queries, choices=(1, 2))
 
     @cached_property
-    def rows(self) -> Size:
-        """The queries of a panel."""
-        return minimum(self.queries, self.tile.width)
-
-    @cached_property
     def height(self) -> int:
         """The keys of a tile."""
-        return (
-            max(min(self.keys, self.tile.height), 1)
-            if isinstance(self.keys, int)
-            else self.tile.height
-        )
+        return most(minimum(self.keys, self.tile.height)) or 1
 
     @cached_property
     def staged_keys(self) -> Size:
@@ -64,31 +46,19 @@ class PanelAttentionEmitter(AttentionEmitter):
         return maximum(self.keys, self.height) * indicator(self.keys >= 1)
 
     @cached_property
-    def bias_walks(self) -> Walks:
-        """Over the batch dimensions, then the queries and the keys."""
-        return Walks(
-            self.site, self.site.kernel.reads_of([self.op.bias], identity(len(self.batch) + 2))
-        )
-
-    @cached_property
-    def bias_width(self) -> int:
-        """How many lanes of the bias are staged for each key: 1 if all queries share it."""
-        if not self.op.bias:
-            return 0
-        varies = self.queries != 1 and self.bias_walks.depend_on(len(self.batch))
-        return self.tile.width if varies else 1
+    def panel_bias(self) -> PanelBias | None:
+        return PanelBias(self) if self.op.bias else None
 
     @property
     def scratch_sizes(self) -> dict[str, Size]:
-        width = self.tile.width
+        width, spare = self.tile.width, self.group - 1
         return {
-            "largest key": 1,
             "queries": self.key_size * width,
             "results": self.value_size * width,
-            "bias": self.keys * self.bias_width,
-            "scores": self.staged_keys * width,
+            **(self.panel_bias.scratch_sizes(width) if self.panel_bias else {}),
+            "scores": (self.staged_keys + spare) * width,
             "keys": self.staged_keys * self.key_size,
-            "values": self.keys * self.value_size,
+            "values": (self.keys + spare) * self.value_size,
         }
 
     @property
@@ -100,216 +70,119 @@ class PanelAttentionEmitter(AttentionEmitter):
         return units_per_task(self.keys * (self.key_size + self.value_size), _TASK_STEPS)
 
     def emit_unit(self, thread: Thread, unit: list[Linear]) -> None:
-        (evaluator, scratch), (*position, panel) = thread, unit
-        head = self.head(evaluator, position)
+        (evaluator, scratch), (*position, number) = thread, unit
+        head, count = self.head(evaluator, position), minimum(self.queries, self.tile.width)
         with scratch.unless_staged(row_major(position, self.batch)):
-            self._stage_head(evaluator, head, scratch)
+            self.stage_head(thread, head)
         # A ragged last panel overlaps the one before it, and stores the same results.
-        start = evaluator.value(panel * self.tile.width).minimum(self.queries - self.rows)
-        self._attend(
-            evaluator, head, evaluator.variable(start, self.queries - self.rows + 1), scratch
+        start = evaluator.value(number * self.tile.width).minimum(self.queries - count)
+        first = evaluator.variable(start, self.queries - count + 1)
+        panel = QueryPanel(evaluator, scratch, self.tile, first, count)
+        panel.read("queries", head.query.from_row(first), self.key_size)
+        live = [as_index(0), as_index(self.keys)]
+        if self.panel_bias:
+            self.panel_bias.stage_panel(panel, head)
+            live = self.panel_bias.live_keys(panel)
+        start, stop = (
+            live[0].unsigned() / self.group,
+            (live[1] + (self.group - 1)).unsigned() / self.group,
         )
+        top = self.score(panel, start * self.group, stop * self.group)
+        self._weigh_values(panel, start, stop, top)
+        panel.write("results", head.result.from_row(first), self.value_size)
 
-    def _stage_head(self, evaluator: Evaluator, head: Head, scratch: Scratch) -> None:
+    def stage_head(self, thread: Thread, head: Head) -> None:
         """Where they lie, the rows of one head are far apart and compete for a few cache sets."""
-        lanes, keys = self.machine.lanes, Matrix(scratch["keys"], self.key_size, 1)
+        keys = Matrix(thread.scratch["keys"], self.key_size, 1)
+        values = Matrix(thread.scratch["values"], self.value_size, 1)
+        lanes, end = self.machine.lanes, Linear((), self.keys)
         copy_matrix(head.key, keys, self.keys, self.key_size, lanes)
-        copy_matrix(
-            head.value,
-            Matrix(scratch["values"], self.value_size, 1),
-            self.keys,
-            self.value_size,
-            lanes,
-        )
-        if self.staged_keys != self.keys:
-            spare, last = (
-                keys.from_row(Linear((), self.keys)),
-                keys.at(Linear((), self.keys - 1), Linear()),
-            )
-            copy_matrix(
-                Matrix(last, 0, 1), spare, self.staged_keys - self.keys, self.key_size, lanes
-            )
-        if not self.op.bias:
-            return
-        if self.bias_width == 1:
-            for key in each_vector(evaluator, self.keys, lanes):
-                (scratch["bias"] + key).store(self.bias(evaluator, head, Linear(), key))
+        copy_matrix(head.value, values, self.keys, self.value_size, lanes)
+        if (spare := self.staged_keys - self.keys) != 0:
+            last = Matrix(keys.at(end + -1, Linear()), 0, 1)
+            copy_matrix(last, keys.from_row(end), spare, self.key_size, lanes)
+        if self.panel_bias:
+            self.panel_bias.stage_head(thread, head)
 
-        # As integers, magnitudes keep their order and NaN is the largest.
-        def include(at: Sequence[Linear], top: Scalar) -> Scalar:
-            return abs((scratch["keys"] + at[0]).load()).bitcast(i(32)).maximum(top)
-
-        count, zero = self.keys * self.key_size, constant(0, i(32))
-        top = reduce_vectors(evaluator, [count], 2 * lanes, zero, Scalar.maximum, include)
-        scratch["largest key"].store(top.bitcast(f32()))
-
-    def _attend(self, evaluator: Evaluator, head: Head, first: Linear, scratch: Scratch) -> None:
-        self._stage_panel(evaluator, head.query.from_row(first), self.key_size, scratch["queries"])
-        bias = self._stage_bias(evaluator, head, first, scratch) if self.op.bias else None
-        live = self._live_keys(evaluator, bias, scratch) if bias else (0, self.keys)
-        top = self._score(evaluator, live, bias, scratch)
-        self._weigh_values(evaluator, live, top, scratch)
-        results, target = (
-            Matrix(scratch["results"], 1, self.tile.width),
-            head.result.from_row(first),
-        )
-        copy_matrix(results, target, self.rows, self.value_size, self.machine.lanes)
-
-    def _stage_panel(self, evaluator: Evaluator, source: Matrix, size: Size, panel: Place) -> None:
-        """Transposes the rows that belong to the panel's queries."""
-        width = self.tile.width
-        for _ in provided(self.queries < width):
-            self._clear(evaluator, panel, size)
-        copy_matrix(source, Matrix(panel, 1, width), self.rows, size, self.machine.lanes)
-
-    def _stage_bias(
-        self, evaluator: Evaluator, head: Head, first: Linear, scratch: Scratch
-    ) -> _Bias:
-        staged = scratch["bias"]
-        if self.bias_width == 1:
-            return lambda key: (staged + key).load()
-        if self.bias_walks.are_contiguous(len(self.batch)):
-            # As in a causal mask, which compares positions and loads nothing by the query.
-            queries = first + evaluator.lane(self.tile.width, live=self.rows)
-            with evaluator.loops(self.keys) as (key,):
-                self._row(staged, key).store(self.bias(evaluator, head, queries, key))
-        else:
-            rows = Matrix(scratch["scores"], self.keys, 1)
-            with evaluator.loops(self.rows) as (row,):
-                for key in each_vector(evaluator, self.keys, self.machine.lanes):
-                    rows.at(row, key).store(self.bias(evaluator, head, first + row, key))
-            self._stage_panel(evaluator, rows, self.keys, staged)
-        return lambda key: self._row(staged, key).load()
-
-    def _row(self, panel: Place, number: Linear) -> Place:
-        return panel + number * self.tile.width + panel.buffer.variables.lane(self.tile.width)
-
-    def _clear(self, evaluator: Evaluator, panel: Place, rows: Size) -> None:
-        with evaluator.loops(rows) as (row,):
-            self._row(panel, row).store(constant(0, f32()))
-
-    def _splat(self, value: float) -> list[Scalar]:
-        return [constant(value, f32(), self.tile.width)]
-
-    def _live_keys(self, evaluator: Evaluator, bias: _Bias, scratch: Scratch) -> _Range:
-        """The range outside which the bias makes every weight 0, whatever the scores are.
-
-        No score exceeds the query's 1-norm times the largest element of a key. So this holds
-        for masks of any value, and needs no knowledge of how the model made them.
-        """
-
-        def add_magnitude(step: Scalar, norm: list[Scalar]) -> list[Scalar]:
-            return [norm[0] + abs(self._row(scratch["queries"], evaluator.variable(step)).load())]
-
-        def raise_top(key: Scalar, top: list[Scalar]) -> list[Scalar]:
-            return [larger(bias(evaluator.variable(key)), top[0])]
-
-        (norm,) = fold(0, self.key_size, self._splat(0), add_magnitude)
-        (top,) = fold(0, self.keys, self._splat(-inf), raise_top)
-        spread = norm * (scratch["largest key"].load() * (2 * abs(self.op.scale.value)))
-        threshold = top - (spread + _UNDERFLOW)
-
-        def is_dead(key: Scalar) -> Scalar:
-            lanes = (bias(evaluator.variable(key)) < threshold).value
-            return Scalar(vector.reduction(i(1), vector.CombiningKind.AND, lanes))
-
-        def ends() -> list[Scalar]:
-            """The key with the largest bias is never dead, so both searches end."""
-            last = search(as_index(self.keys - 1), -1, is_dead)
-            return [search(as_index(0), 1, is_dead), last + 1]
-
-        start, stop = update_provided(self.keys >= 1, [as_index(0)] * 2, ends)
-        return start, stop
-
-    def _score(
-        self, evaluator: Evaluator, live: _Range, bias: _Bias | None, scratch: Scratch
-    ) -> Scalar:
-        """Returns the largest score of each query."""
-        height, size = self.height, self.key_size
+    def score(self, panel: QueryPanel, start: Scalar, stop: Scalar) -> Scalar:
+        """Scores at least that range of keys, and returns the largest score of each query."""
+        evaluator, scratch = panel.evaluator, panel.scratch
+        height, depth = self.height, self.key_size // self.group
 
         def score_tile(start: Scalar, carried: list[Scalar]) -> list[Scalar]:
             first, (top,) = evaluator.variable(start.minimum(self.staged_keys - height)), carried
-            rows = [scratch["keys"] + (first + row) * size for row in range(height)]
-            ahead = stream_prefetch(rows[0] + height * size, height)
-            products = multiply(self.tile, rows, [Run(size, 1)], scratch["queries"], ahead)
-            for row, total in enumerate(products.values()):
-                score = total * self.op.scale.value
-                if bias:
-                    key = first + row
-                    if self.staged_keys != self.keys:
-                        key = evaluator.variable(evaluator.value(key).minimum(self.keys - 1))
-                    added = bias(key)
-                    score = filled(self.op, score + added, added)
-                self._row(scratch["scores"], first + row).store(score)
+            rows = [scratch["keys"] + (first + row) * depth for row in range(height)]
+            ahead = stream_prefetch(rows[0] + height * depth, height)
+            totals = multiply(self.tile, rows, [Run(depth, 1)], scratch["queries"], ahead)
+            for row, total in enumerate(totals.values()):
+                score = self._biased(panel, total * self.op.scale.value, first + row)
+                panel.row("scores", first + row).store(score)
                 top = larger(score, top)
             return [top]
 
-        return fold(*live, self._splat(-inf), score_tile, height)[0]
+        return fold(start, stop, panel.splat(-inf), score_tile, height)[0]
 
-    def _weigh_values(
-        self, evaluator: Evaluator, live: _Range, top: Scalar, scratch: Scratch
-    ) -> None:
-        """Takes as many keys at a time as stay in the first-level cache while all tiles pass."""
+    def _biased(self, panel: QueryPanel, score: Scalar, key: Linear) -> Scalar:
+        if not self.panel_bias:
+            return score
+        if self.staged_keys != self.keys:
+            key = panel.evaluator.variable(panel.evaluator.value(key).minimum(self.keys - 1))
+        bias = self.panel_bias.of_key(panel, key)
+        return filled(self.op, score + bias, bias)
+
+    def _weigh_values(self, panel: QueryPanel, start: Scalar, stop: Scalar, top: Scalar) -> None:
+        """Takes as many steps at a time as stay in the first-level cache while all tiles pass."""
+        evaluator = panel.evaluator
         fitting = maximum(self.machine.l1_bytes // (5 * (self.value_size + self.tile.width)), 16)
-        chunk, blocks = (
-            even_part(self.keys, fitting),
-            Blocks.of({0: self.value_size}, _MOST_ELEMENTS),
-        )
+        chunk = even_part(ceil_div(self.keys, self.group), fitting)
+        blocks = Blocks.of({0: self.value_size}, _MOST_ELEMENTS)
 
-        def add_chunk(start: Scalar, total: list[Scalar]) -> list[Scalar]:
-            keys = start, (start + chunk).minimum(live[1])
-            weight = self._exponentiate(evaluator, keys, top, scratch)
+        def add_chunk(first: Scalar, total: list[Scalar]) -> list[Scalar]:
+            steps = first, (first + chunk).minimum(stop)
+            weight = self._exponentiate(panel, steps, top)
             with evaluator.loops(*blocks.grid) as position:
                 elements = Block(blocks, evaluator, position)
                 with elements.each_tile(self.tile) as tile:
                     for height in tile.each_height():
-                        self._add_values(
-                            evaluator, keys, elements.origin[0] + tile.first, height, scratch
-                        )
+                        self._add_values(panel, steps, elements.origin[0] + tile.first, height)
             return [total[0] + weight]
 
-        self._clear(evaluator, scratch["results"], self.value_size)
-        normalize = self.normalizer(*fold(*live, self._splat(0), add_chunk, chunk))
+        panel.clear("results", self.value_size)
+        normalize = self.normalizer(*fold(start, stop, panel.splat(0), add_chunk, chunk))
         with evaluator.loops(self.value_size) as (number,):
-            row = self._row(scratch["results"], number)
+            row = panel.row("results", number)
             row.store(normalize(row.load()))
 
-    def _exponentiate(
-        self, evaluator: Evaluator, keys: _Range, top: Scalar, scratch: Scratch
-    ) -> Scalar:
-        """Turns scores into weights, and returns each query's sum of them."""
+    def _exponentiate(self, panel: QueryPanel, steps: tuple[Scalar, Scalar], top: Scalar) -> Scalar:
+        """Turns scores into a row of weights for each step, and returns each query's sum."""
+        ahead = min(typical(self.value_size), _MOST_ELEMENTS)
 
-        def add_weight(index: Scalar, total: list[Scalar]) -> list[Scalar]:
-            key = evaluator.variable(index)
-            prefetch(scratch["values"] + key * self.value_size, typical(self.value_size))
-            row = self._row(scratch["scores"], key)
-            weight = softmax_weight(row.load(), top)
-            row.store(weight)
-            return [total[0] + weight]
+        def add_weights(index: Scalar, total: list[Scalar]) -> list[Scalar]:
+            step = panel.evaluator.variable(index)
+            prefetch(panel.scratch["values"] + step * self.value_size, ahead)
+            scores = (panel.row("scores", step * self.group + n) for n in range(self.group))
+            weights = [softmax_weight(score.load(), top) for score in scores]
+            panel.row("scores", step).store(self.grouped(*weights))
+            return [sum(weights, total[0])]
 
-        return fold(*keys, self._splat(0), add_weight)[0]
+        return fold(*steps, panel.splat(0), add_weights)[0]
+
+    def grouped(self, *terms: Scalar) -> Scalar:
+        """What a step of the tile takes for a group of terms."""
+        return terms[0]
 
     def _add_values(
-        self,
-        evaluator: Evaluator,
-        keys: _Range,
-        first: Linear,
-        height: int,
-        scratch: Scratch,
+        self, panel: QueryPanel, steps: tuple[Scalar, Scalar], first: Linear, height: int
     ) -> None:
         """One tile of the second product; its rows are elements of the values."""
-        width = self.tile.width
 
-        def add_key(index: Scalar, totals: list[Scalar]) -> list[Scalar]:
-            key = evaluator.variable(index)
-            values = scratch["values"] + key * self.value_size + first
-            rows = [values + row for row in range(height)]
-            return add_products(
-                totals, rows, scratch["scores"] + key * width, [evaluator.lane(width)]
-            )
+        def add_step(index: Scalar, totals: list[Scalar]) -> list[Scalar]:
+            step = panel.evaluator.variable(index)
+            values = panel.scratch["values"] + step * self.value_size + first
+            weights = panel.scratch["scores"] + step * self.tile.width
+            return self.tile.add_products(totals, [values + n for n in range(height)], weights)
 
-        results = [self._row(scratch["results"], first + row) for row in range(height)]
         # Each chunk starts from 0, so that a long sum drifts less.
-        totals = fold(*keys, self._splat(0) * height, add_key)
-        for result, total in zip(results, totals, strict=True):
+        for row, total in enumerate(fold(*steps, panel.splat(0) * height, add_step)):
+            result = panel.row("results", first + row)
             result.store(result.load() + total)

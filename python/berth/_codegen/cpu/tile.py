@@ -74,7 +74,15 @@ class Tile:
     def add_products(
         self, totals: Sequence[Scalar], rows: Sequence[Place], panel_row: Place
     ) -> list[Scalar]:
-        return add_products(totals, rows, panel_row, self.pieces(panel_row.buffer.variables))
+        """One step, with a total for each row and piece."""
+        columns = [(panel_row + piece).load() for piece in self.pieces(panel_row.buffer.variables)]
+        factors = ((row.load(), column) for row in rows for column in columns)
+        return [
+            self.multiply_add(*pair, total) for pair, total in zip(factors, totals, strict=True)
+        ]
+
+    def multiply_add(self, left: Scalar, right: Scalar, total: Scalar) -> Scalar:
+        return fma(left, right, total)
 
     def unroll(self, steps: Size) -> int:
         """A divisor of `steps`, so that no loop is needed for a rest."""
@@ -99,15 +107,6 @@ class Tile:
         """Of the tiles that cover the rows. A very low one would stall, so all are nearly equal."""
         count = ceil_div(rows, self.height)
         return {rows // count, ceil_div(rows, count)}
-
-
-def add_products(
-    totals: Sequence[Scalar], rows: Sequence[Place], panel_row: Place, lanes: Sequence[Linear]
-) -> list[Scalar]:
-    """One step of a tile, which has a total for each row and piece of `lanes`."""
-    columns = [(panel_row + piece).load() for piece in lanes]
-    factors = ((row.load(), column) for row in rows for column in columns)
-    return [fma(*pair, total) for pair, total in zip(factors, totals, strict=True)]
 
 
 def multiply(

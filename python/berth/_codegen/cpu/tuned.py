@@ -8,10 +8,11 @@ from ..._ir import ops
 from ..._ir.contraction import Contraction, find_contraction
 from ..._ir.generic import loop
 from ..._ir.quantized import find_quantized_product
-from ..._ir.types import compute_type, itemsize
+from ..._ir.types import compute_type, itemsize, shape_of
 from ..._sizes import indicator, known
 from ..backend import Emitter, Site
 from ..precision import may_round_to_bf16
+from .bfloat_attention import BfloatAttentionEmitter
 from .choice import either
 from .code_product import CodeProductEmitter
 from .depthwise import DepthwiseEmitter
@@ -29,9 +30,7 @@ _MIN_ROWS = 3  # fewer rows or queries don't repay the staging of the other oper
 def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
     """None leaves the site to the generic emitter."""
     if isinstance(site.kernel.root, ops.AttentionOp):
-        has_many = indicator(site.kernel.shape[-2] >= _MIN_ROWS)
-        many, few = PanelAttentionEmitter(site, machine), QueryAttentionEmitter(site, machine)
-        return either(has_many, many, few)
+        return _attention_emitter(site, machine)
     if found := find_quantized_product(site.kernel):
         codes = CodeProductEmitter(site, machine, found)
         return codes if codes.applies() else None
@@ -51,7 +50,8 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
     # Any further rounding would spoil sums of integers, and the point of f64.
     if machine.float_bytes == 4 and not integer_bits(contraction, contraction.rhs):
         bfloat = BfloatEmitter(site, machine, contraction)
-        has_bfloats = _may_use_bfloats(site, machine, contraction) and bfloat.has_groups_of(2)
+        factors = contraction.lhs.tensor, contraction.rhs.tensor
+        has_bfloats = _may_use_bfloats(site, machine, *factors) and bfloat.has_groups_of(2)
         if (winograd := WinogradEmitter(site, machine, contraction)).applies(
             2 if has_bfloats else 1
         ):
@@ -62,9 +62,17 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
     return None if is_low and not direct.can_pack else direct
 
 
-def _may_use_bfloats(site: Site, machine: Machine, contraction: Contraction) -> bool:
-    factors = (factor.tensor.type.element_type for factor in (contraction.lhs, contraction.rhs))
-    are_bfloats = all(isinstance(element, ir.BF16Type) for element in factors)
+def _attention_emitter(site: Site, machine: Machine) -> Emitter:
+    op = site.kernel.root
+    has_bfloats = _may_use_bfloats(site, machine, op.query, op.key, op.value)
+    has_pairs = shape_of(op.key)[-1] % 2 == 0
+    many = BfloatAttentionEmitter if has_bfloats and has_pairs else PanelAttentionEmitter
+    has_many = indicator(site.kernel.shape[-2] >= _MIN_ROWS)
+    return either(has_many, many(site, machine), QueryAttentionEmitter(site, machine))
+
+
+def _may_use_bfloats(site: Site, machine: Machine, *factors: ir.Value) -> bool:
+    are_bfloats = all(isinstance(factor.type.element_type, ir.BF16Type) for factor in factors)
     return BF16 in machine.extensions and (are_bfloats or may_round_to_bf16(site))
 
 
