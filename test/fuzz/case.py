@@ -60,10 +60,10 @@ class Case:
 
     def dims(self):
         return {
-            f"{name}:{axis}": berth.Dim(min=0, typical=size if self.gives_typical else None)
+            f"{name}:{axis}": berth.Dim(min=0, typical=size)
             for name, axes in self.inputs.items()
             for axis, size in enumerate(self.feeds[0][name].shape)
-            if not isinstance(axes[axis], int)
+            if self.gives_typical and not isinstance(axes[axis], int)
         }
 
     def __str__(self):

@@ -10,6 +10,7 @@ from math import floor, inf
 from .functions import FUNCTIONS
 from .polynomial import (
     Atom,
+    Monomial,
     Polynomial,
     Size,
     from_terms,
@@ -140,6 +141,11 @@ class Prover:
         return any(self._search(rest, facts - 1, steps) for rest in rests)
 
     def _has_no_negative_term(self, size: Polynomial) -> bool:
+        # Shifting changes only the terms that divide another.
+        gains = [monomial for monomial, coefficient in size.terms if coefficient > 0]
+        for monomial, coefficient in size.terms:
+            if coefficient < 0 and all(monomial_quotient(g, monomial) is None for g in gains):
+                return False
         shifted: Size = size
         for atom in _atoms(size):
             if not isinstance(low := self._atom_bounds(atom)[0], int):
@@ -196,12 +202,13 @@ def _atoms(size: Polynomial) -> list[Atom]:
 
 def _replaced(size: Size, atom: Atom, value: Size) -> Size:
     """Leaves the atom where it is an argument of another."""
-    total: Size = 0
+    by_power: dict[int, dict[Monomial, int]] = {}
     for monomial, coefficient in terms_of(size):
-        term = from_terms({tuple(other for other in monomial if other != atom): coefficient})
-        for _ in range(monomial.count(atom)):
-            term *= value
-        total += term
+        rest = tuple(other for other in monomial if other != atom)
+        by_power.setdefault(len(monomial) - len(rest), {})[rest] = coefficient
+    total: Size = 0
+    for power in range(max(by_power, default=0), -1, -1):
+        total = total * value + from_terms(by_power.get(power, {}))
     return total
 
 
