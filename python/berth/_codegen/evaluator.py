@@ -170,7 +170,9 @@ class Evaluator(Variables):
         if isinstance(op, ops.CheckIndexOp):
             return self._checked(op, scalars[0])
         result = shaped(op.results[0].type, scalars[0].lanes if scalars else None)
-        attributes = {name: op.attributes[name] for name in op.attributes}
+        attributes = {
+            name: op.attributes[name] for name in op.attributes if not name.startswith("berth.")
+        }
         values = [scalar.value for scalar in scalars]
         return Scalar(ir.Operation.create(op.operation.name, [result], values, attributes).result)
 
