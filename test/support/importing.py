@@ -53,5 +53,10 @@ def fold(model, feeds):
     loaded = load_model(model.SerializeToString())
     converter = Converter(loaded.functions, frozenset())
     arguments = {name: constant(np.asarray(array)) for name, array in feeds.items()}
-    with create_context(), ir.Location.unknown(), ConstantPool(WeightStore()).active(), Solver().active():
+    with (
+        create_context(),
+        ir.Location.unknown(),
+        ConstantPool(WeightStore()).active(),
+        Solver().active(),
+    ):
         return [tensor.known() for tensor in converter.run(loaded.graph, arguments)]

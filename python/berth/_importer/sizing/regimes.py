@@ -51,7 +51,10 @@ class Signature:
         is_narrow = self._shares_a_name or self.solver.needs_general_variant()
         others = [replace(regime, is_general=True)] if is_narrow else []
         for values in self.solver.other_examples():
-            if (other := replace(regime, example=self._example(values))) not in others:
+            # With an empty input little is left to do, so simple forms would buy nothing.
+            example = self._example(values)
+            is_general = any(0 in shape for shape in example.values())
+            if (other := replace(regime, example=example, is_general=is_general)) not in others:
                 others.append(other)
         return tuple(others[:_MOST_OTHERS])
 
