@@ -10,6 +10,7 @@ from ._steps import parse_steps
 
 GRAPH = (
     "simplify-graph",
+    "tie-state",
     "sink-views",
     "recognize-attention",
     "fuse-kernels",

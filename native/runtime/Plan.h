@@ -85,7 +85,8 @@ public:
 
   int64_t slots() const { return instructions.size(); }
 
-  /// Fills `sizes`, which has a word for each slot. `shapes` has each input's rank, then its sizes.
+  /// Fills `sizes`, which has a word for each slot. `shapes` has the rows that a state holds and
+  /// has room for, both 0 without one, and then each input's rank and sizes.
   std::optional<Refusal> bind(const int64_t *shapes, int64_t words, int64_t *sizes) const;
 
   /// Throws if a kernel has noted an index that was out of range.

@@ -73,7 +73,7 @@ char *Session::place(std::string_view weight, bool mayKeep) {
 }
 
 Session::Bound Session::bind(const berth_tensor *given) const {
-  std::vector<int64_t> shapes;
+  std::vector<int64_t> shapes{0, 0};
   for (size_t number = 0; number < inputs.size(); ++number) {
     const berth_tensor &input = given[number];
     checkTypeAndShape(inputs[number], input);

@@ -18,6 +18,7 @@ from ._runtime.allocators import Allocator, ArenaAllocator, Purpose
 from ._runtime.dim import Dim
 from ._runtime.environment import Environment
 from ._runtime.program import Program, load
+from ._runtime.state.state import State
 from ._version import __version__
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Program",
     "Purpose",
     "Session",
+    "State",
     "UnsupportedError",
     "__version__",
     "compile",

@@ -61,15 +61,13 @@ def test_a_long_chain_of_dims():
 
 @pytest.mark.parametrize("size", [A * B, B + B + A, scaled(B, 3.3), A * 2**70])
 def test_an_overflow_is_refused(size):
-    with pytest.raises(
-        berth.InputError, match=f"too large.*'rows' .a. is 4 in input 'x'.* {2**62}"
-    ):
+    with pytest.raises(berth.InputError, match=f"too large.*'rows' is 4 in input 'x'.* {2**62}"):
         plan_of([size]).bind([(4, 2**62, 0)])
 
 
 def test_the_first_guard_that_fails_decides_and_hides_a_later_overflow():
     guards = (
-        Guard(A - 2, node="Conv_0", message="the image is too small", is_required=True),
+        Guard(A - 2, node="Conv_0", message="{{the}} image has {2*a} rows", is_required=True),
         Guard(A - B, is_equality=True, node="Add_1"),
         Guard(9 - A * B, node="Pad_2", is_required=True),
     )
@@ -77,9 +75,13 @@ def test_the_first_guard_that_fails_decides_and_hides_a_later_overflow():
     assert plan.bind([(3, 3, 0)]).of_dims == {"a": 3, "b": 3}
     assert "'Add_1': the program needs a == b" in plan.bind([(4, 2**62, 0)])
     assert plan.bind([(3, 3)]) == "input 'x' has rank 2, not 3"
-    with pytest.raises(berth.InputError, match=r"'Conv_0': the image .*'rows' \(a\) is 1 in .*'x'"):
+    with pytest.raises(
+        berth.InputError, match=r"'Conv_0': .the. image has 2 rows.*'rows' is 1 in .*'x'"
+    ):
         plan.bind([(1, 7, 0)])
-    with pytest.raises(berth.InputError, match=r"'b' is \d+ in input 'x' \(axis 1\), but .* 0 to"):
+    with pytest.raises(
+        berth.InputError, match=r"'x:1' is \d+ in input 'x' \(axis 1\), but .* 0 to"
+    ):
         plan.bind([(3, 2**62 + 1, 0)])
 
 

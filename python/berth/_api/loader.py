@@ -34,7 +34,7 @@ class Loader(ABC):
         self.target, self.device = placement.target, placement.memory.device
         self.variants = VariantTable()
         self._placement: Placement | None = placement
-        self._prepared: list[Variant] = []
+        self.prepared: list[Variant] = []
 
     @abstractmethod
     def prepare(self, dims: "Dims", *, may_compile_later: bool) -> None:
@@ -49,7 +49,7 @@ class Loader(ABC):
         self.variants.close()
         self._placement = None
 
-    def _open_placement(self) -> Placement:
+    def open_placement(self) -> Placement:
         if placement := self._placement:
             return placement
         raise InputError("the session is closed")
@@ -57,12 +57,12 @@ class Loader(ABC):
     def _add(self, plan: Plan, code: Code, weights: Mapping[str, Blob], *, evictable: bool) -> None:
         shapes = {spec.name: spec.shape for spec in plan.variant.inputs}
         signature = None if plan.variant.dims else tuple(shapes.get(t.name) for t in self.inputs)
-        loaded = LoadedVariant(plan, code, weights, self._open_placement())
+        loaded = LoadedVariant(plan, code, weights, self.open_placement())
         self.variants.add(loaded, signature, evictable=evictable)  # type: ignore[arg-type]
 
     def _add_prepared(self, variant: Variant, code: Code, weights: Mapping[str, Blob]) -> None:
         self._add(Plan(variant), code, weights, evictable=False)
-        self._prepared.append(variant)
+        self.prepared.append(variant)
 
     def _checked_shapes(self, feeds: Mapping[str, np.ndarray]) -> dict[str, Shape]:
         for tensor in self.inputs:
@@ -87,14 +87,14 @@ class Loader(ABC):
         raise self._no_variant(shapes, self.variants.refusals(feeds), advice)
 
     def _pins(self) -> str:
-        pins = {pin["dim"]: pin["node"] for variant in self._prepared for pin in pinned(variant)}
+        pins = {pin["dim"]: pin["node"] for variant in self.prepared for pin in pinned(variant)}
         return "".join(
             f"; node {node!r} pinned dimension {dim!r}, so give its sizes in dims"
             for dim, node in pins.items()
         )
 
     def _no_variant(self, shapes: dict[str, Shape], refusals: list[str], advice: str) -> InputError:
-        known = [{spec.name: spec.shape for spec in variant.inputs} for variant in self._prepared]
+        known = [{spec.name: spec.shape for spec in variant.inputs} for variant in self.prepared]
         for name in shapes:
             if known and not any(name in each for each in known):
                 return InputError(

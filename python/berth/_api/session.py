@@ -20,6 +20,9 @@ from .._runtime.loaded import LoadedVariant
 from .._runtime.names import unknown_name
 from .._runtime.plan import Sizes
 from .._runtime.run import Run
+from .._runtime.state.pairs import find_pairs, usual_pairs
+from .._runtime.state.state import State
+from .._runtime.state.step import Step
 from .opening import open_loader
 
 if TYPE_CHECKING:
@@ -67,6 +70,7 @@ class Session:
         self._variants = loader.variants
         self._feeds = Feeds(loader.inputs, loader.device.name)
         self._output_numbers = {t.name: number for number, t in enumerate(loader.outputs)}
+        self._states: weakref.WeakSet[State] = weakref.WeakSet()
         self._close = weakref.finalize(self, loader.close)
         self._close.atexit = False  # a daemon thread may still be in a run
         try:
@@ -98,6 +102,27 @@ class Session:
         """What the model says of itself, such as its `custom_metadata_map`."""
         return copy.deepcopy(self._loader.metadata)
 
+    def new_state(
+        self,
+        capacity: int | None = None,
+        batch: int = 1,
+        pairs: Mapping[str, str] | None = None,
+    ) -> State:
+        """For runs in which some outputs become the next run's inputs, without a copy.
+
+        `pairs` maps those inputs to those outputs; by default each `past` to its `present`.
+        `capacity` is the most rows, such as tokens, to which they may grow.
+        """
+        loader = self._loader
+        names = usual_pairs(loader.inputs, loader.outputs) if pairs is None else pairs
+        if not (found := find_pairs(loader.inputs, loader.outputs, loader.prepared, names)):
+            raise InputError(
+                "a state needs pairs={input: output}, since no input's name has a `past` "
+                "where an output's has a `present`"
+            )
+        self._states.add(state := State(self, found, loader.open_placement(), capacity, batch))
+        return state
+
     def run(
         self,
         output_names: Sequence[str] | None,
@@ -106,23 +131,34 @@ class Session:
         *,
         out: Mapping[str, Any] | None = None,
         stream: Any = None,
+        state: State | None = None,
     ) -> list[np.ndarray]:
         """The outputs named, or all of them. Those in `out` are written to the caller's arrays.
 
         Of `run_options`, which is for code written for ONNX Runtime, only `terminate` counts.
         `stream` is a HIP stream; if all tensors are on the GPU, the run then doesn't wait.
+        `state` gives the inputs of its pairs, and keeps their outputs if the run succeeds.
         """
         wanted = None if output_names is None else self._find_outputs(output_names)
         handle = None if stream is None else stream_handle(stream, self.device)
         try:
-            outputs = self._run(input_feed, out, run_options, None, handle)
+            if state is None:
+                outputs = self._run(input_feed, out, run_options, None, handle)
+            else:
+                step = Step(self._own(state), wanted)
+                with state._lock:
+                    outputs = self._run(
+                        step.completed(input_feed), out, run_options, None, handle, step
+                    )
         except MemoryError as error:
             raise OutOfMemoryError(f"there is no room for this run's arrays: {error}") from None
         return [outputs[number] for number in wanted] if wanted else outputs
 
     def close(self) -> None:
-        """Gives back the session's memory, once the runs that are under way have ended."""
+        """Gives back its memory and its states', once the runs that are under way have ended."""
         self._close()
+        for state in list(self._states):
+            state.close()
 
     def __enter__(self) -> Self:
         return self
@@ -132,6 +168,11 @@ class Session:
 
     def __reduce__(self) -> Any:
         raise InputError("a Session can't be pickled or copied; pass its Program or model instead")
+
+    def _own(self, state: object) -> State:
+        if not isinstance(state, State) or state._session is not self:
+            raise InputError("state must come from this session's new_state")
+        return state
 
     def _find_outputs(self, names: Sequence[str]) -> list[int]:
         try:
@@ -150,6 +191,7 @@ class Session:
         options: object,
         observer: Observer | None,
         stream: int | None = None,
+        step: Step | None = None,
     ) -> list[np.ndarray]:
         arrays, signature = self._feeds.read(feed, stream)
         run, match = Run(), None
@@ -162,6 +204,17 @@ class Session:
             match = self._variants.acquire(signature, arrays, run)
             lease, sizes = match = match or self._loader.serve(signature, arrays, run)
             loaded = lease.loaded
+            if step:
+                given = (
+                    read_destinations(out, sizes, feed, self.device, stream)
+                    if out is not None
+                    else {}
+                )
+                sizes, arrays, kept = step.begin(sizes, arrays, given)
+                out = {**(out or {}), **kept}
+                return step.finish(
+                    _run_into(loaded, sizes, arrays, out, given | kept, run, observer)
+                )
             if out is not None:
                 destinations = read_destinations(out, sizes, feed, self.device, stream)
                 return _run_into(loaded, sizes, arrays, out, destinations, run, observer)

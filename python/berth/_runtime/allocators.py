@@ -24,6 +24,7 @@ class Purpose(StrEnum):
     WEIGHT = "weight"  # kept until the last session that uses the weight closes
     SCRATCH = "scratch"  # the arena of one run
     STAGING = "staging"  # one run's inputs and outputs, where kernels can't use the caller's arrays
+    STATE = "state"  # kept until its state closes
 
 
 @runtime_checkable
@@ -71,29 +72,31 @@ class ArenaAllocator:
         self._limit = limit_bytes
         self._lock = new_lock()
         self._blocks: list[_Block] = []  # the smallest comes first
-        self._weights: dict[int, int] = {}  # their bytes, by address
-        self._peak = self._weight_bytes = self._weight_capacity = 0
+        # Weights and states go straight back to the device. These are their bytes and purposes.
+        self._lasting: dict[int, tuple[int, Purpose]] = {}
+        self._peak = self._lasting_bytes = self._lasting_capacity = 0
         weakref.finalize(self, _free_idle, self._device, self._blocks).atexit = False
 
     def allocate(self, nbytes: int, purpose: Purpose) -> int:
         if nbytes < 0:
             raise InputError(f"can't allocate {nbytes} bytes")
-        if purpose != "weight":
+        if purpose not in (Purpose.WEIGHT, Purpose.STATE):
             return self._lend(nbytes, purpose, Run())
         with self._lock:
             capacity = aligned(nbytes or 1)
             address = self._reserve(capacity, purpose)
-            self._weights[address] = nbytes
-            self._weight_bytes += nbytes
-            self._weight_capacity += capacity
+            self._lasting[address] = nbytes, purpose
+            self._lasting_bytes += nbytes
+            self._lasting_capacity += capacity
             self._peak = max(self._peak, self._in_use())
         return address
 
     def free(self, address: int) -> None:
         with self._lock:
-            if (nbytes := self._weights.pop(address, None)) is not None:
-                self._weight_bytes -= nbytes
-                self._weight_capacity -= aligned(nbytes or 1)
+            if address in self._lasting:
+                nbytes, _ = self._lasting.pop(address)
+                self._lasting_bytes -= nbytes
+                self._lasting_capacity -= aligned(nbytes or 1)
                 self._device.free(address)
                 return
             for block in self._blocks:
@@ -104,7 +107,8 @@ class ArenaAllocator:
 
     def stats(self) -> AllocatorStats:
         with self._lock:
-            return AllocatorStats(self._in_use(), self._peak, self._weight_bytes, self._reserved())
+            weights = sum(n for n, purpose in self._lasting.values() if purpose == Purpose.WEIGHT)
+            return AllocatorStats(self._in_use(), self._peak, weights, self._reserved())
 
     def trim(self) -> None:
         """Gives the device back every block that is not in use."""
@@ -115,7 +119,7 @@ class ArenaAllocator:
         """The block comes back when the run ends, with no call that a signal could cut short."""
         # Under a limit, a small request must not take the block that a large one will need.
         largest = math.inf if self._limit is None else 2 * aligned(nbytes)
-        in_use, found = self._weight_bytes + nbytes, None
+        in_use, found = self._lasting_bytes + nbytes, None
         with self._lock:
             for block in self._blocks:
                 if block.user.is_active:
@@ -146,10 +150,10 @@ class ArenaAllocator:
         return block
 
     def _in_use(self) -> int:
-        return self._weight_bytes + sum(b.nbytes for b in self._blocks if b.user.is_active)
+        return self._lasting_bytes + sum(b.nbytes for b in self._blocks if b.user.is_active)
 
     def _reserved(self) -> int:
-        return self._weight_capacity + sum(block.capacity for block in self._blocks)
+        return self._lasting_capacity + sum(block.capacity for block in self._blocks)
 
     def _reserve(self, nbytes: int, purpose: Purpose) -> int:
         if self._limit is not None and self._reserved() + nbytes > self._limit:

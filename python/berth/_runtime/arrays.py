@@ -8,6 +8,7 @@ import numpy as np
 
 from .._errors import OutOfMemoryError
 from .._plan import ALIGNMENT
+from .device_tensor import DeviceTensor, Tensor
 
 # Kernels keep temporaries in outputs, and a vector that straddles two cache lines is slow.
 _ALIGN_FROM_BYTES = 16 << 10
@@ -15,7 +16,9 @@ _ALIGN_FROM_BYTES = 16 << 10
 _first_byte: Callable[[Any], Any] = (ctypes.c_char * 0).from_buffer
 
 
-def address_of(array: np.ndarray) -> int:
+def address_of(array: Tensor) -> int:
+    if isinstance(array, DeviceTensor):
+        return array.address
     try:
         return ctypes.addressof(_first_byte(array))  # a third of the cost of `array.ctypes`
     except (TypeError, ValueError):  # read-only, or of a type that has no buffer

@@ -57,6 +57,10 @@ class DeviceTensor:
         return max(self.address, other.address) < min(ends)
 
 
+class Resident(DeviceTensor):
+    """It is in a state's memory, on any device. Kernels always use it where it is."""
+
+
 Tensor = np.ndarray | DeviceTensor
 
 

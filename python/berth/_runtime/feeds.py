@@ -7,7 +7,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._plan import DeclaredTensor
-from .device_tensor import DeviceTensor, read_device_tensor
+from .device_tensor import DeviceTensor, Resident, read_device_tensor
 from .dlpack import from_dlpack
 from .dtypes import numpy_dtype
 from .names import quoted, shape_text, unknown_name
@@ -62,6 +62,8 @@ class Feeds:
     def _on_gpu(
         self, name: str, value: Any, dtype: np.dtype, stream: int | None
     ) -> DeviceTensor | None:
+        if type(value) is Resident:
+            return value
         tensor = read_device_tensor(value, f"input {name!r}", self._device, stream)
         if tensor and tensor.dtype != dtype:
             raise InputError(

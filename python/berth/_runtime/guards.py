@@ -1,15 +1,34 @@
 """The checks of a run's shapes, with what to say when each fails."""
 
 from collections.abc import Iterable, Iterator
+from string import Formatter
 
 from .._plan import Variant
-from .._sizes import Axis, Dimension, Guard, Polynomial, Size, named, names_in
+from .._sizes import (
+    HELD,
+    RESERVED,
+    Axis,
+    Dimension,
+    Guard,
+    Polynomial,
+    Size,
+    named,
+    names_in,
+    parse,
+)
 from .axes import axis_name
 from .instructions import Instructions, Kind, Slot
 from .names import shape_text
 
 # Text, and the slots whose sizes stand between.
 Message = list[str | Slot]
+
+
+def input_dims(variant: Variant) -> list[Dimension]:
+    """Those that come from an input's axis. A state's own two are not the user's business."""
+    return [
+        d for d in variant.dims if isinstance(d.source, Axis) and d.source not in (HELD, RESERVED)
+    ]
 
 
 def dim_title(variant: Variant, dim: Dimension) -> str:
@@ -25,13 +44,23 @@ def pinned(variant: Variant) -> list[dict[str, str]]:
     return [{"dim": titles.get(g.pins, g.pins), "node": g.node} for g in variant.guards if g.pins]
 
 
+def message_parts(guard: Guard) -> list[str | Size]:
+    """Its text, and the sizes that stand in it between braces."""
+    if not guard.message:
+        return [f"the program needs {guard}"]
+    parts: list[str | Size] = []
+    for text, size, *_ in Formatter().parse(guard.message):
+        parts += [text] if size is None else [text, parse(size)]
+    return parts
+
+
 class Guards:
     """Emits the checks in order: ranks, fixed axes, ranges, axes that follow, then the model's."""
 
     def __init__(self, variant: Variant, instructions: Instructions) -> None:
         self.records: list[tuple[bool, Message]] = []  # whether it is required, and what to say
         self._variant, self._code = variant, instructions
-        self._sources = {d.name: d for d in variant.dims if isinstance(d.source, Axis)}
+        self._sources = {dim.name: dim for dim in input_dims(variant)}
         self._roots: dict[str, set[str]] = {}  # the dims of axes on which each dim depends
         for dim in variant.dims:
             source = dim.source
@@ -76,10 +105,9 @@ class Guards:
             self._expect(Kind.EXPECT_NOT_NEGATIVE, self._code.slot(margin), True, message)
 
     def _check_guard(self, guard: Guard) -> None:
-        needs = guard.message or f"the program needs {guard}"
-        needs += f" ({guard})" if guard.message and isinstance(guard.size, Polynomial) else ""
-        says_node = not guard.node or guard.node in needs
-        message = [needs if says_node else f"node {guard.node!r}: {needs}"]
+        message: Message = [f"node {guard.node!r}: "] if guard.node else []
+        for part in message_parts(guard):
+            message.append(part if isinstance(part, str) else self._code.slot(part))
         kind = Kind.EXPECT_ZERO if guard.is_equality else Kind.EXPECT_NOT_NEGATIVE
         slot = self._code.slot(guard.size)
         self._expect(kind, slot, guard.is_required, message + self._where(self._under(guard.size)))
@@ -103,14 +131,10 @@ class Guards:
 
     def _describe(self, dim: Dimension) -> Message:
         assert isinstance(dim.source, Axis)
-        title = repr(dim.label or dim.name) + (f" ({dim.name})" if _is_renamed(dim) else "")
+        title = repr(dim_title(self._variant, dim))
         place = f"input {self._variant.inputs[dim.source.input].name!r} (axis {dim.source.axis})"
         return [f"dimension {title} is ", self._code.axis(dim.source), f" in {place}"]
 
     def _text(self, size: Size) -> str:
         dim = self._sources.get(str(size))
         return (dim and dim.label) or str(size)
-
-
-def _is_renamed(dim: Dimension) -> bool:
-    return dim.label not in ("", dim.name)

@@ -4,8 +4,9 @@ import struct
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import reduce
+from itertools import accumulate
 
-from .._sizes import Atom, Axis, Dimension, Polynomial, Size
+from .._sizes import HELD, RESERVED, Atom, Axis, Dimension, Polynomial, Size
 
 Slot = int  # the number of an instruction, and so of its result
 
@@ -36,7 +37,8 @@ class Instructions:
         self.records: list[tuple[int, int, int]] = []
         self.slots: dict[Size, Slot] = {}
         self._emitted: dict[tuple[int, int, int], Slot] = {}
-        self._rank_words = [sum(ranks[:number]) + number for number in range(len(ranks))]
+        # The words of the shapes: the state's two sizes, then each input's rank and sizes.
+        self._rank_words = list(accumulate((1 + rank for rank in ranks), initial=2))
         self.dim_slots = {d.name: self.axis(d.source) for d in dims if isinstance(d.source, Axis)}
         self._derived = ((d.name, d.source) for d in dims if not isinstance(d.source, Axis))
 
@@ -51,6 +53,8 @@ class Instructions:
         return self.emit(Kind.SHAPE, self._rank_words[input])
 
     def axis(self, axis: Axis) -> Slot:
+        if axis in (HELD, RESERVED):
+            return self.emit(Kind.SHAPE, axis.axis)
         return self.emit(Kind.SHAPE, self._rank_words[axis.input] + 1 + axis.axis)
 
     def difference(self, slot: Slot, size: Size) -> Slot:

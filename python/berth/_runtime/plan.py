@@ -22,6 +22,7 @@ class Plan:
         self.handle = native.pointer_from("berth_py_open_plan", tables, len(tables))
         weakref.finalize(self, library.berth_py_close_plan, self.handle).atexit = False
         self._bind, self._check_status = library.berth_py_bind, library.berth_py_check_status
+        self.output_numbers = {spec.name: number for number, spec in enumerate(variant.outputs)}
         self.step_count = len(self.flat.steps)
         self._new_values = ctypes.c_int64 * self.flat.slot_count
         first, count = self.flat.summary
@@ -30,12 +31,15 @@ class Plan:
         bounds = accumulate(ranks, initial=2 + len(variant.outputs))
         self._output_shapes = [slice(*pair) for pair in pairwise(bounds)]
 
-    def bind(self, shapes: Iterable[Sequence[int]]) -> "Sizes | str":
+    def bind(
+        self, shapes: Iterable[Sequence[int]], held: int = 0, reserved: int = 0
+    ) -> "Sizes | str":
         """For the inputs' shapes, in the variant's order: all sizes, or else why there are none.
 
+        A state holds `held` rows of the outputs that grow, and has room for `reserved`.
         Raises InputError if no other variant would take these shapes either.
         """
-        words: list[int] = []
+        words = [held, reserved]
         for shape in shapes:
             words += (len(shape), *shape)
         values, count = self._new_values(), len(words)

@@ -5,13 +5,13 @@ from math import prod
 from typing import Any
 
 from .._plan import Command, Entry, Kernel, Launch, Variant, launches
-from .._sizes import Axis
+from .._sizes import HELD, Axis, Dimension, named
 from .._targets import is_amd
 from . import codec
 from .bundle import Bundle
 from .choice import Chosen, main_variant, variants_for
 from .flat_plan import thread_scratch_bytes
-from .guards import dim_title, pinned
+from .guards import dim_title, input_dims, message_parts, pinned
 
 
 def report(bundle: Bundle, dims: Chosen | None = None) -> dict[str, Any]:
@@ -33,23 +33,15 @@ def _describe(variant: Variant, sizes: Chosen, target: str) -> dict[str, Any]:
     return {
         "inputs": codec.encode(static.inputs),
         "outputs": codec.encode(static.outputs),
-        "dims": [
-            {
-                "name": dim_title(variant, dim),
-                "symbol": dim.name,
-                "input": variant.inputs[dim.source.input].name,
-                "axis": dim.source.axis,
-                "min": dim.min,
-                "max": dim.max,
-                "typical": dim.typical,
-                "size": sizes.get(dim.name, dim.typical),
-            }
-            for dim in variant.dims
-            if isinstance(dim.source, Axis)
-        ],
+        "dims": [_describe_dim(variant, dim, sizes) for dim in input_dims(variant)],
         "guards": [
-            {"condition": str(g), "node": g.node, "message": g.message, "required": g.is_required}
-            for g in variant.guards
+            {
+                "condition": str(guard),
+                "node": guard.node,
+                "message": "".join(map(str, message_parts(guard))),
+                "required": guard.is_required,
+            }
+            for guard in variant.guards
         ],
         "pinned": pinned(variant),
         "launches": _most_launches(static, static.commands),
@@ -61,6 +53,24 @@ def _describe(variant: Variant, sizes: Chosen, target: str) -> dict[str, Any]:
             "weight_bytes": sum(weight.nbytes for weight in static.weights),
         },
         "kernels": _kernels(static, target),
+    }
+
+
+def _describe_dim(variant: Variant, dim: Dimension, sizes: Chosen) -> dict[str, Any]:
+    assert isinstance(dim.source, Axis)
+    # Where a state may hold some of an axis's rows, the range is that of the sum.
+    held = [named(each.name) for each in variant.dims if each.source == HELD]
+    sums = (each for each in variant.dims if held and each.source == held[0] + named(dim.name))
+    whole = next(sums, dim)
+    return {
+        "name": dim_title(variant, dim),
+        "symbol": whole.name,
+        "input": variant.inputs[dim.source.input].name,
+        "axis": dim.source.axis,
+        "min": whole.min,
+        "max": whole.max,
+        "typical": dim.typical,
+        "size": sizes.get(dim.name, dim.typical),
     }
 
 

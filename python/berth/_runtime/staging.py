@@ -8,7 +8,7 @@ from itertools import accumulate
 from .._plan import ALIGNMENT, aligned
 from .allocators import Purpose
 from .arrays import address_of
-from .device_tensor import DEFAULT_STREAM, DeviceTensor, Tensor
+from .device_tensor import DEFAULT_STREAM, DeviceTensor, Resident, Tensor
 from .devices.base import Bindings, Executable, Observer, StreamRuns, Transfer
 from .environment import DeviceMemory
 from .memory_check import GUARD_BYTES, POISON, MemoryCheck
@@ -70,6 +70,8 @@ class Stage:
     def _part(self, tensor: Tensor) -> _Part:
         if not isinstance(tensor, DeviceTensor):
             return _Part(address_of(tensor), tensor.nbytes)
+        if type(tensor) is Resident:  # as with the host's memory, the run waits for its end
+            return _Part(tensor.address, tensor.nbytes, is_staged=False)
         is_staged = self.checks_memory or tensor.address % ALIGNMENT > 0 or not tensor.nbytes
         return _Part(tensor.address, tensor.nbytes, True, is_staged)
 
