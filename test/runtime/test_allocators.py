@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import os
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -189,6 +190,35 @@ def test_closing_during_a_run_waits_for_it_to_free_the_weights(program):
     assert not allocator.live
     with pytest.raises(berth.InputError, match="closed"):
         assert_runs_two_layers(session)
+
+
+def test_an_exception_at_any_point_of_a_run_leaks_nothing(program):
+    """A signal handler runs where a function starts or a native call returns."""
+
+    def interrupt_at(remaining):
+        def profile(frame, event, argument):
+            nonlocal remaining
+            if event in ("call", "c_return") and (remaining := remaining - 1) == 0:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(profile)
+            session.run(None, feed)
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+    arena, feed, point = berth.ArenaAllocator(), {"x": rows(2)}, 1
+    with berth.Session(program, env=environment(arena)) as session:
+        assert_runs_two_layers(session)
+        while interrupt_at(point):
+            assert arena.stats().in_use_bytes == arena.stats().weight_bytes
+            point += 1
+        assert point > 20
+        assert_runs_two_layers(session)
+    assert arena.stats().in_use_bytes == 0
 
 
 def test_a_child_forked_while_another_thread_holds_the_allocator(program):

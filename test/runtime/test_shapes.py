@@ -87,6 +87,12 @@ def test_axes_that_share_a_name_but_differ_or_broadcast(form):
             session.run(None, {"a": normal(2), "b": normal(3)})
 
 
+def test_sizes_that_contradict_each_other_name_the_node():
+    model = parse_model("g (float[a, k] x, float[j, n] w) => (float[a, n] y) { y = MatMul(x, w) }")
+    with pytest.raises(berth.InputError, match=r"'MatMul_0'.*'k' is 3 in input 'x'.*'j' is 4 in"):
+        berth.Session(berth.compile(model)).run(None, {"x": normal(2, 3), "w": normal(4, 5)})
+
+
 PINNED = "g (float[n, n] x) => (float y) { y = Det(x) }"
 
 

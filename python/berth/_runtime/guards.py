@@ -70,9 +70,13 @@ class Guards:
         self._check_axes((axis, size) for axis, size in self._axes() if isinstance(size, int))
         for dim in self._sources.values():
             self._check_range(dim)
-        self._check_axes((a, size) for a, size in self._axes() if isinstance(size, Polynomial))
+        sources = {dim.source for dim in self._sources.values()}
+        following = [(axis, size) for axis, size in self._axes() if isinstance(size, Polynomial)]
+        self._check_axes(pair for pair in following if pair[0] not in sources)
         for guard in variant.guards:
             self._check_guard(guard)
+        # A guard has made each of these dims equal to something else, and it knows the node.
+        self._check_axes(pair for pair in following if pair[0] in sources)
         too_large = "the sizes are too large: a count of bytes or elements would pass 2**63"
         self.overflow = self._add(True, [too_large, *self._where(self._sources)])
 
