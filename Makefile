@@ -38,6 +38,8 @@ models: $(VENV)/.bench-installed
 
 bench: models
 	$(BIN)/python benchmarks/latency.py --models $(MODELS)
+	$(BIN)/python benchmarks/stream.py --models $(MODELS)
+	$(BIN)/python benchmarks/open_sizes.py --models $(MODELS)
 	$(BIN)/python benchmarks/compile_time.py --models $(MODELS)
 	$(BIN)/python benchmarks/startup.py --models $(MODELS)
 	$(BIN)/python benchmarks/arena.py $(MODELS)

@@ -1,5 +1,6 @@
 """Berth's CPU latency beside ONNX Runtime's, and OpenVINO's if it is installed.
 
+Berth compiles each model once, with its dimensions open.
 The engines take turns in one process, and each one's fastest run counts. The peak is the best rate
 at which any of them runs one product that fits the cache. A model's share of it counts operations
 as the model writes them, so an engine that needs fewer can pass 100%.
@@ -12,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import chain
 from math import inf
 from pathlib import Path
 from statistics import geometric_mean
@@ -95,10 +97,16 @@ def take_turns(runs: dict[str, Run], rounds: int) -> dict[str, float]:
     return fastest
 
 
+def named_sizes(session: berth.Session, feed: Feed) -> dict[str, int]:
+    axes = (zip(each.shape, feed[each.name].shape, strict=True) for each in session.get_inputs())
+    return {name: size for name, size in chain(*axes) if isinstance(name, str)}
+
+
 def measure(path: Path, feed: Feed, threads: int, rounds: int) -> Result:
-    program = berth.compile(path, shapes={name: array.shape for name, array in feed.items()})
-    flops = sum(kernel["flops"] * kernel["launches"] for kernel in program.report()["kernels"])
+    program = berth.compile(path)
     with berth.Session(program, threads=threads) as session:
+        kernels = program.report(dims=named_sizes(session, feed))["kernels"]
+        flops = sum(kernel["flops"] * kernel["launches"] for kernel in kernels)
         runs = {
             BERTH: lambda: session.run(None, feed)[0],
             ORT: open_onnxruntime(path, feed, threads),

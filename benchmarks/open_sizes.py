@@ -15,7 +15,7 @@ from statistics import geometric_mean
 from tempfile import TemporaryDirectory
 
 from compile_time import seconds, time_berth
-from latency import take_turns
+from latency import named_sizes, take_turns
 from models import SOURCES, load_feed, model_name
 
 import berth
@@ -42,9 +42,7 @@ def measure(folder: Path, name: str, rounds: int) -> list[float]:
     programs = {"open": berth.compile(path), "static": berth.compile(path, shapes=shapes)}
     sessions = {kind: berth.Session(program, threads=2) for kind, program in programs.items()}
     latency = take_turns({k: partial(s.run, None, feed) for k, s in sessions.items()}, 4 * rounds)
-    first = sessions["open"].get_inputs()[0]
-    axes = zip(first.shape, shapes[first.name], strict=True)
-    dims = {label: size for label, size in axes if isinstance(label, str)}
+    dims = named_sizes(sessions["open"], feed)
     timers = [partial(time_berth, path, each, "cpu") for each in ({}, shapes)]
     timers += [partial(time_session, path, each) for each in ({}, dims)]
     turns = [[timer() for timer in timers] for _ in range(rounds)]
