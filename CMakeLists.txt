@@ -18,5 +18,18 @@ function(berth_stamp name)
   install(FILES "${stem}.sources" DESTINATION berth/_native)
 endfunction()
 
-add_subdirectory(dialects)
+# A wheel must hold no path of the machine that built it, and MLIR's assertions name their files.
+if(SKBUILD)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c "import sys; print(*filter(None, sys.path), sep=';', end='')"
+    OUTPUT_VARIABLE python_folders COMMAND_ERROR_IS_FATAL ANY)
+  foreach(folder "${PROJECT_SOURCE_DIR}" "${PROJECT_BINARY_DIR}" ${python_folders})
+    add_compile_options("-ffile-prefix-map=${folder}=.")
+  endforeach()
+endif()
+
+option(BERTH_RUNTIME_ONLY "Build only what runs artifacts, which needs no MLIR")
+if(NOT BERTH_RUNTIME_ONLY)
+  add_subdirectory(dialects)
+endif()
 add_subdirectory(native)

@@ -9,6 +9,7 @@ export ORT_DISABLE_TELEMETRY ?= 1
 NATIVE := pyproject.toml CMakeLists.txt $(shell find dialects native -type f)
 INSTALLED := $(VENV)/.installed
 
+.PHONY: dist test-sanitized test-aarch64
 .PHONY: demo test lint conformance fuzz mutants models bench test-gpu clean
 
 demo: $(INSTALLED)
@@ -50,6 +51,24 @@ test-gpu: models
 	set -e; for model in $(MODELS)/*.onnx; do \
 	  $(BIN)/berth bench $$model --inputs $${model%.onnx}.inputs.npz --device hip --against onnxruntime; \
 	done
+
+dist: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check auditwheel cmake patchelf
+	$(BIN)/python deploy/dist.py
+
+test-sanitized: $(INSTALLED)
+	SANITIZE=address,undefined ARTIFACT_MUTATIONS=200000 $(BIN)/pytest -q -rP test/c
+
+# Needs Debian's or Ubuntu's qemu-user and g++-aarch64-linux-gnu.
+test-aarch64: $(INSTALLED) build/run-files-aarch64
+	PYTHONPATH=test $(BIN)/pytest -q -n auto --maxprocesses 8 -p support.on_aarch64 \
+	  --runner 'qemu-aarch64 -L /usr/aarch64-linux-gnu $(abspath build/run-files-aarch64)' \
+	  test/execution test/codegen/cpu test/codegen/test_*.py -k 'not gfx'
+
+build/run-files-aarch64: test/c/run_files.c $(wildcard native/runtime/*)
+	mkdir -p build
+	aarch64-linux-gnu-gcc -c -I native/runtime $< -o $@.o
+	aarch64-linux-gnu-g++ -std=c++17 -O1 -pthread $@.o native/runtime/*.cpp -o $@
 
 clean:
 	rm -rf $(VENV) build

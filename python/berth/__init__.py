@@ -48,4 +48,8 @@ def __getattr__(name: str) -> object:
     """Imports a public submodule on first use: some of them load ONNX or MLIR."""
     if name not in ("backend", "dialect", "ort", "packing", "passes"):
         raise AttributeError(f"module 'berth' has no attribute {name!r}")
-    return _import_module(f".{name}", __name__)
+    try:
+        return _import_module(f".{name}", __name__)
+    except ModuleNotFoundError:
+        _import_module("._compiler.toolchain", __name__).require()  # says what to install
+        raise

@@ -25,7 +25,7 @@ def _find(file: str) -> Path:
 def _remedy() -> str:
     if stamp.in_checkout():
         return f"build it with `pip install -e {shlex.quote(str(stamp.CHECKOUT))}`"
-    return "build it again with `pip install --force-reinstall --no-cache-dir berth-mlir`"
+    return "install the whole of Berth, with `pip install --force-reinstall .` in a clone"
 
 
 def expected_stamp(name: str) -> str:

@@ -54,7 +54,9 @@ def _write_if_changed(path: Path, text: str) -> None:
 
 def _main(name: str, folder: Path) -> None:
     sources = hash_sources(name)
-    definition = f'extern "C" const char berth_stamp[] = "{PREFIX}{describe(name, sources)}";\n'
+    # Exported, or a linker might drop it.
+    declaration = 'extern "C" __attribute__((visibility("default"))) const char berth_stamp[]'
+    definition = f'{declaration} = "{PREFIX}{describe(name, sources)}";\n'
     _write_if_changed(folder / f"{name}Stamp.cpp", definition)
     _write_if_changed(folder / f"{name}.sources", sources)
 

@@ -27,7 +27,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "berth_py_usable_cores": (_int, _pointer, _size, _bytes),
 }
 # By `berth_status`.
-_ERRORS = {1: InputError, 2: ArtifactError, 3: DeviceError, 4: OutOfMemoryError}
+ERRORS = {1: InputError, 2: ArtifactError, 3: DeviceError, 4: OutOfMemoryError}
 
 
 @cache
@@ -45,7 +45,7 @@ def last_message() -> str:
 
 def error(status: int) -> Error:
     """For the call that has just failed on this thread."""
-    return _ERRORS[status](last_message())
+    return ERRORS[status](last_message())
 
 
 def pointer_from(function: str, *arguments: object) -> int:

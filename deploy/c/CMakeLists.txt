@@ -1,0 +1,32 @@
+# The C library, with its header, its example, and files for CMake and pkg-config.
+cmake_minimum_required(VERSION 3.20)
+get_filename_component(root "${CMAKE_CURRENT_SOURCE_DIR}/../.." ABSOLUTE)
+set(runtime "${root}/native/runtime")
+file(STRINGS "${root}/python/berth/_version.py" version)
+string(REGEX MATCH "[0-9]+(\\.[0-9]+)*" version "${version}")
+file(STRINGS "${runtime}/berth.h" abi REGEX "define BERTH_ABI_VERSION")
+string(REGEX MATCH "[0-9]+" abi "${abi}")
+project(berth VERSION ${version} LANGUAGES CXX)
+
+find_package(Threads REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS "${runtime}/*.cpp")
+list(REMOVE_ITEM sources "${runtime}/Python.cpp")
+add_library(berth SHARED ${sources})
+set_target_properties(berth PROPERTIES
+  CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden SOVERSION ${abi})
+target_compile_options(berth PRIVATE -Wall -Wextra "-ffile-prefix-map=${root}=.")
+target_include_directories(berth INTERFACE $<INSTALL_INTERFACE:include>)
+target_link_libraries(berth PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(berth PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(berthConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+configure_file(berth.pc.in berth.pc @ONLY)
+
+install(TARGETS berth EXPORT berth LIBRARY DESTINATION lib)
+install(EXPORT berth NAMESPACE berth:: FILE berthConfig.cmake DESTINATION lib/cmake/berth)
+install(FILES "${PROJECT_BINARY_DIR}/berthConfigVersion.cmake" DESTINATION lib/cmake/berth)
+install(FILES "${PROJECT_BINARY_DIR}/berth.pc" DESTINATION lib/pkgconfig)
+install(FILES "${runtime}/berth.h" DESTINATION include)
+install(FILES "${root}/examples/run.c" DESTINATION examples)
+install(FILES "${root}/LICENSE" DESTINATION .)

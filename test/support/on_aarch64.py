@@ -1,0 +1,95 @@
+"""A pytest plugin that compiles for AArch64 what the tests would compile for this machine.
+
+Each run then goes to `test/c/run_files.c`, under qemu-user. So it tests the C library too.
+"""
+
+import struct
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import Mock
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pytest
+
+import berth
+from berth._api import hooks
+from berth._api.loader import Loader
+from berth._compiler.model_compiler import ModelCompiler
+from berth._runtime.bundle import Bundle
+from berth._runtime.devices.cpu import CpuDevice
+from berth._runtime.dtypes import numpy_dtype, onnx_number
+from berth._runtime.native import ERRORS
+
+TARGET = "cpu:aarch64"
+_MAX_RANK = 32
+_TENSOR = struct.Struct(f"<8xQi4xQ{_MAX_RANK}q")  # a `berth_tensor`
+
+
+def pytest_addoption(parser):
+    parser.addoption("--runner", help="the command that starts run_files, built for AArch64")
+
+
+def pytest_configure(config):
+    start, add, load, run = ModelCompiler.__init__, Loader._add, CpuDevice.load, berth.Session._run
+    programs = WeakKeyDictionary()
+
+    def start_compiler(self, model, target, options=None):
+        start(self, model, TARGET if target == "cpu" else target, options)
+
+    def add_variant(self, plan, code, weights, **options):
+        if "asimd" in code.cpu_features:
+            bundle = Bundle(TARGET, self.inputs, self.outputs, ((plan.variant, code),), weights)
+            programs[plan] = berth.Program(bundle)
+        add(self, plan, code, weights, **options)
+
+    def load_code(self, target, variant, code, **options):
+        return (
+            Mock() if "asimd" in code.cpu_features else load(self, target, variant, code, **options)
+        )
+
+    def run_session(self, feed, *arguments):
+        if not (program := programs.get(hooks.sizes_for(self, feed).plan)):
+            return run(self, feed, *arguments)
+        if any(arguments):
+            pytest.skip("it looks inside a run, or gives it more than a feed")
+        return _run_remotely(
+            config.getoption("--runner").split(), program, self._feeds.read(feed)[0]
+        )
+
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    patch.setattr(ModelCompiler, "__init__", start_compiler)
+    patch.setattr(Loader, "_add", add_variant)
+    patch.setattr(CpuDevice, "load", load_code)
+    patch.setattr(berth.Session, "_run", run_session)
+
+
+def _run_remotely(runner, program, arrays):
+    ((variant, _),) = program._bundle.variants
+    with TemporaryDirectory() as folder:
+        artifact, inputs, outputs = (Path(folder, name) for name in ("model", "in", "out"))
+        program.save(artifact)
+        inputs.write_bytes(b"".join(_packed(arrays[spec.name]) for spec in variant.inputs))
+        result = subprocess.run(
+            [*runner, artifact, inputs, outputs], capture_output=True, text=True
+        )
+        if error := ERRORS.get(result.returncode - 10):
+            raise error(result.stderr)
+        assert result.returncode == 0, result.stderr
+        with open(outputs, "rb") as file:
+            return [_unpacked(file, numpy_dtype(spec.dtype)) for spec in variant.outputs]
+
+
+def _packed(array):
+    shape = array.shape + (0,) * (_MAX_RANK - array.ndim)
+    return (
+        _TENSOR.pack(array.nbytes, onnx_number(array.dtype.name), array.ndim, *shape)
+        + array.tobytes()
+    )
+
+
+def _unpacked(file, dtype):
+    nbytes, _, rank, *shape = _TENSOR.unpack(file.read(_TENSOR.size))
+    return np.frombuffer(file.read(nbytes), dtype).reshape(shape[:rank]).copy()
