@@ -15,6 +15,7 @@ from .._runtime.axes import (
     size_of,
     whole_number,
 )
+from .._runtime.axes import dimension_parts as dimension_parts
 from .._runtime.dim import Dim
 from .._runtime.feeds import Shape, check_shape
 from .._runtime.names import unknown_name
