@@ -11,6 +11,7 @@ from ._steps import parse_steps
 GRAPH = (
     "simplify-graph",
     "tie-state",
+    "hoist-slices",
     "sink-views",
     "recognize-attention",
     "fuse-kernels",

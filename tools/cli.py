@@ -15,6 +15,7 @@ from ._cli.text import printable_lines
 _COMMANDS = {
     "compile": "compile a model to an artifact",
     "run": "run a model or an artifact once",
+    "generate": "generate text with a language model",
     "verify": "compare a model's results with a reference, and find the kernel at fault",
     "bench": "measure latency, in all and by kernel",
     "inspect": "show inputs, outputs, kernels and the memory plan",

@@ -42,6 +42,7 @@ class Compile:
     disabled_passes: tuple[str, ...]
     from_pass: str
     precision: str | None
+    last_position: bool
     folder: Path
     fingerprint: str
     known_weights: frozenset[str]  # the keys of those that the asker has already

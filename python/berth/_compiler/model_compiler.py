@@ -32,6 +32,7 @@ class CompileOptions:
     progress: Progress | None = None
     from_pass: str = ""
     precision: str | None = None
+    last_position: bool = False  # of a language model's logits
 
     def __post_init__(self) -> None:
         if self.precision not in (None, "bf16"):
@@ -136,6 +137,7 @@ class ModelCompiler:
             sorted(self._options.disabled_passes),
             self._options.from_pass,
             self._options.precision,
+            self._options.last_position,
         )
         cached = None if self._options.dump_ir else self._cache.get(name)
         if isinstance(cached, InputError):
@@ -182,6 +184,7 @@ class ModelCompiler:
             disabled_passes=self._options.disabled_passes,
             from_pass=self._options.from_pass,
             precision=self._options.precision,
+            last_position=self._options.last_position,
             folder=cache.folder,
             fingerprint=self._fingerprint,
             known_weights=frozenset(known),

@@ -13,6 +13,7 @@ from .._codegen.precision import PRECISION
 from .._compiler.source import is_mlir
 from .._errors import CompilerError, InputError, did_you_mean
 from .._importer import Imported, Model, import_model, load_model
+from .._importer.last_position import with_last_position
 from .._ir.ops import create_context
 from .._ir.sizes import read_dims
 from .._plan import Code, Variant
@@ -89,6 +90,7 @@ def compile_variant(
     *,
     passes: Sequence[str] = PIPELINE,
     precision: str | None = None,
+    last_position: bool = False,
     dump_ir: Path | None = None,
     progress: Callable[[str], None] = lambda stage: None,
     on_others: Callable[[tuple[Regime, ...]], None] = lambda others: None,
@@ -98,6 +100,8 @@ def compile_variant(
     `progress` hears the name of each stage as it starts, and `on_others` the result's `others`
     as soon as they are known.
     """
+    if last_position and not isinstance(model, MlirModel):
+        model = with_last_position(model)
     stages, finished = ["import", *passes, "generate-code"], 0
 
     def finish(stage: str, module: ir.Module) -> None:

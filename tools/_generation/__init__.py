@@ -1,0 +1,1 @@
+"""What `berth generate` needs besides a session: the files of a folder, and the loop."""
