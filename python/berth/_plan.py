@@ -103,7 +103,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Kernel:
-    """Its entries are alternatives: at any sizes, at most one has a grid that is not empty."""
+    """A launch runs, in order, those entries whose grids are not empty: usually one of them."""
 
     name: str
     emitter: str

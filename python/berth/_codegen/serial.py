@@ -9,7 +9,7 @@ from math import prod
 from typing import ClassVar
 
 from mlir import ir
-from mlir.dialects import arith, math
+from mlir.dialects import arith, math, vector
 
 from .._ir import ops
 from .._ir.control import as_index, counted, fold, when
@@ -20,7 +20,7 @@ from .._ir.scalar import Scalar, constant, select
 from .._ir.types import i, index, shape_of
 from .._sizes import Size
 from .evaluator import Evaluator
-from .indexing import address
+from .indexing import address, extract
 from .long_sums import drifts, f64
 
 
@@ -65,11 +65,27 @@ class Scatter(SerialKernel):
 
     def apply(self, evaluator: Evaluator, number: Scalar, update: Scalar) -> None:
         layout, data = evaluator.site.results[0].layout, evaluator.results[0]
-        if layout == Layout.dense(layout.shape):
-            target = evaluator.variable(number)
-        else:
-            target = address(layout, tuple(evaluator.unflatten(number, layout.shape)))
-        data.store(target, self.combine(evaluator, data.load(target), update))
+
+        def place(number: Scalar) -> Linear:
+            if layout == Layout.dense(layout.shape):
+                return evaluator.variable(number)
+            return address(layout, tuple(evaluator.unflatten(number, layout.shape)))
+
+        def change(target: Linear) -> None:
+            data.store(target, self.combine(evaluator, data.load(target), update))
+
+        if not number.lanes or layout.strides[-1:] != (1,):
+            change(place(number))
+            return
+        # Neighbours in one row, as when a cache gets new rows, move as one vector.
+        first, lanes, row = extract(number, 0), evaluator.lane(number.lanes), layout.shape[-1]
+        in_order = number.eq(evaluator.value(lanes) + first).value
+        is_run = Scalar(vector.reduction(i(1), vector.CombiningKind.AND, in_order))
+        is_run &= first.unsigned() % row + number.lanes <= row
+        with when(is_run):
+            change(place(first) + lanes)
+        with when(~is_run):
+            change(place(number))
 
 
 class Scan(SerialKernel):

@@ -15,6 +15,7 @@ class _Alternatives(Emitter):
         super().__init__(first.site)
         self._alternatives = [(first, choice), (second, 1 - choice)]
         first.sizes = second.sizes = self.sizes
+        first.parameter_types = second.parameter_types = self.parameter_types  # type: ignore[method-assign]
         self._usual = first if typical(choice) else second
         self.name = self._usual.name  # type: ignore[misc]
 
@@ -23,6 +24,9 @@ class _Alternatives(Emitter):
 
     def weight_layouts(self) -> dict[int, Layout | Packing]:
         return self._usual.weight_layouts()
+
+    def workspace_bytes(self) -> Size:
+        return sum(each.workspace_bytes() * serves for each, serves in self._alternatives)
 
     def scratch_bytes(self) -> Size:
         return sum(each.scratch_bytes() * serves for each, serves in self._alternatives)

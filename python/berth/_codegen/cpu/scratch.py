@@ -27,6 +27,12 @@ def as_memref(pointer: ir.Value, memref: ir.Type) -> ir.Value:
     return builtin.UnrealizedConversionCastOp([memref], [value]).result
 
 
+def as_memref_of(flat: ir.Value, element: ir.Type) -> ir.Value:
+    """The bytes of what `as_memref` gave, as other elements."""
+    pointer = llvm.extractvalue(llvm.PointerType.get(), flat.owner.operands[0], [1])
+    return as_memref(pointer, ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element))
+
+
 def _offsets(sizes: Mapping[str, Size], element: ir.Type) -> list[Size]:
     offsets: list[Size] = [ALIGNMENT]
     for size in sizes.values():
