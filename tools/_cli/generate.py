@@ -107,7 +107,9 @@ def _generate(
 
 
 def _summary(result: dict[str, Any]) -> str:
-    prompt, generated = (count_text(result[f"{n}_tokens"], "token") for n in ("prompt", "generated"))
+    prompt, generated = (
+        count_text(result[f"{n}_tokens"], "token") for n in ("prompt", "generated")
+    )
     line = f"prompt: {prompt}, {result['prompt_tokens_per_second']:,.0f} tokens/s; "
     line += f"generated: {generated}"
     if speed := result["tokens_per_second"]:

@@ -78,8 +78,10 @@ class Folder:
             return list(self.tokenizer.encode(prompt).ids)
         messages = [{"role": "user", "content": prompt}]
         try:
-            text = _templates().from_string(template).render(
-                messages=messages, add_generation_prompt=True, **self._special_tokens()
+            text = (
+                _templates()
+                .from_string(template)
+                .render(messages=messages, add_generation_prompt=True, **self._special_tokens())
             )
         except (jinja2.TemplateError, TypeError, ValueError) as error:
             raise ModelError(

@@ -131,6 +131,22 @@ def test_attention():
     assert_open_cases_match(ATTENTION, {"b": 1, "s": 128, "t": 128}, runs)
 
 
+def hidden(s, t, **_):
+    """Whole chunks of keys are masked, and in the second row all of them."""
+    mask = np.where(np.arange(t) < t - 20, -np.inf, np.zeros((s, 1), np.float32))
+    mask[1:2] = -np.inf
+    return mask
+
+
+def test_heads_that_share_their_keys():
+    shapes = {"q": ("b", 12, "s", 16), "k": ("b", 2, "t", 16), "v": ("b", 2, "t", 80)}
+    name, body = "shared-keys-attention", "y = Attention(q, k, v, mask)"
+    cases = {"any_bias": case(name, body, mask=("b", 12, "s", "t"), **shapes)}
+    cases["hidden"] = case(name, body, mask=hidden, **shapes)
+    runs = [(1, 1, 130), (1, 1, 1), (2, 2, 63), (1, 1, 64), (1, 2, 333), (1, 5, 9)]
+    assert_open_cases_match(cases, {"b": 1, "s": 1, "t": 128}, runs)
+
+
 def test_causal_attention():
     causal = {"causal": attention("y = Attention<is_causal=1>(q, k, v)")}
     runs = [(1, 1, 1), (1, 2, 9), (2, 5, 5), (1, 70, 70), (1, 150, 90)]

@@ -9,6 +9,7 @@ from mlir.passmanager import PassManager
 from ..._ir import ops
 from ..._ir.contraction import find_contraction
 from ..._ir.normalized import find_normalized_product
+from ..._ir.quantized import find_quantized_product
 from ..._plan import Code
 from ..backend import Backend, Site
 from ..linker import link
@@ -18,6 +19,7 @@ from . import atomics
 from .attention import AttentionEmitter
 from .base import INDEX_BITS, AmdEmitter
 from .code_object import kernel_statistics, merge_metadata
+from .code_product import CodeProductEmitter, can_unpack
 from .lines import line_emitter
 from .pointwise import ElementwiseEmitter, SerialEmitter
 from .product import ProductEmitter, is_worth_tiling
@@ -52,6 +54,8 @@ class AmdBackend(Backend):
             return shared or SerialEmitter(site, self.machine, serial)
         if (contraction := find_contraction(kernel)) and is_worth_tiling(contraction):
             return ProductEmitter(site, self.machine, contraction)
+        if (codes := find_quantized_product(kernel)) and can_unpack(site, codes):
+            return CodeProductEmitter(site, self.machine, codes)
         if (found := find_normalized_product(kernel)) and is_worth_tiling(found.contraction):
             return ProductEmitter(site, self.machine, found.contraction, found.statistics)
         if kernel.rows.reductions:

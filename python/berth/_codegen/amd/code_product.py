@@ -21,7 +21,7 @@ from ..._ir.types import compute_type, f32
 from ..._sizes import ceil_div, indicator, product
 from ..backend import Port, Site
 from ..evaluator import Evaluator
-from ..indexing import address, extract, reduce_lanes
+from ..indexing import address, reduce_lanes
 from .base import Alternative, next_power_of_two
 from .box import LoopBox, below, both, guarded
 from .factors import FactorMatrix
@@ -58,7 +58,9 @@ class _Codes:
                 return evaluator.element(values, (column, block))
             return constant(values, f32())
 
-        codes = evaluator.element(weight.codes, (column, block, piece * count + evaluator.lane(count)))
+        codes = evaluator.element(
+            weight.codes, (column, block, piece * count + evaluator.lane(count))
+        )
         return cls(codes.spread(count).unsigned(), of_block(weight.scales), of_block(weight.zeros))
 
     def centered(self, weight: Dequantization) -> Scalar:
@@ -77,6 +79,8 @@ class _Codes:
 class _FlatMatrix(FactorMatrix):
     """Its port has one axis for the blocks, bytes and parts of its tensor."""
 
+    weight: Dequantization
+
     def padded_dimensions(self) -> list[int]:
         return []
 
@@ -87,19 +91,21 @@ class _CodeLoad(Load):
 
 
 class _CodeSupply(StagedSupply):
-    weight: Dequantization
+    matrix: _FlatMatrix
 
-    def _load(self, row: dict[int, Linear], depth: dict[int, Linear], inside: Scalar | None) -> Load:
-        evaluator, width = self.evaluator, self.depth.width
+    def _load(
+        self, row: dict[int, Linear], depth: dict[int, Linear], inside: Scalar | None
+    ) -> Load:
+        evaluator, width, weight = self.evaluator, self.depth.width, self.matrix.weight
         (k,), column = depth.values(), next(iter(row.values()), Linear())
         piece = evaluator.value(evaluator.in_lane(k, 0)).unsigned() / width
         piece = piece if inside is None else piece.minimum(self.depth.pieces - 1)
-        codes = _Codes.load(evaluator, self.weight, column, piece, width // self.weight.parts)
+        codes = _Codes.load(evaluator, weight, column, piece, width // weight.parts)
         return _CodeLoad(codes.bytes, inside, codes=codes)
 
     def _element(self, load: Load) -> Scalar:
         assert isinstance(load, _CodeLoad) and load.codes
-        weights = load.codes.centered(self.weight) * load.codes.scale.widened()
+        weights = load.codes.centered(self.matrix.weight) * load.codes.scale.widened()
         return weights if load.inside_depth is None else select(load.inside_depth, weights, 0)
 
 
@@ -125,7 +131,11 @@ class CodeProductEmitter(ProductEmitter):
     def __init__(self, site: Site, target: Target, found: QuantizedProduct) -> None:
         self.weight = weight = found.weight
         self.steps, rank = weight.blocks * weight.block_size, len(site.kernel.shape)
-        (*rows, column, k), lhs, layout = identity(rank + 1), found.contraction.lhs, _flat_rows(site, found)
+        (*rows, column, k), lhs, layout = (
+            identity(rank + 1),
+            found.contraction.lhs,
+            _flat_rows(site, found),
+        )
         assert layout
         contraction = replace(
             found.contraction,
@@ -139,7 +149,7 @@ class CodeProductEmitter(ProductEmitter):
         right = Port(Layout.dense((weight.columns, self.steps)), left.element)
         sides = (contraction.lhs, left, contraction.m), (contraction.rhs, right, contraction.n)
         matrices = [
-            _FlatMatrix(contraction, factor, port, LoopBox.of(loops, contraction.extents))
+            _FlatMatrix(contraction, factor, port, LoopBox.of(loops, contraction.extents), weight)
             for factor, port, loops in sides
         ]
         super().__init__(site, target, contraction, matrices=matrices)
@@ -152,8 +162,7 @@ class CodeProductEmitter(ProductEmitter):
         return False
 
     def staged_supply(self, matrix: FactorMatrix) -> type[StagedSupply]:
-        own = type("CodeSupply", (_CodeSupply,), {"weight": self.weight})
-        return own if matrix is self.rhs else StagedSupply
+        return _CodeSupply if matrix is self.rhs else StagedSupply
 
     def alternatives(self) -> list[Alternative]:
         rows = product(self.site.kernel.shape[:-1])
@@ -191,8 +200,12 @@ class CodeProductEmitter(ProductEmitter):
         evaluator, weight, (lanes, count) = group.evaluator, self.weight, self._team
         shape, size = self.site.kernel.shape, self._piece_bytes * weight.parts
         *row, part = evaluator.unflatten(group.id, (*shape[:-1], self._workgroups_of_a_row))
-        first = (evaluator.value(part).unsigned() * (_THREADS // lanes) + group.thread / lanes) * count
-        columns = [evaluator.variable((first + n).minimum(weight.columns - 1)) for n in range(count)]
+        first = (
+            evaluator.value(part).unsigned() * (_THREADS // lanes) + group.thread / lanes
+        ) * count
+        columns = [
+            evaluator.variable((first + n).minimum(weight.columns - 1)) for n in range(count)
+        ]
         lane, steps = group.thread % lanes, int(ceil_div(self._pieces, lanes))
 
         def add_piece(step: Sequence[Linear], totals: list[Scalar]) -> list[Scalar]:
@@ -200,7 +213,10 @@ class CodeProductEmitter(ProductEmitter):
             inside = below(piece, self._pieces, steps * lanes)
             piece = piece if inside is None else piece.minimum(self._pieces - 1)
             loaded = [_Codes.load(evaluator, weight, c, piece, self._piece_bytes) for c in columns]
-            at = address(self.lhs.port.layout, (*row, evaluator.variable(piece) * size + evaluator.lane(size)))
+            at = address(
+                self.lhs.port.layout,
+                (*row, evaluator.variable(piece) * size + evaluator.lane(size)),
+            )
             x = evaluator.arguments[self.lhs.factor.argument].load(at).widened()
             sums = [
                 fma(_dot(x, codes.centered(weight)), codes.scale.widened(), total)

@@ -59,11 +59,12 @@ class ProductEmitter(AmdEmitter):
         target: Target,
         contraction: Contraction,
         statistics: Sequence[tuple[linalg.GenericOp, Access]] = (),
+        matrices: Sequence[FactorMatrix] = (),
     ) -> None:
         super().__init__(site, target)
         self.contraction = contraction
         self._statistics = [(op, access, self._reduction_box(op)) for op, access in statistics]
-        self.lhs, self.rhs = (
+        self.lhs, self.rhs = matrices or (
             FactorMatrix(
                 contraction, f, site.arguments[f.argument], LoopBox.of(rows, contraction.extents)
             )
@@ -211,6 +212,9 @@ class ProductEmitter(AmdEmitter):
             slice=wave / (across * down),
         )
 
+    def staged_supply(self, matrix: FactorMatrix) -> type[StagedSupply]:
+        return StagedSupply
+
     def _supplies(
         self,
         tiling: Tiling,
@@ -227,8 +231,7 @@ class ProductEmitter(AmdEmitter):
                 continue
             nbytes = tiling.stages * tiling.block(side).nbytes
             lds = group.shared_view(memory, offset, nbytes // itemsize(self.element), self.element)
-            supplies.append(
-                StagedSupply(group, tiling, place, side, matrix, self._depth, lds, statistics)
-            )
+            kind = self.staged_supply(matrix)
+            supplies.append(kind(group, tiling, place, side, matrix, self._depth, lds, statistics))
             offset += nbytes
         return supplies

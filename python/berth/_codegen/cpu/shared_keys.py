@@ -124,7 +124,9 @@ class SharedKeysEmitter(_Chunked):
             totals = [constant(0, f32(), lanes)] * (len(heads) * len(keys))
             for at in (evaluator.lane(lanes) + offset for offset in range(0, size, lanes)):
                 rows = [head.key.at(key, at).load() for key in keys]
-                pairs = ((q, row) for q in (h.query.at(query, at).load() for h in heads) for row in rows)
+                pairs = (
+                    (q, row) for q in (h.query.at(query, at).load() for h in heads) for row in rows
+                )
                 totals = [fma(*pair, total) for pair, total in zip(pairs, totals, strict=True)]
             target = scores + evaluator.variable(start) + evaluator.lane(len(keys))
             for number in range(len(heads)):
@@ -132,7 +134,13 @@ class SharedKeysEmitter(_Chunked):
                 (target + number * _CHUNK).store(_sum_of_each(own))
 
     def _exponentiate(
-        self, evaluator: Evaluator, head: Head, query: Linear, first: Linear, count: Size, scores: Place
+        self,
+        evaluator: Evaluator,
+        head: Head,
+        query: Linear,
+        first: Linear,
+        count: Size,
+        scores: Place,
     ) -> tuple[Scalar, Scalar]:
         """Turns products into weights. Returns the shift, finite even if all are masked, and the sum."""
 
@@ -199,11 +207,16 @@ class _Joiner(_Chunked):
         result = self.head(evaluator, unit[:-1]).result
         for at in each_vector(evaluator, self.value_size, 4 * self.machine.lanes):
 
-            def add_share(chunk: Sequence[Linear], sums: list[Scalar], at: Linear = at) -> list[Scalar]:
+            def add_share(
+                chunk: Sequence[Linear], sums: list[Scalar], at: Linear = at
+            ) -> list[Scalar]:
                 offset = chunk[0] * self.share_size
                 own_top, weight = (tops + offset).load_every(1, 2)
                 factor = softmax_weight(own_top, top)
-                return [fma((shares + offset + at).load(), factor, sums[0]), fma(weight, factor, sums[1])]
+                return [
+                    fma((shares + offset + at).load(), factor, sums[0]),
+                    fma(weight, factor, sums[1]),
+                ]
 
             zeros = [constant(0, f32(), evaluator.lanes(at)), constant(0, f32())]
             total, weight = sum_nest(evaluator, [self.chunks], zeros, add_share)
@@ -220,7 +233,8 @@ def _sum_of_each(vectors: list[Scalar]) -> Scalar:
         high = [lane + width // 2 for lane in low]
         pairs = zip(vectors[::2], vectors if is_alone else vectors[1::2], strict=True)
         vectors = [
-            Scalar(vector.shuffle(a.value, b.value, low)) + Scalar(vector.shuffle(a.value, b.value, high))
+            Scalar(vector.shuffle(a.value, b.value, low))
+            + Scalar(vector.shuffle(a.value, b.value, high))
             for a, b in pairs
         ]
         width //= 2

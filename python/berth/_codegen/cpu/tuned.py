@@ -22,6 +22,7 @@ from .panel_attention import PanelAttentionEmitter
 from .product import ProductEmitter
 from .quantized import ByteEmitter, WordEmitter, integer_bits
 from .query_attention import QueryAttentionEmitter
+from .shared_keys import SharedKeysEmitter
 from .winograd import WinogradEmitter
 
 _MIN_ROWS = 3  # fewer rows or queries don't repay the staging of the other operands
@@ -68,7 +69,9 @@ def _attention_emitter(site: Site, machine: Machine) -> Emitter:
     has_pairs = shape_of(op.key)[-1] % 2 == 0
     many = BfloatAttentionEmitter if has_bfloats and has_pairs else PanelAttentionEmitter
     has_many = indicator(site.kernel.shape[-2] >= _MIN_ROWS)
-    return either(has_many, many(site, machine), QueryAttentionEmitter(site, machine))
+    shared = SharedKeysEmitter(site, machine)
+    few = shared if shared.applies() else QueryAttentionEmitter(site, machine)
+    return either(has_many, many(site, machine), few)
 
 
 def _may_use_bfloats(site: Site, machine: Machine, *factors: ir.Value) -> bool:
