@@ -71,7 +71,7 @@ class Decoder:
 
 
 class Sampler:
-    """Draws from the fewest tokens whose probabilities reach `top_p`. At temperature 0, the best."""
+    """Draws from the fewest tokens whose shares reach `top_p`. Temperature 0 is greedy."""
 
     def __init__(self, temperature: float = 0, top_p: float = 1, seed: int | None = None) -> None:
         self._temperature, self._top_p = temperature, top_p
@@ -87,7 +87,7 @@ class Sampler:
             weights = np.exp((logits.astype(np.float64) - logits[best]) / self._temperature)
         tokens = np.arange(len(weights))
         if self._top_p < 1:
-            # Together the tokens below this weight can't make up what is left out, so they go unsorted.
+            # The tokens below this weight all fit into what is left out, so they need no sorting.
             total = weights.sum()
             (tokens,) = np.nonzero(weights >= min((1 - self._top_p) * total / len(weights), 1))
             tokens = tokens[np.argsort(-weights[tokens], stable=True)]

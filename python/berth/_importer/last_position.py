@@ -1,4 +1,4 @@
-"""Cuts a language model's logits down to those of the last position, which choose the next token."""
+"""Cuts a language model's logits down to the last position's, which choose the next token."""
 
 from dataclasses import replace
 

@@ -142,7 +142,7 @@ class SharedKeysEmitter(_Chunked):
         count: Size,
         scores: Place,
     ) -> tuple[Scalar, Scalar]:
-        """Turns products into weights. Returns the shift, finite even if all are masked, and the sum."""
+        """Turns products into weights. Returns the shift, which is always finite, and the sum."""
 
         def score_keys(at: Sequence[Linear], top: Scalar) -> Scalar:
             score = (scores + at[0]).load() * self.op.scale.value
@@ -224,7 +224,7 @@ class _Joiner(_Chunked):
 
 
 def _sum_of_each(vectors: list[Scalar]) -> Scalar:
-    """A vector with the sum of each one's lanes. Every step adds halves, for two of them at once."""
+    """A vector with the sum of each one's lanes. Each step adds the halves of two at once."""
     count, width = len(vectors), vectors[0].lanes or 1
     while width > 1:
         is_alone = len(vectors) == 1

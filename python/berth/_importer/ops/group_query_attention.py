@@ -7,7 +7,7 @@ after each sequence's own, which in a padded batch are fewer than the cache has.
 import math
 
 from ..._ir.generic import identity, loop
-from ..._sizes import Size, equals, maximum
+from ..._sizes import Size, equals
 from .. import structure
 from ..dtypes import INT64, compute_dtype
 from ..element import Element, where
@@ -15,7 +15,7 @@ from ..faults import Unsupported
 from ..operands import Position, Read, positions
 from ..primitives import compute, elementwise, stored_as
 from ..registry import Call
-from ..sizing import decide, quotient, require
+from ..sizing import assume, decide, quotient, require
 from ..tensor import Span, Tensor, full
 from ..vendor import imports_vendor_op
 from .attention import attend, join_heads, split_heads
@@ -131,7 +131,10 @@ def _cache(past: Tensor | None, new: Tensor, places: Tensor, total: Size) -> Ten
     message = f"its past of {list(past.shape)} doesn't fit new rows of {list(new.shape)}"
     require(past.dtype == new.dtype, f"its past is {past.dtype}, but its new rows are {new.dtype}")
     past = past.conformed((batch, heads, held, size), message)
-    added = rows if decide(equals(total, held + rows)) else maximum(total - held, 0)
+    if assume(equals(total, held + rows)):
+        added = rows
+    else:
+        added = 0 if decide(total <= held) else total - held
     grown = structure.concat([past, full((batch, heads, added, size), 0, new.dtype)], 2)
 
     def number(place: Element, b: Element, h: Element, _: Element, at: Element) -> Element:
