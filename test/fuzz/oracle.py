@@ -38,6 +38,7 @@ _ARITHMETIC = {
 _JUMPS = {"Floor", "Ceil", "Round", "Sign", "TopK", "Mod"}
 # ONNX Runtime computes these, in f32: the reference is slow at them, or wrong at their borders.
 _BY_ONNXRUNTIME = {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize"}
+_IN_F32 = {*_BY_ONNXRUNTIME, "LayerNormalization"}  # that is its default `stash_type`
 
 
 class Unsuitable(Exception):
@@ -170,7 +171,7 @@ def _noise(node, floats, arrays, dtype):
     """A sum may be far smaller than its terms, so the operands count too."""
     if node.op_type in _MOVES and node.op_type != "Cast":
         return 0.0
-    least = TOLERANCES["float32"] if node.op_type in _BY_ONNXRUNTIME else 0
+    least = TOLERANCES["float32"] if node.op_type in _IN_F32 else 0
     terms = min(_largest(array for datum in floats for array in datum.arrays), 1)
     return max(TOLERANCES[dtype.name], least) / _MARGIN * max(_largest(arrays), terms)
 

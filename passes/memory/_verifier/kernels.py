@@ -14,6 +14,7 @@ from berth._codegen.emitters import Emitters
 from berth._codegen.tied_weights import is_table
 from berth._ir import ops
 from berth._ir.buffers import accumulated
+from berth._ir.kernel import KernelFunction
 from berth._ir.layout import Layout, Packing
 from berth._ir.types import itemsize, shape_of
 from berth._ir.views import view_chain, weight_source
@@ -44,6 +45,7 @@ class Kernels:
         if function.is_external or not launch.results:
             return
         site = self._emitters.site(launch)
+        self._check_old_contents(launch, site.kernel)
         if site not in self._needs:
             self._check_packings(launch, site)
             emitter = self._emitters.backend.emitter(site)
@@ -62,6 +64,17 @@ class Kernels:
     @cached_property
     def _emitters(self) -> Emitters:
         return Emitters(self._module)
+
+    def _check_old_contents(self, launch: ops.LaunchOp, kernel: KernelFunction) -> None:
+        """What a launch accumulates onto is an argument that its results overwrite."""
+        old = kernel.arguments[len(launch.inputs) :]
+        if isinstance(kernel.root, ops.ScatterOp):
+            if old != [kernel.root.data] or len(list(old[0].uses)) > 1:
+                message = "must accumulate into its scatter's data, which nothing else may read"
+                raise PassError(launch, message)
+        elif any(each.arg_number not in self._overwritable(kernel.name) for each in old):
+            message = "accumulates, but its kernel reads old contents that it may have overwritten"
+            raise PassError(launch, message)
 
     def _check_packings(self, launch: ops.LaunchOp, site: Site) -> None:
         """An emitter may believe a packing that it is given, so it is first asked without any."""

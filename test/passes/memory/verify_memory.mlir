@@ -343,3 +343,12 @@ func.func @channels_of_a_vast_image(%out: !image {berth.output}) -> !image {
   %all = berth.join %out parts(%1, %2 : !color, !alpha) -> !image
   return %all : !image
 }
+
+// -----
+
+// expected-note @+1 {{it comes from here}}
+func.func private @private_function_on_buffers(%x: memref<8xf32>) {
+  // expected-error @+1 {{writes to input argument 0}}
+  %1 = berth.fill %x with 1.0 : f32 -> memref<8xf32>
+  return
+}

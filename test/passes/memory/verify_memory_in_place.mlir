@@ -88,3 +88,40 @@ func.func @accumulating(%x: !buffer, %out: !buffer {berth.output}) -> !buffer {
   %2 = berth.launch @add_to ins(%1 : !buffer) outs(%1 : !buffer) accumulates [0] -> !buffer
   return %2 : !buffer
 }
+
+// -----
+
+!tensor = tensor<4xf32>
+func.func private @reverse(%old: !tensor) -> !tensor {
+  %empty = tensor.empty() : !tensor
+  %y = linalg.generic {indexing_maps = [affine_map<(i) -> (3 - i)>, affine_map<(i) -> (i)>],
+      iterator_types = ["parallel"]} ins(%old : !tensor) outs(%empty : !tensor) {
+  ^bb0(%a: f32, %unused: f32):
+    linalg.yield %a : f32
+  } -> !tensor
+  return %y : !tensor
+}
+func.func @old_contents_in_another_order(%x: memref<4xf32>, %out: memref<4xf32> {berth.output}) {
+  %1 = berth.copy %x to %out : memref<4xf32> to memref<4xf32>
+  // expected-error @+1 {{accumulates, but its kernel reads old contents that it may have overwritten}}
+  %2 = berth.launch @reverse outs(%1 : memref<4xf32>) accumulates [0] -> memref<4xf32>
+  return
+}
+
+// -----
+
+func.func private @scatter(%updates: tensor<2xf32>, %at: tensor<2xi64>, %data: tensor<4xf32>) -> tensor<4xf32> {
+  %y = berth.scatter %updates at %at into %data independent [] {
+  ^bb0(%old: f32, %update: f32):
+    berth.yield %update : f32
+  } : tensor<2xf32>, tensor<2xi64> into tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+// The code stores only the updates, so the rest of the output would stay unwritten.
+func.func @scatter_that_does_not_accumulate(%updates: memref<2xf32>, %at: memref<2xi64>, %data: memref<4xf32>,
+    %out: memref<4xf32> {berth.output}) {
+  // expected-error @+1 {{must accumulate into its scatter's data}}
+  %1 = berth.launch @scatter ins(%updates, %at, %data : memref<2xf32>, memref<2xi64>, memref<4xf32>)
+      outs(%out : memref<4xf32>) -> memref<4xf32>
+  return
+}
