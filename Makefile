@@ -74,10 +74,11 @@ clean:
 	rm -rf $(VENV) build
 
 $(INSTALLED): $(NATIVE)
+	@echo "Setting up $(VENV): about 1 GB of packages, then a C++ build. This takes a few minutes, once."
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[test,lint]'
+	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[test,lint]'
 	touch $@
 
 $(VENV)/.bench-installed: $(INSTALLED)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[bench]'
 	touch $@

@@ -1,10 +1,12 @@
-"""Builds a small network, compiles it for an AMD GPU and for this CPU, and checks both.
+"""Builds a small network, compiles it once for this CPU and once for an AMD GPU, and checks both
+at several sizes.
 
 Nothing is downloaded, and no GPU is needed: the gfx942 program runs on Berth's simulator.
 """
 
 import argparse
 import sys
+import time
 
 import numpy as np
 import onnx
@@ -15,13 +17,13 @@ import berth
 # A residual convolution block whose pixels then attend to each other, and a classifier.
 NETWORK = """
 <ir_version: 10, opset_import: ["" : 20]>
-demo (float[batch, 3, 32, 32] image) => (float[batch, 10] scores) {
+demo (float[batch, 3, height, width] image) => (float[batch, 10] scores) {
     stem = Conv <strides = [2, 2], pads = [1, 1, 1, 1]> (image, stem_filter)
     features = Relu (stem)
     mixed = Conv <pads = [1, 1, 1, 1]> (features, block_filter)
     residual = Add (mixed, features)
     active = Relu (residual)
-    token_shape = Constant <value_ints = [0, 64, 256]> ()
+    token_shape = Constant <value_ints = [0, 64, -1]> ()
     flat = Reshape (active, token_shape)
     tokens = Transpose <perm = [0, 2, 1]> (flat)
     normal = LayerNormalization (tokens, gain)
@@ -48,6 +50,8 @@ WEIGHTS = {
     "down_weight": (128, 64),
     "head_weight": (64, 10),
 }
+DIMS = ("batch", "height", "width")
+SIZES = [(1, 32, 32), (3, 17, 23), (2, 8, 40)]
 TOLERANCE = 5e-4  # of the largest output
 
 
@@ -62,25 +66,29 @@ def main() -> int:
         model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
     if arguments.save:
         onnx.save(model, arguments.save)
-    feeds = {"image": random.normal(size=(1, 3, 32, 32)).astype(np.float32)}
-    (expected,) = ReferenceEvaluator(model).run(None, feeds)
+    reference = ReferenceEvaluator(model)
+    images = [random.normal(size=(n, 3, h, w)).astype(np.float32) for n, h, w in SIZES]
+    expected = [reference.run(None, {"image": image})[0] for image in images]
 
     worst = 0.0
     for target, device in (("cpu", "cpu"), ("gfx942", "sim")):
-        program = berth.compile(model, target=target, dims={"batch": 1})
+        print(f"Compiling {len(model.graph.node)} nodes for {target}...", end=" ", flush=True)
+        start = time.monotonic()
+        program = berth.compile(model, target=target)
+        print(f"{program.report()['launches']} launches, in {time.monotonic() - start:.1f} s")
+        print(f"  {'run on ' + device:<18}   error      arena  lower bound  without reuse")
         with berth.Session(program, device=device) as session:
-            (scores,) = session.run(None, feeds)
-        error = np.abs(scores - expected).max() / np.abs(expected).max()
-        worst = np.maximum(worst, error)
-        report = program.report()
-        memory = report["memory"]
-        print(f"{target} on {device}: {len(model.graph.node)} nodes, {report['launches']} launches")
-        print(f"  error against ONNX's reference: {error:.1e} of the largest output")
-        print(
-            f"  arena: {memory['arena_bytes']:,} bytes (lower bound "
-            f"{memory['lower_bound_bytes']:,}); without reuse {memory['unshared_bytes']:,}, "
-            f"so {1 - memory['arena_bytes'] / memory['unshared_bytes']:.0%} saved"
-        )
+            for sizes, image, wanted in zip(SIZES, images, expected, strict=True):
+                (scores,) = session.run(None, {"image": image})
+                error = np.abs(scores - wanted).max() / np.abs(wanted).max()
+                worst = np.maximum(worst, error)
+                memory = program.report(dims=dict(zip(DIMS, sizes, strict=True)))["memory"]
+                print(
+                    f"  {list(image.shape)!s:<18}{error:8.1e}{memory['arena_bytes']:11,}"
+                    f"{memory['lower_bound_bytes']:13,}{memory['unshared_bytes']:15,}",
+                    flush=True,
+                )
+    print("Errors are against ONNX's reference, relative to the largest output; sizes are bytes.")
     print("Both match." if worst <= TOLERANCE else "MISMATCH")
     return 0 if worst <= TOLERANCE else 1
 

@@ -1,7 +1,7 @@
 """Runs an artifact over a data set with Ray Data. No worker compiles anything.
 
     pip install "ray[data]"
-    berth compile model.onnx --dim batch=32 -o model.berth
+    berth compile model.onnx -o model.berth
     python examples/ray_batch_inference.py model.berth rows.npz predictions.npz
 
 `rows.npz` has an array for each input, with one row for each item. On a cluster, the artifact must
@@ -19,21 +19,15 @@ Batch = dict[str, np.ndarray]
 
 
 class Predictor:
-    """One for each Ray actor. The artifact must be compiled for one batch size."""
+    """One for each Ray actor. A batch may have any number of rows."""
 
     def __init__(self, artifact: Path, threads: int = 1) -> None:
         self.session = berth.Session(artifact, threads=threads)
-        self.batch_size = self.session.get_inputs()[0].shape[0]
 
     def __call__(self, batch: Batch) -> Batch:
-        # The last batch may be short: repeat its rows to fill it, and drop their results.
-        count = len(batch["row"])
-        feed = {
-            tensor.name: batch[tensor.name][np.arange(self.batch_size) % count]
-            for tensor in self.session.get_inputs()
-        }
+        feed = {tensor.name: batch[tensor.name] for tensor in self.session.get_inputs()}
         outputs = zip(self.session.get_outputs(), self.session.run(None, feed), strict=True)
-        return {"row": batch["row"]} | {tensor.name: array[:count] for tensor, array in outputs}
+        return {"row": batch["row"]} | {tensor.name: array for tensor, array in outputs}
 
 
 def main() -> None:
@@ -44,6 +38,7 @@ def main() -> None:
     parser.add_argument("rows", type=Path)
     parser.add_argument("predictions", type=Path)
     parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--batch-size", type=int, default=32)
     options = parser.parse_args()
 
     columns = dict(np.load(options.rows))
@@ -54,7 +49,7 @@ def main() -> None:
     predictions = ray.data.from_items(items).map_batches(
         Predictor,
         fn_constructor_args=[options.artifact.absolute()],
-        batch_size=Predictor(options.artifact).batch_size,
+        batch_size=options.batch_size,
         compute=ray.data.ActorPoolStrategy(size=options.workers),
         num_cpus=1,
     )

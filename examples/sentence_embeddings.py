@@ -11,8 +11,7 @@ import numpy as np
 import berth
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-# Each shape is compiled once, so sentences are padded to a few lengths and the mask hides the rest.
-LENGTHS = [16, 64, 256]
+MOST_TOKENS = 256
 SENTENCES = [
     "Tie the bow line to the cleat before you step onto the dock.",
     "The compiler packs all buffers into one arena.",
@@ -22,11 +21,9 @@ SENTENCES = [
 
 def embed(session: berth.Session, tokens: list[int]) -> np.ndarray:
     """The mean of the tokens' states, scaled to length 1."""
-    length = next(length for length in LENGTHS if length >= len(tokens))
-    ids, mask, types = np.zeros((3, 1, length), np.int64)
-    ids[0, : len(tokens)], mask[0, : len(tokens)] = tokens, 1
-    states = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": types})
-    mean = states[0][0, : len(tokens)].mean(axis=0)
+    ids = np.array([tokens])
+    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+    mean = session.run(None, feed)[0][0].mean(axis=0)
     return mean / np.linalg.norm(mean)
 
 
@@ -46,7 +43,7 @@ def main() -> None:
     options = parser.parse_args()
 
     tokenizer = Tokenizer.from_file(options.tokenizer or download("tokenizer.json"))
-    tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=LENGTHS[-1])
+    tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=MOST_TOKENS)
     encode = tokenizer.compile().encode
     with berth.Session(options.model or download("onnx/model.onnx")) as session:
         query, *others = (embed(session, encode(text).ids) for text in [options.query, *SENTENCES])

@@ -1,30 +1,66 @@
-"""The guide and the README, run as a newcomer would type them."""
+"""The manual's code blocks, run as a newcomer would type them."""
 
+import os
 import platform
 import re
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
+import berth
+from support.small_models import assert_runs_two_layers, two_layers
+
 ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
+
+
+def run_snippets(page):
+    """A block with a title is a file to write. No block may be of a kind that isn't run."""
+    scope = {}
+    blocks = BLOCK.findall((ROOT / page).read_text())
+    assert blocks
+    for language, title, text in blocks:
+        if title:
+            Path(title).write_text(text)
+        elif language == "python":
+            exec(text, scope)
+        else:
+            assert language == "sh", text
+            # `make` is what runs this test, so it only says what it would do.
+            prelude = f'make() {{ command make -n -C {ROOT} "$@"; }}\n'
+            subprocess.run(["bash", "-e", "-c", prelude + text], check=True)
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    return tmp_path
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the guide runs an x86-64 artifact")
-def test_every_snippet_runs_as_written(tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    for page in ("docs/guide.md", "README.md"):
-        scope = {}
-        snippets = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-        assert snippets
-        for language, text in snippets:
-            if language == "python":
-                exec(text, scope)
-            elif not text.startswith("make"):  # which is what runs this test
-                subprocess.run(["bash", "-e", "-c", text], check=True)
-    assert "berth.launch" in (tmp_path / "repaired.mlir").read_text()
-    assert (tmp_path / "arena.html").exists()
+def test_the_guide_and_the_readme(clone):
+    run_snippets("docs/guide.md")
+    run_snippets("README.md")
+    assert "berth.launch" in (clone / "repaired.mlir").read_text()
+    assert (clone / "arena.html").exists()
+
+
+def test_the_page_on_mlir(clone):
+    run_snippets("docs/mlir.md")
+    assert "rocdl." in (clone / "lowered.mlir").read_text()
+
+
+def test_the_page_on_scripting(clone):
+    onnx.save(two_layers(), "model.onnx")
+    shutil.copy("examples/custom_pass.py", "my_pass.py")
+    run_snippets("docs/scripting.md")
+    assert_runs_two_layers(berth.Session("model.berth"))
 
 
 @pytest.mark.parametrize(

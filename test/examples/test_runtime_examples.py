@@ -49,7 +49,7 @@ def brightest_channel():
     )
 
 
-def test_an_embedding_leaves_the_padding_out():
+def test_an_embedding_is_the_mean_of_its_tokens():
     embedding = example("sentence_embeddings")["embed"](berth.Session(encoder()), [3, 5])
     total = TABLE[3] + TABLE[5]
     np.testing.assert_allclose(embedding, total / np.linalg.norm(total), rtol=1e-5)
@@ -92,13 +92,13 @@ def test_shared_allocator(run_main, tmp_path):
 
 
 @pytest.fixture
-def batches_of_four(tmp_path):
-    berth.compile(adding(1), dims={"n": 4}).save(tmp_path / "model.berth")
+def artifact(tmp_path):
+    berth.compile(adding(1)).save(tmp_path / "model.berth")
     return tmp_path / "model.berth"
 
 
-def test_a_short_batch_is_filled(batches_of_four):
-    predictor = example("ray_batch_inference")["Predictor"](batches_of_four)
+def test_a_batch_has_any_size(artifact):
+    predictor = example("ray_batch_inference")["Predictor"](artifact)
     result = predictor({"row": np.arange(3), "x": normal(3, 4)})
     np.testing.assert_array_equal(result["y"], normal(3, 4) + np.float32([1, 2, 3, 4]))
 
@@ -116,10 +116,16 @@ def local_ray(home):
 
 
 @pytest.mark.skipif("TEST_RAY" not in os.environ, reason="starts a cluster; set TEST_RAY=1")
-def test_ray_batch_inference(batches_of_four, tmp_path):
+def test_ray_batch_inference(artifact, tmp_path):
     pytest.importorskip("ray.data")
     np.savez(tmp_path / "rows.npz", x=normal(10, 4))
-    command = [EXAMPLES / "ray_batch_inference.py", batches_of_four, "rows.npz", "out.npz"]
+    command = [
+        EXAMPLES / "ray_batch_inference.py",
+        artifact,
+        "rows.npz",
+        "out.npz",
+        "--batch-size=4",
+    ]
     environment = os.environ | local_ray(tmp_path)
     subprocess.run(
         [*ONLY_LOOPBACK, sys.executable, *command],

@@ -31,6 +31,17 @@ const seen = data.variants.map((_, number) => {
 });
 document.body.replaceChildren(html("pre", JSON.stringify(seen)));
 </script>"""
+# Types sizes into the box, and writes down the plan that the page then shows.
+TYPIST = """<script>
+const seen = [1, 37, 65].map((size) => {
+  const box = find("#sizes [type=number]");
+  box.value = size;
+  box.dispatchEvent(new Event("input"));
+  const shown = find(find("main").hidden ? "#refusal" : "#peak").innerText;
+  return { ...atPickedSizes(data.variants[0]), shown };
+});
+document.body.replaceChildren(html("pre", JSON.stringify(seen)));
+</script>"""
 
 
 @pytest.fixture(scope="module")
@@ -43,20 +54,23 @@ def program_path(model_path, tmp_path_factory):
     return path
 
 
+def probed(berth_command, artifact, probe, folder):
+    page = folder / "arena.html"
+    assert berth_command("inspect", artifact, "--html", page).status == 0
+    assert not re.search(r"https?:|\bhref=", page.read_text())
+    page.write_text(page.read_text() + probe)
+    command = [CHROMIUM, *FLAGS, f"--user-data-dir={folder}/profile", "--dump-dom", page.as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    return json.loads(html.unescape(re.search("<pre>(.*)</pre>", dom)[1]))
+
+
 def test_names_stay_text_in_tables(berth_command, program_path):
     assert HOSTILE.replace("\x1b", r"\x1b") in berth_command("inspect", program_path).out
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 def test_the_page_draws_the_plan(berth_command, program_path, tmp_path):
-    page = tmp_path / "arena.html"
-    assert berth_command("inspect", program_path, "--html", page).status == 0
-    assert not re.search(r"https?:|\bhref=", page.read_text())
-    page.write_text(page.read_text() + PROBE)
-    command = [CHROMIUM, *FLAGS, f"--user-data-dir={tmp_path}/profile", "--dump-dom", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    seen = json.loads(html.unescape(re.search("<pre>(.*)</pre>", dom)[1]))
-
+    seen = probed(berth_command, program_path, PROBE, tmp_path)
     for shown, (variant, _) in zip(seen, berth.load(program_path)._bundle.variants, strict=True):
         boxes = shown["boxes"]
         assert len(boxes) == len(variant.buffers) > 1 and shown["images"] == 0
@@ -72,3 +86,17 @@ def test_the_page_draws_the_plan(berth_command, program_path, tmp_path):
         assert hidden["height"] / (bottom - shown["bound"]) == pytest.approx(share, rel=0.01)
         for word in ("float32", "strides", "Fills", "Aliases"):
             assert word in hidden["details"]
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+def test_the_page_follows_the_sizes_that_are_typed(berth_command, model_path, tmp_path):
+    program = berth.compile(model_path, dims={"batch": berth.Dim(1, 64, 4)})
+    program.save(tmp_path / "m.berth")
+    *seen, beyond = probed(berth_command, tmp_path / "m.berth", TYPIST, tmp_path)
+    for size, page in zip((1, 37), seen, strict=True):
+        plan = program._bundle.variants[0][0].at({"batch": size})
+        assert page["arena_bytes"] == plan.arena_bytes and f"[{size}, 6, 32]" in page["shown"]
+        assert [(b["offset"], b["nbytes"]) for b in page["buffers"]] == [
+            (b.offset, b.nbytes) for b in plan.buffers
+        ]
+    assert "1..64" in beyond["shown"]

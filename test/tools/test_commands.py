@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 import zipfile
@@ -13,7 +14,7 @@ import pytest
 
 import berth
 from berth._targets import check_target
-from berth.tools._cli.arguments import named_sizes
+from berth.tools._cli.arguments import named_range, named_sizes
 from support.graphs import assert_close, parse_model, run_onnxruntime
 
 IDS = np.arange(18).reshape(3, 6) % 5
@@ -29,6 +30,13 @@ IDS = np.arange(18).reshape(3, 6) % 5
 )
 def test_spellings_of_a_shape(text):
     assert named_sizes(text) == ("ids", (1, 128))
+
+
+def test_spellings_of_a_range():
+    assert named_range("s=1..512") == ("s", berth.Dim(1, 512))
+    assert named_range("x[0] = 0 .. @ 8") == ("x[0]", berth.Dim(0, None, 8))
+    assert named_range("s=..9@4") == ("s", berth.Dim(1, 9, 4))
+    assert named_range("s=512") is named_range("1..2") is named_range("s=1..2..3") is None
 
 
 def test_odd_names_and_ranks():
@@ -67,9 +75,15 @@ def test_spellings_of_a_target(text):
         ("compile MODEL", 2, "-o"),
         ("compile MODEL -o OUT --shape ids=1xN", 2, "can't read 'ids=1xN'"),
         ("compile MODEL -o OUT --shape ids=1x6 --shape ids=2x6", 2, "two shapes"),
+        ("compile MODEL -o OUT --dim batch=8..2", 2, "min <= typical <= max"),
+        ("compile MODEL -o OUT --dim batch=1..2 --dim batch=4", 2, "has a range"),
+        ("run MODEL --at batch=1,2", 2, "sequence=37"),
+        ("run MODEL --dim batch=1..4 --at batch=5", 1, "compiled for 1 to 4"),
+        ("run ARTIFACT --dim batch=1..4", 1, "not a range"),
+        ("run ARTIFACT --precision bf16", 1, "compiled already"),
+        ("compile MODEL -o OUT --from-pass bufferize", 1, "only an .mlir file"),
         ("run MODEL --threads 0", 2, "at least 1"),
         ("verify MODEL --rtol nan", 2, "not a number"),
-        ("compile MODEL -o OUT", 1, "--dim batch=N"),
         ("compile MODEL -o OUT --dim bach=1", 1, "did you mean 'batch'?"),
         ("compile MODEL -o OUT --shape id=1x6", 1, "did you mean 'ids'?"),
         ("compile MODEL -o OUT --shape ids=1x7", 1, "the model takes [batch, 6]"),
@@ -171,6 +185,39 @@ def test_inspect(berth_command, artifact_path):
         assert text in tables
     chosen = json.loads(berth_command("inspect", artifact_path, "--json", "--dim", "batch=1").out)
     assert chosen["variants"] == report["variants"][:1]
+
+
+def test_one_artifact_is_run_and_inspected_at_any_size(berth_command, model_path, tmp_path):
+    flags = "--dim", "batch=1..64@4", "-o", (artifact := tmp_path / "m.berth")
+    assert "at batch=4" in berth_command("compile", model_path, *flags).out
+    for flags, batch in {
+        "": 4,
+        "--dim batch=9": 9,
+        "--at ids:0=7": 7,
+        "--shape ids=5x6": 5,
+    }.items():
+        assert f"[{batch}, 6, 8]" in berth_command("run", artifact, *flags.split()).out
+    assert "compiled for 1 to 64" in berth_command("run", artifact, "--dim", "batch=65").err
+    report = json.loads(berth_command("inspect", artifact, "--at", "batch=9", "--json").out)
+    assert report == berth.load(artifact).report(dims={"batch": 9})
+    tables = berth_command("inspect", artifact, "--at", "batch=9").out
+    assert re.search(r"batch +batch +1\.\.64 +4 +9\n", tables) and "[batch, 6, 8]" in tables
+
+    flags = "--dim", "batch=1..64@4", "--at", "batch=11"
+    assert berth_command("verify", model_path, *flags).status == 0
+    bench = json.loads(berth_command("bench", model_path, *flags, "--runs", 1, "--json").out)
+    assert bench["inputs"] == {"ids": [11, 6]}
+
+
+def test_inspect_names_guards_and_pins(berth_command, tmp_path):
+    graph = """g (float[n, n] a, float[rows, 2] b) => (float d, float[3, 2] head) {
+        [determinant] d = Det(a)
+        [first_rows] head = Gather(b, three)
+    }"""
+    onnx.save(parse_model(graph, three=np.int64([0, 1, 2])), tmp_path / "m.onnx")
+    tables = berth_command("inspect", tmp_path / "m.onnx", "--dim", "n=2..@3").out
+    assert re.search(r"Pinned dimensions\n.*\n.*\nn +determinant", tables)
+    assert re.search(r"rows >= 3 +first_rows +error", tables)
 
 
 def test_compile_for_a_gpu_and_dump_the_ir(berth_command, model_path, tmp_path):

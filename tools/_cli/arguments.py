@@ -6,17 +6,21 @@ from argparse import Action, ArgumentError, ArgumentParser, ArgumentTypeError, N
 from pathlib import Path
 from typing import Any
 
+from berth import Dim, InputError
 from berth._targets import TARGETS
 
 _BRACKETS = re.compile(r"\[(.*)\]|\((.*)\)|\{(.*)\}", re.DOTALL)
 _SEPARATOR = re.compile(r"\s*[,;xX*\N{MULTIPLICATION SIGN}]\s*|\s+")
 # No leading zero, so that "1,024" isn't taken for two sizes.
 _SIZE = re.compile(r"0|[1-9][0-9]{0,18}")
+_RANGE = re.compile(
+    r"(?P<min>[0-9]{1,19})?\s*\.\.\.?\s*(?P<max>[0-9]{1,19})?(\s*@\s*(?P<typical>[0-9]{1,19}))?"
+)
 
 
 def add_model(parser: ArgumentParser, *, or_artifact: bool) -> None:
     """The model, and what to compile it for."""
-    text = "an ONNX file" + (", or an artifact" if or_artifact else "")
+    text = "an ONNX or MLIR file" + (", or an artifact" if or_artifact else "")
     parser.add_argument("model", type=Path, metavar="MODEL", help=text)
     targets = ", ".join(TARGETS)
     parser.add_argument("--target", metavar="T", help=f"one of {targets} (default: cpu)")
@@ -34,7 +38,21 @@ def add_model(parser: ArgumentParser, *, or_artifact: bool) -> None:
         dest="dims",
         default={},
         metavar="NAME=N",
-        help="the size of a named dimension; N,M,... gives an artifact one variant for each",
+        help="fix an open dimension at N, or at each of N,M,...; or bound it with MIN..MAX, and "
+        "tune it with MIN..MAX@TYPICAL. INPUT:AXIS names any axis",
+    )
+    parser.add_argument(
+        "--precision", choices=["bf16"], help="let products round their factors to this type"
+    )
+
+
+def add_at(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--at",
+        action=_AddSize,
+        default={},
+        metavar="NAME=N",
+        help="take an open dimension at this size, but leave it open in the code",
     )
 
 
@@ -48,6 +66,7 @@ def add_session(parser: ArgumentParser) -> None:
         metavar="IN.npz",
         help="an .npz, .npy or .pb file, or a folder of such; may be repeated (default: made up)",
     )
+    add_at(parser)
     parser.add_argument("--seed", type=whole_number, default=0, help="for made-up inputs")
     parser.add_argument(
         "--device", metavar="D", help="cpu, hip, hip:N or sim (default: the target's hardware)"
@@ -91,6 +110,14 @@ def named_sizes(text: str) -> tuple[str, tuple[int, ...]] | None:
     return None
 
 
+def named_range(text: str) -> tuple[str, Dim] | None:
+    """`name=1..512@128`, of which any number may be left out; None if it is no such thing."""
+    name, _, value = text.rpartition("=")
+    if not name.strip() or not (found := _RANGE.fullmatch(value.strip().strip("\"'"))):
+        return None
+    return name.strip(), Dim(**{key: int(n) for key, n in found.groupdict().items() if n})
+
+
 class _AddShape(Action):
     def __call__(self, _: ArgumentParser, options: Namespace, text: Any, flag: Any = None) -> None:
         if not (parsed := named_sizes(text)):
@@ -103,7 +130,24 @@ class _AddShape(Action):
 
 class _AddDimension(Action):
     def __call__(self, _: ArgumentParser, options: Namespace, text: Any, flag: Any = None) -> None:
-        if not (parsed := named_sizes(text)):
-            raise ArgumentError(self, f"can't read {text!r}; write it as in batch=1 or batch=1,8")
+        try:
+            parsed = named_range(text) or named_sizes(text)
+        except InputError as error:
+            raise ArgumentError(self, f"{text!r} is no range: {error}") from None
+        if not parsed:
+            raise ArgumentError(
+                self, f"can't read {text!r}; write it as in batch=1, batch=1,8 or batch=1..64"
+            )
         name, sizes = parsed
-        options.dims = options.dims | {name: options.dims.get(name, ()) + sizes}
+        if earlier := options.dims.get(name):
+            if isinstance(sizes, Dim) or isinstance(earlier, Dim):
+                raise ArgumentError(self, f"{name!r} has a range, and so can have nothing else")
+            sizes = earlier + sizes
+        options.dims = options.dims | {name: sizes}
+
+
+class _AddSize(Action):
+    def __call__(self, _: ArgumentParser, options: Namespace, text: Any, flag: Any = None) -> None:
+        if not (parsed := named_sizes(text)) or len(parsed[1]) != 1:
+            raise ArgumentError(self, f"can't read {text!r}; write it as in sequence=37")
+        options.at = options.at | dict([parsed])

@@ -24,7 +24,7 @@ from berth._runtime.devices.base import Bindings
 from berth._runtime.machine import usable_cores
 
 from .arguments import add_model, add_session, amount, positive_number
-from .opening import Feed, open_session, require_model
+from .opening import Feed, open_session, require_onnx
 from .references import NAMES, onnxruntime_runner, require_onnxruntime
 from .tables import print_table
 from .text import count_text, nodes_text, note, progress
@@ -46,7 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(options: Namespace) -> None:
     if options.against:
-        require_model(options.model, "ONNX Runtime")
+        require_onnx(options.model, "ONNX Runtime")
         require_onnxruntime()
     threads = options.threads or usable_cores()
     with open_session(options) as (session, feed), progress("Measuring"):
@@ -129,7 +129,7 @@ def _profile(session: Session, feed: Feed, runs: int) -> list[dict[str, Any]]:
             {
                 "name": kernel.name,
                 "emitter": kernel.emitter,
-                "launches": len(ran) * len(kernel.entries),
+                "launches": len(ran),
                 "ms": 1e3 * seconds,
                 "gflops": kernel.flops * len(ran) / seconds / 1e9,
                 "gigabytes_per_second": kernel.bytes_moved * len(ran) / seconds / 1e9,

@@ -1,7 +1,8 @@
-"""Shows the inputs, outputs, kernels and memory of an artifact, or of a model once compiled.
+"""Shows the inputs, dims, kernels and memory of an artifact, or of a model once compiled.
 
 examples:
   berth inspect model.berth
+  berth inspect model.berth --at sequence=37
   berth inspect model.onnx --target gfx942 --dim batch=1 --json
   berth inspect model.berth --html arena.html
 """
@@ -13,19 +14,24 @@ from typing import Any
 
 from berth import Program
 from berth._api.opening import is_artifact
-from berth._runtime.names import shape_text, shapes_text
+from berth._plan import Variant
+from berth._runtime.choice import main_variant, variants_for
+from berth._runtime.names import shape_text
 
-from .arena_page import arena_page
-from .arguments import add_model
+from .arena_page import arena_page, variant_text
+from .arguments import add_at, add_model
 from .files import choose_output, output_file
-from .opening import allowed_variants, build_program, load_program
+from .opening import build_program, load_program
+from .sizes import sizes_asked
 from .tables import print_table
 from .text import count_text, nodes_text, size_text
 
+_MOST_GUARDS = 24
 _MEMORY = {
     "arena_bytes": "Arena",
     "lower_bound_bytes": "Lower bound",
     "unshared_bytes": "Without reuse",
+    "thread_scratch_bytes": "Each further thread",
     "weight_bytes": "Weights",
 }
 _STATISTICS = {
@@ -41,51 +47,105 @@ _STATISTICS = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_model(parser, or_artifact=True)
+    add_at(parser)
     parser.add_argument("--json", action="store_true", help="print the whole report as JSON")
     parser.add_argument("--html", metavar="FILE", help="draw the arena on one page")
 
 
 def main(options: Namespace) -> None:
     page = options.html and choose_output(options.html, [".html"], options.model)
-    if is_artifact(options.model):
-        whole = load_program(options)
-        program = Program(replace(whole._bundle, variants=allowed_variants(whole, options)))
-    else:
-        program = build_program(options)
+    program, sizes = _choose(options)
     if page:
         with output_file(page) as file:
-            file.write(arena_page(options.model.name, program).encode())
+            file.write(arena_page(options.model.name, program, sizes).encode())
     if options.json:
-        print(json.dumps(program.report(), indent=2))
+        print(json.dumps(program.report(dims=sizes), indent=2))
     elif page:
         print(f"Wrote {page}")
     else:
-        _print_report(program.report())
+        bundle = program._bundle
+        variant, _ = bundle.variants[main_variant(bundle, variants_for(bundle, sizes))]
+        _print_report(program.report(dims=sizes), variant, [each for each, _ in bundle.variants])
 
 
-def _print_report(report: dict[str, Any]) -> None:
-    if len(report["variants"]) > 1:
-        _print_variants(report["variants"])
+def _choose(options: Namespace) -> tuple[Program, dict[str, int]]:
+    """The program without the static variants that the flags rule out, and the sizes to show."""
+    if not is_artifact(options.model):
+        return build_program(options), {name: size for name, (size,) in options.at.items()}
+    bundle = load_program(options)._bundle
+    asked = sizes_asked(bundle, options)
+    served = {number for sizes in asked for number in variants_for(bundle, sizes)}
+    kept = tuple(pair for n, pair in enumerate(bundle.variants) if n in served or pair[0].dims)
+    has_dims = any(variant.dims for variant, _ in kept)
+    return Program(replace(bundle, variants=kept)), asked[-1] if has_dims else {}
+
+
+def _print_report(report: dict[str, Any], variant: Variant, variants: list[Variant]) -> None:
+    if len(variants) > 1:
+        _print_variants(variants, report["variants"], variant)
     for side in ("inputs", "outputs"):
-        rows = [(t["name"], t["dtype"], shape_text(t["shape"])) for t in report[side]]
-        print_table(side.capitalize(), ("Name", "Type", "Shape"), rows)
+        rows = [
+            (t["name"], t["dtype"], shape_text(spec.shape), shape_text(t["shape"]))
+            for t, spec in zip(report[side], getattr(variant, side), strict=True)
+        ]
+        headings = ("Name", "Type", "Shape", "As shown")[: 4 if variant.dims else 3]
+        print_table(side.capitalize(), headings, [row[: len(headings)] for row in rows])
+    _print_sizes(report)
     _print_kernels(report)
     memory = report["memory"]
-    rows = [(label, size_text(memory[key]), f"{memory[key]:,}") for key, label in _MEMORY.items()]
-    print_table("Memory", ("", ">Size", ">Bytes"), rows)
+    figures = [
+        (label, size_text(memory[key]), f"{memory[key]:,}") for key, label in _MEMORY.items()
+    ]
+    print_table("Memory", ("", ">Size", ">Bytes"), figures)
 
 
-def _print_variants(variants: list[dict[str, Any]]) -> None:
+def _print_sizes(report: dict[str, Any]) -> None:
+    if dims := report["dims"]:
+        rows = [
+            (
+                d["name"],
+                d["symbol"],
+                f"{d['min']}..{'' if d['max'] is None else d['max']}",
+                d["typical"],
+                d["size"],
+            )
+            for d in dims
+        ]
+        title = "Open dimensions (--at NAME=N shows the program at other sizes)"
+        print_table(title, ("Name", "Symbol", "Range", ">Typical", ">Shown"), rows)
+    if pinned := report["pinned"]:
+        print_table(
+            "Pinned dimensions", ("Name", "By node"), [(p["dim"], p["node"]) for p in pinned]
+        )
+    if guards := report["guards"]:
+        conditions = [
+            (
+                g["condition"],
+                g["node"],
+                f"error: {g['message']}" if g["required"] else "another variant",
+            )
+            for g in guards[:_MOST_GUARDS]
+        ]
+        rest = (
+            f" (the first {_MOST_GUARDS}; --json lists all)" if len(guards) > _MOST_GUARDS else ""
+        )
+        print_table(
+            f"Guards{rest}", ("Condition", "Node", "If it fails"), conditions, is_prose=True
+        )
+
+
+def _print_variants(variants: list[Variant], reports: list[dict[str, Any]], shown: Variant) -> None:
     rows = [
         (
-            shapes_text({tensor["name"]: tensor["shape"] for tensor in variant["inputs"]}),
-            variant["launches"],
-            size_text(variant["memory"]["arena_bytes"]),
+            "*" if variant is shown else "",
+            report["launches"],
+            size_text(report["memory"]["arena_bytes"]),
+            variant_text(variant),
         )
-        for variant in variants
+        for variant, report in zip(variants, reports, strict=True)
     ]
-    title = "Variants (the other tables describe the one with the largest arena)"
-    print_table(title, ("Inputs", ">Launches", ">Arena"), rows)
+    title = "Variants (the other tables describe the one with a star)"
+    print_table(title, ("", ">Launches", ">Arena", "Inputs"), rows)
 
 
 def _print_kernels(report: dict[str, Any]) -> None:

@@ -2,14 +2,18 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
-from berth import InputError, Session
+from berth import Dim, InputError, Session
 from berth._api import hooks
-from berth._api.dimensions import Dims, Shapes, dimension_parts, named_sizes, resolve_shapes
+from berth._api.dimensions import Dims, Shapes, named_sizes, resolve_regimes
 from berth._plan import DeclaredTensor, TensorSpec, launches
+from berth._runtime.axes import axis_name, by_axis_names, dimension_parts
 from berth._runtime.dtypes import numpy_dtype
+from berth._sizes import Shape
+from berth._sizes import fixed as as_ints
 
 from .text import note
 
@@ -20,27 +24,34 @@ _OTHER_SIZE = 32
 _INTEGER_RANGES = ((1, 100), (1, 10), (0, 2), (0, 1))
 
 
-def choose_inputs(inputs: Sequence[DeclaredTensor], shapes: Shapes, dims: Dims) -> list[TensorSpec]:
-    """Gives a usual size to each dimension that the user left open, and says so."""
+def choose_inputs(
+    inputs: Sequence[DeclaredTensor], shapes: Shapes, asked: Dims, ranges: Dims
+) -> list[TensorSpec]:
+    """Gives a usual size, within its range, to each dimension that the user left open."""
+    asked, ranges = by_axis_names(inputs, asked), by_axis_names(inputs, ranges)
+    dims: dict[str, Any] = {name: s for name, s in asked.items() if not isinstance(s, Dim)}
     known = {*dims, *named_sizes(inputs, {name: tuple(shape) for name, shape in shapes.items()})}
     unset = [tensor for tensor in inputs if not tensor.has_default and tensor.name not in shapes]
-    more_dims: dict[str, int] = {}
-    for axis, size in (pair for tensor in unset for pair in enumerate(tensor.shape or ())):
-        if isinstance(size, str) and size not in known:
-            for name in (part for part in dimension_parts(size) if part not in known):
-                more_dims.setdefault(name, _usual_size(name, axis))
-    unnamed = (tensor for tensor in unset if None in (tensor.shape or ()))
-    more_shapes = {tensor.name: _fill_unnamed(tensor, {**dims, **more_dims}) for tensor in unnamed}
-    variants = resolve_shapes(inputs, {**shapes, **more_shapes}, {**dims, **more_dims})
-    if len(variants) > 1:
-        raise InputError("one run takes one size for each dimension, but --dim gives several")
-    settings = [("--dim", f"{name}={size}") for name, size in more_dims.items()]
-    settings += [("--shape", f"{n}={'x'.join(map(str, s))}") for n, s in more_shapes.items()]
+    named, unnamed = {}, {}
+    for tensor in unset:
+        for axis, size in enumerate(tensor.shape or ()):
+            key = axis_name(tensor.name, axis)
+            if isinstance(size, int) or size in known or key in known:
+                continue
+            if size is None or key in ranges:
+                unnamed[key] = _usual_size("", axis, ranges.get(key))
+            for name in () if key in unnamed else dimension_parts(str(size)):
+                if name not in known:
+                    named.setdefault(name, _usual_size(name, axis, ranges.get(name)))
+    (regime,) = resolve_regimes(inputs, shapes, dims | named | unnamed)
+    settings = [("--dim", f"{name}={size}") for name, size in named.items()]
+    for name in dict.fromkeys(key.rpartition(":")[0] for key in unnamed):
+        settings.append(("--shape", f"{name}={'x'.join(map(str, regime.shapes[name]))}"))
     if settings:
         flags = " ".join(map(shlex.join, settings))
-        note(f"the model leaves sizes open, so this runs with {flags}")
+        note(f"the model leaves sizes open, so the inputs are made up as for {flags}")
     dtypes = {tensor.name: tensor.dtype for tensor in inputs}
-    return [TensorSpec(name, dtypes[name], shape) for name, shape in variants[0].items()]
+    return [TensorSpec(name, dtypes[name], cast(Shape, s)) for name, s in regime.shapes.items()]
 
 
 def make_feed(
@@ -64,35 +75,30 @@ def make_feed(
     raise InputError(f"no made-up inputs suit the model, so give --inputs: {refusal}")
 
 
-def _usual_size(name: str, axis: int) -> int:
+def _usual_size(name: str, axis: int, within: object) -> int:
     usual = (size for word, size in _USUAL_SIZES.items() if word in name.lower())
-    return next(usual, _OTHER_SIZE if axis else 1)
-
-
-def _fill_unnamed(tensor: DeclaredTensor, dims: Dims) -> tuple[int, ...]:
-    declared = enumerate(tensor.shape or ())
-    shape = tuple(_usual_size("", axis) if size is None else size for axis, size in declared)
-    names = {
-        part for size in shape if isinstance(size, str) for part in (size, *dimension_parts(size))
-    }
-    own = {name: size for name, size in dims.items() if name in names}
-    filled = DeclaredTensor(tensor.name, tensor.dtype, shape)
-    return resolve_shapes([filled], None, own)[0][tensor.name]
+    size = next(usual, _OTHER_SIZE if axis else 1)
+    if not isinstance(within, Dim):
+        return size
+    if within.typical is not None:
+        return within.typical
+    return max(within.min, size if within.max is None else min(size, within.max))
 
 
 def _array(
     spec: TensorSpec, fixed: str | None, integers: tuple[int, int], random: np.random.Generator
 ) -> np.ndarray:
     dtype, name = numpy_dtype(spec.dtype), spec.name.lower()
+    shape = as_ints(spec.shape)
     if fixed is not None:
-        return np.frombuffer(bytes.fromhex(fixed), dtype).reshape(spec.shape)
+        return np.frombuffer(bytes.fromhex(fixed), dtype).reshape(shape)
     try:
         if "mask" in name:
-            return np.ones(spec.shape, dtype)
+            return np.ones(shape, dtype)
         if dtype.kind == "b" or "token_type" in name or "segment" in name:
             integers = (0, min(2, integers[1]))
         elif "int" not in dtype.name:
-            return np.asarray(random.standard_normal(spec.shape, np.float32), dtype)
-        return np.asarray(random.integers(*integers, spec.shape), dtype)
+            return np.asarray(random.standard_normal(shape, np.float32), dtype)
+        return np.asarray(random.integers(*integers, shape), dtype)
     except (MemoryError, ValueError):
-        raise InputError(f"input {spec.name!r} of shape {list(spec.shape)} is too large") from None
+        raise InputError(f"input {spec.name!r} of shape {list(shape)} is too large") from None

@@ -1,5 +1,6 @@
 """How far a model's results may be from the reference's, and why."""
 
+from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,16 @@ RTOL, COARSE_RTOL = 5e-4, 2e-2
 _QUANTISING = ("QuantizeLinear", "DynamicQuantize", "QLinear")
 
 
-def choose_tolerance(model: Path, rtol: float | None, atol: float | None) -> tuple[Tolerance, str]:
+def choose_tolerance(options: Namespace) -> tuple[Tolerance, str]:
     """The model's own types decide, not those in which Berth happens to keep its values."""
-    if rtol is not None:
-        return Tolerance(rtol, atol or 0, covers_integers=True), "as --rtol says"
-    relative, reason = _usual(model)
-    return Tolerance(relative, atol or 0, covers_integers=atol is not None), reason
+    if options.rtol is not None:
+        relative, reason = options.rtol, "as --rtol says"
+    elif options.precision:
+        relative, reason = COARSE_RTOL, f"since products may round to {options.precision}"
+    else:
+        relative, reason = _usual(options.model)
+    is_given = options.rtol is not None or options.atol is not None
+    return Tolerance(relative, options.atol or 0, covers_integers=is_given), reason
 
 
 def _usual(model: Path) -> tuple[float, str]:

@@ -16,7 +16,7 @@ from berth._plan import Launch, Variant, launches
 
 from .arguments import add_model, add_session, amount
 from .comparison import Divergence, compare, first_divergence
-from .opening import open_session, require_model
+from .opening import open_session, require_onnx
 from .references import NAMES, reference_values, require_onnxruntime
 from .tables import print_table
 from .text import nodes_text, printable, progress
@@ -41,12 +41,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
-    require_model(options.model, "verifying")
+    require_onnx(options.model, "verifying")
     if options.against == "onnxruntime":
         require_onnxruntime()
     with open_session(options) as (session, feed):
         variant, reference = hooks.variant_for(session, feed), NAMES[options.against]
-        tolerance, reason = choose_tolerance(options.model, options.rtol, options.atol)
+        tolerance, reason = choose_tolerance(options)
         names = [output.name for output in session.get_outputs()]
         with progress("Running") as step:
             outputs = dict(zip(names, session.run(None, feed), strict=True))

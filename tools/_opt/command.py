@@ -17,11 +17,14 @@ from berth.passes._steps import Step, parse_steps
 from . import driver
 from .help import describe_passes
 
+_WHOLE = "berth-pipeline"
 _EPILOG = """\
+--berth-pipeline stands for all the passes that a compile would run on the IR as it is by then.
 Any pass of upstream MLIR may stand beside these, such as --cse or --canonicalize.
 
 examples:
   berth-opt model.mlir --adjust-allocation --cse
+  berth-opt kernel.mlir --target gfx942 --berth-pipeline
   berth-opt model.mlir --plan-memory="reorder=false" --verify-memory -o planned.mlir
   berth-opt --pass-pipeline='builtin.module(func.func(cse),plan-memory)' < model.mlir
 """
@@ -44,13 +47,16 @@ def run(
     return _run_in_child(_read(options.input), steps, options)
 
 
-def _steps(options: Namespace, flags: list[str], suggestions: list[str]) -> list[Step]:
-    steps = [step for flag in flags for step in parse_steps(flag, suggestions)]
+def _steps(options: Namespace, flags: list[str], suggestions: list[str]) -> list[Step | None]:
+    """None stands for the rest of a compile, which depends on the IR."""
+    steps: list[Step | None] = []
+    for flag in flags:
+        steps += [None] if flag == _WHOLE else parse_steps(flag, [*suggestions, _WHOLE])
     if options.pass_pipeline is None:
         return steps
     if steps:
         raise InputError("--pass-pipeline can't be combined with single passes")
-    return parse_steps(options.pass_pipeline)
+    return [*parse_steps(options.pass_pipeline)]
 
 
 def _read(path: str) -> Source:
@@ -58,7 +64,7 @@ def _read(path: str) -> Source:
     return Source.decode(name, sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes())
 
 
-def _run_in_child(source: Source, steps: list[Step], options: Namespace) -> int:
+def _run_in_child(source: Source, steps: list[Step | None], options: Namespace) -> int:
     """MLIR ends the process on some bad input, and only a parent can report that."""
     if (child := os.fork()) == 0:
         status = 1

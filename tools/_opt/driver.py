@@ -13,16 +13,18 @@ from pathlib import Path
 from mlir import ir
 
 from berth._driver.diagnostics import Diagnostic, Source, from_mlir, from_pass
+from berth._driver.stages import first_pass, passes_from
 from berth._errors import Error
 from berth._ir.ops import create_context
-from berth.passes._steps import Step
+from berth.passes._pipeline import GRAPH
+from berth.passes._steps import Step, parse_steps
 from berth.passes._support import PassError
 
 from .._cli.text import printable_lines
 from .expectations import unexpected
 
 
-def run(source: Source, steps: Sequence[Step], options: Namespace) -> int:
+def run(source: Source, steps: Sequence[Step | None], options: Namespace) -> int:
     """Returns the exit status."""
     driver, outputs, failed = _Driver(steps, options), [], False
     for part in source.split() if options.split_input_file else [source]:
@@ -49,7 +51,7 @@ def _is_among(step: Step, names: str | None) -> bool:
 
 
 class _Driver:
-    def __init__(self, steps: Sequence[Step], options: Namespace) -> None:
+    def __init__(self, steps: Sequence[Step | None], options: Namespace) -> None:
         self._steps, self._options = steps, options
         self._seconds: dict[str, float] = defaultdict(float)
         self._stage = ""
@@ -86,7 +88,7 @@ class _Driver:
         if self._options.target:
             module.operation.attributes["berth.target"] = ir.StringAttr.get(self._options.target)
         options = self._options
-        for step in self._steps:
+        for step in self._steps_for(module.operation):
             if options.mlir_print_ir_before_all or _is_among(step, options.mlir_print_ir_before):
                 self._dump(f"Before {step.name}", module, source)
             with self._timed(step.name):
@@ -97,6 +99,15 @@ class _Driver:
                 module.operation.verify()
         with self._timed("Output"):
             return self._print(module, source)
+
+    def _steps_for(self, module: ir.Operation) -> Iterator[Step]:
+        for step in self._steps:
+            if step:
+                yield step
+                continue
+            passes = passes_from(first_pass(module))
+            start = "import-linalg" if passes[0] in GRAPH else "verify-stage"
+            yield from (each for name in (start, *passes) for each in parse_steps(name))
 
     def _print(self, module: ir.Module, source: Source) -> str:
         text = module.operation.get_asm(

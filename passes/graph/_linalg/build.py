@@ -92,7 +92,9 @@ def extracted(
         ):
             return at
         if may_fail and any(each.build is None or each.table is not None for each in walk([at])):
-            return derived(i(64), lambda at: Scalar(ops.CheckIndexOp(at.value, size).result), at)
+            return derived(
+                i(64), lambda at: Scalar(ops.CheckIndexOp(i(64), at.value, size).result), at
+            )
         return derived(i(64), lambda at: at.minimum(size - 1).maximum(0), at)
 
     def build(*indices: Scalar) -> Scalar:

@@ -10,7 +10,7 @@ from berth._ir.types import i, shape_of
 
 from .build import derived, elementwise, extracted
 from .scope import Scope, converts
-from .terms import Refusal, Term, Value, size_term
+from .terms import NotStatic, Refusal, Term, Value, size_term
 
 _MOST_TRIPS = 4096
 _MOST_NESTED_CALLS = 40
@@ -41,6 +41,8 @@ def loop(
     scope: Scope, op: scf.ForOp, start: Term, stop: Term, step: Term, *carried: Value
 ) -> Sequence[Value]:
     bounds = [term.size for term in (start, stop, step) if isinstance(term.size, int)]
+    if len(bounds) < 3 and all(term.size is not None for term in (start, stop, step)):
+        raise NotStatic("Berth unrolls loops, so their bounds can't be open sizes")
     if len(bounds) < 3 or bounds[2] < 1 or ("unsignedCmp" in op.attributes and min(bounds) < 0):
         raise Refusal("Berth unrolls loops, so their bounds and their step must be constants")
     if (bounds[1] - bounds[0]) // bounds[2] > _MOST_TRIPS:

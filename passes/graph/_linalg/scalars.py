@@ -99,6 +99,6 @@ def size(scope: Scope, op: ops.SizeOp) -> Term:
 @converts("berth.check_index")
 def check_index(scope: Scope, op: ops.CheckIndexOp, at: Term) -> Term:
     def build(at: Scalar) -> Scalar:
-        return Scalar(ops.CheckIndexOp(at.value, read_size(op.size)).result)
+        return Scalar(ops.CheckIndexOp(i(64), at.value, read_size(op.size)).result)
 
     return Term(at.type, build, (at,), op.operation.name)

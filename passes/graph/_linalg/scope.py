@@ -14,7 +14,7 @@ from berth._sizes import Shape, Size, product
 
 from ..._support import PassError, functions
 from .sizes import Sizes
-from .terms import Mismatch, Refusal, Term, Value, storage_type
+from .terms import Refusal, Term, Value, storage_type
 
 Rule = Callable[..., Value | Sequence[Value]]
 _Rule = TypeVar("_Rule", bound=Rule)
@@ -22,10 +22,6 @@ _Rule = TypeVar("_Rule", bound=Rule)
 RULES: dict[str, Rule] = {}
 _MOST_OPS = 200_000  # with loops unrolled and calls inlined
 _MOST_RANK, _MOST_ELEMENTS = 24, 2**35
-
-
-class SizeError(PassError):
-    """An op's operands don't fit, which may be the fault of the sizes that it is compiled for."""
 
 
 def converts(*names: str) -> Callable[[_Rule], _Rule]:
@@ -79,9 +75,7 @@ class Scope:
             with location:
                 yield
         except Refusal as refusal:
-            raise (SizeError if isinstance(refusal, Mismatch) else PassError)(
-                op, str(refusal)
-            ) from None
+            raise PassError(op, str(refusal)) from refusal
         finally:
             self.sizes.node = outer
 

@@ -26,7 +26,7 @@ from berth._sizes import (
     substitute,
 )
 
-from .terms import Mismatch, Refusal
+from .terms import Mismatch, NotStatic
 
 _TYPICAL = 64
 _TRIES = 2000
@@ -69,7 +69,7 @@ class Sizes:
         sizes = f", but they are {a} and {b}" if isinstance(a - b, int) else ""
         self.require(equals(a, b), f"{what} must be equal{sizes}")
         if a != b:
-            raise Refusal(f"Berth can't give the sizes {a} and {b} one form; make them static")
+            raise NotStatic(f"Berth can't give the sizes {a} and {b} one form")
 
     def _solve(self, guard: Guard) -> None:
         """Returns only if the guard says no dim in terms of others."""

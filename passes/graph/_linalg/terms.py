@@ -25,6 +25,10 @@ class Mismatch(Refusal):
     """Its operands' sizes don't fit."""
 
 
+class NotStatic(Refusal):
+    """It could be if its sizes were all known."""
+
+
 @dataclass(frozen=True, eq=False)
 class Term:
     """`build` takes its operands' values. One without it stands for a payload's argument."""

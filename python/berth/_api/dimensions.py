@@ -15,7 +15,6 @@ from .._runtime.axes import (
     size_of,
     whole_number,
 )
-from .._runtime.axes import dimension_parts as dimension_parts
 from .._runtime.dim import Dim
 from .._runtime.feeds import Shape, check_shape
 from .._runtime.names import unknown_name
@@ -70,12 +69,6 @@ def regime_for(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape], di
                 _axis(tensor.name, *each, ranges) for each in enumerate(declared)
             )
     return Regime(found)
-
-
-def resolve_shapes(
-    inputs: Sequence[DeclaredTensor], shapes: Shapes | None, dims: Dims | None
-) -> list[Any]:
-    return [regime.shapes for regime in resolve_regimes(inputs, shapes, dims)]
 
 
 def find_conflict(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape]) -> str | None:

@@ -33,6 +33,7 @@ class CompileOptions:
     from_pass: str = ""
     precision: str | None = None
     last_position: bool = False  # of a language model's logits
+    may_fix_values: bool = True  # whether a feed's values may decide a shape
 
     def __post_init__(self) -> None:
         if self.precision not in (None, "bf16"):
@@ -91,7 +92,8 @@ class ModelCompiler:
             try:
                 return self._build(regime, values, listen)
             except ValuesNeeded as needed:
-                if not set(needed.names) <= feeds.keys() or set(needed.names) <= values.keys():
+                offered = feeds.keys() if self._options.may_fix_values else set()
+                if not set(needed.names) <= offered or set(needed.names) <= values.keys():
                     raise
                 values |= {name: feeds[name] for name in needed.names}
 

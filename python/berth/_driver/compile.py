@@ -23,6 +23,7 @@ from ..passes._pipeline import OPTIONAL, PIPELINE, run_passes
 from .assemble import assemble
 from .diagnostics import Source
 from .mlir_model import MlirModel
+from .stages import passes_from
 from .weight_files import write_weights
 
 AnyModel = Model | MlirModel
@@ -45,7 +46,7 @@ def read_model(contents: Path | bytes, name: str) -> AnyModel:
 
 
 def choose_passes(model: AnyModel, disabled: Collection[str] = (), first: str = "") -> list[str]:
-    """From `first` on, or else from where the model stands. The plan is verified in any case."""
+    """From `first` on, or else from where the model stands."""
     for name in (*disabled, first):
         if name not in (*PIPELINE, ""):
             raise InputError(
@@ -60,10 +61,7 @@ def choose_passes(model: AnyModel, disabled: Collection[str] = (), first: str = 
         first = model.start(first)
     elif first:
         raise InputError("only an .mlir file can start from a later pass")
-    passes = [
-        name for name in PIPELINE[PIPELINE.index(first or PIPELINE[0]) :] if name not in disabled
-    ]
-    return passes if "verify-memory" in passes else ["verify-memory", *passes]
+    return [name for name in passes_from(first or PIPELINE[0]) if name not in disabled]
 
 
 def import_variant(
@@ -115,7 +113,7 @@ def compile_variant(
     store = WeightStore()
     with create_context(), ir.Location.unknown():
         try:
-            with model.diagnosing() if isinstance(model, MlirModel) else nullcontext():
+            with model.diagnosing_passes(regime) if isinstance(model, MlirModel) else nullcontext():
                 imported = import_variant(model, target, regime, values, store, passes)
                 if precision:
                     imported.module.operation.attributes[PRECISION] = ir.StringAttr.get(precision)

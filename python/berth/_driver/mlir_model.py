@@ -1,34 +1,33 @@
 """A model that is MLIR text: upstream `linalg` on tensors, or Berth's own IR from any stage."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import numpy as np
 from mlir import ir
 from mlir.dialects import func
 
-from .._codegen.device_module import device_modules
 from .._codegen.emitters import TARGET
-from .._errors import Error, InputError, ModelError, ShapeError, UnsupportedError
+from .._errors import Error, InputError, ModelError, ShapeError, SizesNeeded, UnsupportedError
 from .._importer import Imported
 from .._ir import ops
-from .._ir.arena import LOWER_BOUND_BYTES
 from .._ir.buffers import is_output
-from .._ir.layout import Packing
 from .._ir.sizes import read_dims
 from .._ir.types import dtype_name, i, is_float, shape_of
 from .._plan import DeclaredTensor, Metadata, TensorSpec
-from .._sizes import Regime
+from .._sizes import Regime, Shape
 from .._targets import check_target
 from .._weights import WeightStore
 from ..passes._pipeline import GRAPH, LOWERING, MEMORY
-from ..passes._support import PassError, host_functions, host_ops, main_function
-from ..passes.graph._linalg.scope import SizeError
+from ..passes._support import PassError, host_functions, main_function
+from ..passes.graph._linalg.terms import Mismatch, NotStatic
 from ..passes.graph.import_linalg import convert_program
 from .diagnostics import Diagnostic, Source, from_mlir, from_pass
+from .stages import first_pass, is_bufferized
 from .weight_files import find_weight_files, load_weights
 
+_GIVE_SIZES = "\nGive the `?` sizes with --shape or shapes=, or run the file in a Session"
 _ELEMENTS = ("f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64")
 
 
@@ -44,7 +43,7 @@ class MlirModel:
         with ops.create_context(), ir.Location.unknown(), self.diagnosing():
             module = self._parse()
             main = main_function(module.operation)
-            self.first_pass = _first_pass(module.operation, main)
+            self.first_pass = first_pass(module.operation)
             inputs, outputs = _signature(main)
             self.inputs = tuple(_declared(f"arg{n}", each) for n, each in enumerate(inputs))
             self.outputs = tuple(_declared(f"result{n}", each) for n, each in enumerate(outputs))
@@ -54,9 +53,8 @@ class MlirModel:
 
     def start(self, chosen: str) -> str:
         """The first pass, given the user's choice of one, if any."""
-        is_bufferized = self.first_pass not in GRAPH
-        if chosen and (chosen not in GRAPH) != is_bufferized:
-            holds = "buffers" if is_bufferized else "tensors"
+        if chosen and (chosen in GRAPH) != (self.first_pass in GRAPH):
+            holds = "tensors" if self.first_pass in GRAPH else "buffers"
             raise InputError(f"{self.name} is IR on {holds}, so it can't start from {chosen}")
         if self.first_pass == "expand-math" and chosen not in ("", *LOWERING[2:]):
             raise InputError(f"{self.name} has its device code, so it can't start from {chosen}")
@@ -68,9 +66,10 @@ class MlirModel:
         self, target: str, regime: Regime, store: WeightStore, passes: Sequence[str]
     ) -> Imported:
         """The module as the first of `passes` needs it."""
-        module = self._parse()
-        operation, main = module.operation, main_function(module.operation)
-        load_weights(operation, self._weights, store)
+        with self.diagnosing():
+            module = self._parse()
+            operation, main = module.operation, main_function(module.operation)
+            load_weights(operation, self._weights, store)
         if self.first_pass in GRAPH and not passes[0].startswith("bufferize"):
             shapes = [regime.shapes[tensor.name] for tensor in self.inputs]
             with self.diagnosing(UnsupportedError):
@@ -78,11 +77,8 @@ class MlirModel:
         else:
             self._check_fit(operation, main, target)
         (main,) = host_functions(operation)
-        inputs, outputs = (
-            tuple(TensorSpec(t.name, t.dtype, shape_of(own)) for t, own in zip(*pair, strict=True))
-            for pair in zip((self.inputs, self.outputs), _signature(main), strict=True)
-        )
-        return Imported(module, inputs, outputs, {})
+        arguments, results = (list(map(shape_of, side)) for side in _signature(main))
+        return Imported(module, _specs(self.inputs, arguments), _specs(self.outputs, results), {})
 
     @contextmanager
     def diagnosing(self, kind: type[Error] = ModelError) -> Iterator[None]:
@@ -93,10 +89,20 @@ class MlirModel:
             return
         except PassError as error:
             diagnostics = list(from_pass(error))
-            kind = ShapeError if isinstance(error, SizeError) else kind
+            kind = {Mismatch: ShapeError, NotStatic: SizesNeeded}.get(type(error.__cause__), kind)
         except ir.MLIRError as error:
             diagnostics = [each for found in error.error_diagnostics for each in from_mlir(found)]
-        raise kind("\n".join(each.format(self._source) for each in diagnostics) or self.name)
+        message = "\n".join(each.format(self._source) for each in diagnostics) or self.name
+        raise kind(message + _GIVE_SIZES * (kind is SizesNeeded))
+
+    def diagnosing_passes(self, regime: Regime) -> AbstractContextManager[None]:
+        """Where Berth made the dims, a pass that fails on them may yet take static sizes."""
+        is_open = any(
+            declared is None and not isinstance(size, int)
+            for tensor in self.inputs
+            for declared, size in zip(tensor.shape or (), regime.shapes[tensor.name], strict=False)
+        )
+        return self.diagnosing(SizesNeeded if is_open else ModelError)
 
     def _parse(self) -> ir.Module:
         module = ir.Module.parse(self._source.text)
@@ -127,7 +133,7 @@ class MlirModel:
 
 def _signature(main: func.FuncOp) -> tuple[list[ir.Type], list[ir.Type]]:
     """The types of the inputs and of the outputs."""
-    if not _is_bufferized(main):
+    if not is_bufferized(main):
         return list(main.type.inputs), list(main.type.results)
     outputs = [argument.type for argument in main.arguments if is_output(argument)]
     inputs = list(main.arguments)[: len(main.arguments) - len(outputs)]
@@ -140,8 +146,8 @@ def _signature(main: func.FuncOp) -> tuple[list[ir.Type], list[ir.Type]]:
     return [argument.type for argument in inputs], outputs
 
 
-def _is_bufferized(main: func.FuncOp) -> bool:
-    return any(isinstance(each, ir.MemRefType) for each in main.type.inputs)
+def _specs(tensors: Sequence[DeclaredTensor], shapes: Sequence[Shape]) -> tuple[TensorSpec, ...]:
+    return tuple(TensorSpec(t.name, t.dtype, s) for t, s in zip(tensors, shapes, strict=True))
 
 
 def _declared(name: str, written: ir.Type) -> DeclaredTensor:
@@ -159,17 +165,3 @@ def _declared(name: str, written: ir.Type) -> DeclaredTensor:
     except ValueError:
         return DeclaredTensor(name, dtype, tuple(None if size < 0 else size for size in sizes))
     return DeclaredTensor(name, dtype, tuple(shape))
-
-
-def _first_pass(module: ir.Operation, main: func.FuncOp) -> str:
-    """The earliest that neither repeats nor undoes what the IR shows has been done."""
-    if not _is_bufferized(main):
-        return GRAPH[0]
-    if device_modules(module):
-        return "expand-math"
-    if LOWER_BOUND_BYTES in main.attributes:
-        return "verify-memory"
-    if any(launch.scratch is not None for launch in host_ops(module, ops.LaunchOp)):
-        return "reserve-scratch"
-    is_packed = any(Packing.of(weight.result) for weight in host_ops(module, ops.WeightOp))
-    return "reserve-scratch" if is_packed else MEMORY[0]

@@ -12,7 +12,7 @@ from .._ir.layout import Layout
 from .._ir.types import dtype_name, shape_of
 from .._ir.weights import WEIGHTS, read_elements
 from .._runtime.dtypes import numpy_dtype
-from .._weights import WeightStore
+from .._weights import WeightStore, joined_key, stored_keys
 from ..passes._support import PassError
 
 _FOLDER = "weights"
@@ -21,7 +21,7 @@ _FOLDER = "weights"
 def write_weights(module: ir.Operation, store: WeightStore, beside: Path) -> None:
     """The module says where they are, so that it still runs once it has moved."""
     folder = beside.absolute() / _FOLDER
-    for key in {op.source.value for op in _weight_ops(module)}:
+    for key in _keys(module):
         folder.mkdir(parents=True, exist_ok=True)
         array = store.array(key)
         np.save(folder / f"{key}.npy", array.view(f"u{array.itemsize}"))
@@ -33,10 +33,9 @@ def find_weight_files(module: ir.Operation, path: Path | None) -> dict[str, Path
     folders = [path.parent / _FOLDER] if path else []
     if WEIGHTS in module.attributes and isinstance(module.attributes[WEIGHTS], ir.StringAttr):
         folders.append(Path(module.attributes[WEIGHTS].value))
-    keys = (op.source.value for op in _weight_ops(module))
     files = (
         (key, folder / f"{key}.npy")
-        for key in keys
+        for key in _keys(module)
         if re.fullmatch(r"\w{1,100}", key)
         for folder in reversed(folders)
     )
@@ -53,21 +52,24 @@ def load_weights(
     )
     keys: dict[tuple[str, ir.Type], str] = {}
     for op in _weight_ops(module):
-        name, element = op.source.value, op.result.type.element_type
-        if (name, element) not in keys:
-            keys[name, element] = store.add(_elements(op, entries.get(name, known.get(name))))
-        op.source = ir.StringAttr.get(keys[name, element])
-        _check_bounds(op, store.array(op.source.value).size)
+        names, element = stored_keys(op.source.value), op.result.type.element_type
+        for name in (name for name in names if (name, element) not in keys):
+            keys[name, element] = store.add(_elements(op, name, entries.get(name, known.get(name))))
+        parts = [keys[name, element] for name in names]
+        op.source = ir.StringAttr.get(joined_key(parts))
+        _check_bounds(op, sum(store.array(key).size for key in parts))
     if embedded is not None:
         del module.attributes[WEIGHTS]
 
 
-def _elements(op: ops.WeightOp, found: ir.Attribute | Path | np.ndarray | None) -> np.ndarray:
+def _elements(
+    op: ops.WeightOp, name: str, found: ir.Attribute | Path | np.ndarray | None
+) -> np.ndarray:
     if found is None:
         raise PassError(
             op,
             f"has no bytes: they are neither in the module's {WEIGHTS} nor in "
-            f"{_FOLDER}/{op.source.value}.npy, where --dump-ir writes them",
+            f"{_FOLDER}/{name}.npy, where --dump-ir writes them",
         )
     try:
         dtype = numpy_dtype(dtype_name(op.result.type.element_type))
@@ -86,6 +88,10 @@ def _check_bounds(op: ops.WeightOp, count: int) -> None:
     layout = Layout.dense(shape) if op.strides is None else Layout(shape, tuple(op.strides))
     if min((start, *layout.strides)) < 0 or start + layout.span > count:
         raise PassError(op, f"reaches beyond the {count:,} elements that are stored for it")
+
+
+def _keys(module: ir.Operation) -> list[str]:
+    return sorted({key for op in _weight_ops(module) for key in stored_keys(op.source.value)})
 
 
 def _weight_ops(module: ir.Operation) -> list[ops.WeightOp]:
