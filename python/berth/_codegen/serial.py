@@ -4,7 +4,8 @@ A back end decides which thread takes which point, or has several threads share 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 from typing import ClassVar
 
@@ -12,7 +13,7 @@ from mlir import ir
 from mlir.dialects import arith, math, vector
 
 from .._ir import ops
-from .._ir.control import as_index, counted, fold, when
+from .._ir.control import as_index, counted, fold, update_if, when
 from .._ir.generic import Access, Linear
 from .._ir.kernel import Combiner, KernelFunction, combiner
 from .._ir.layout import Layout
@@ -134,6 +135,7 @@ class TopK(SerialKernel):
     def __init__(self, op: ops.TopKOp) -> None:
         super().__init__(op, [op.axis.value])
         self.kept = shape_of(op.values)[op.axis.value]
+        self.lanes = 1  # how many items one test may skip
 
     def emit(self, evaluator: Evaluator, point: Sequence[Linear]) -> None:
         kept, root = self.kept, as_index(0)
@@ -171,7 +173,7 @@ class TopK(SerialKernel):
         with counted(0, kept) as count:
             slot = as_index(kept - 1) - count
             sink(candidate(slot), slot, kept)
-        with counted(kept, self.length) as slot:
+        with self.each_contender(evaluator, point) as slot:
             item = candidate(slot)
             with when(self.is_ahead(item, load(root))):
                 sink(item, root, kept)
@@ -180,6 +182,33 @@ class TopK(SerialKernel):
             item = load(last)
             store(last, load(root))
             sink(item, root, last)
+
+    @contextmanager
+    def each_contender(self, evaluator: Evaluator, point: Sequence[Linear]) -> Iterator[Scalar]:
+        """Loops over the items after the first `kept`, and may skip those that the root beats."""
+        if self.lanes == 1:
+            with counted(self.kept, self.length) as slot:
+                yield slot
+            return
+        with counted(self.kept, self.length, self.lanes) as first:
+            stop = (first + self.lanes).minimum(self.length)
+
+            def any_is_ahead() -> list[Scalar]:
+                at = self.position(point, evaluator.variable(first) + evaluator.lane(self.lanes))
+                item = evaluator.element(self.op.input, at), first.cast(i(64))
+                ahead = self.is_ahead(item, self.load(evaluator, self.position(point, Linear())))
+                return [
+                    Scalar(
+                        vector.reduction(
+                            i(1), vector.CombiningKind.OR, ahead.spread(self.lanes).value
+                        )
+                    )
+                ]
+
+            is_whole = (stop - first).eq(self.lanes)
+            (may_enter,) = update_if(is_whole, [~is_whole], any_is_ahead)
+            with when(may_enter), counted(first, stop) as slot:
+                yield slot
 
     def load(self, evaluator: Evaluator, position: Access) -> Item:
         value, place = (

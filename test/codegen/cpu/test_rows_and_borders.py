@@ -3,6 +3,7 @@
 import numpy as np
 
 from support.cases import assert_cases_match, case
+from support.graphs import normal
 
 
 def generic(body, **operands):
@@ -41,6 +42,16 @@ def test_kept_rows_borders_and_transposes():
                 x=(5, 39),
                 at=np.array([[3], [-1], [3], [0]]),
                 rows=(4, 39),
+            ),
+            "transpose_of_bytes": generic(
+                "y = Transpose(x)", x=np.arange(17 * 35).astype(np.uint8).reshape(17, 35)
+            ),
+            "transpose_of_doubles": generic("y = Transpose(x)", x=normal(19, 17, dtype=np.float64)),
+            "depthwise_along_long_lines": generic(
+                "y = Conv<pads=[2, 1], group=3>(x, W)", x=(2, 3, 150), W=(3, 1, 4)
+            ),
+            "top_k_that_skips_vectors": case(
+                "serial", "v, y = TopK(x, K)", x=normal(3, 203).round(1), K=np.array([5])
             ),
             "ragged_transpose": generic(
                 "t = Transpose<perm=[2, 1, 0]>(x)  y = Concat<axis=1>(t, z)",

@@ -64,6 +64,22 @@ class CpuEmitter(Emitter):
     def emit_unit(self, thread: "Thread", unit: list[Linear]) -> None:
         raise NotImplementedError
 
+    def emit_units(self, thread: "Thread", first: Scalar, stop: Scalar) -> None:
+        """Loops over a range of units, and divides only where a new line of them starts."""
+        variables, box = thread.evaluator, self.units
+        moving = [dim for dim, extent in enumerate(box) if extent != 1]
+        if len(moving) < 2:
+            with counted(first, stop) as number:
+                self.emit_unit(thread, variables.unflatten(number, box))
+            return
+        last = moving[-1]
+        with (
+            each_line(variables, box[: last + 1], first, stop) as (line, *ends),
+            counted(*ends) as step,
+        ):
+            rest = [Linear()] * (len(box) - last - 1)
+            self.emit_unit(thread, [*line, variables.variable(step, box[last]), *rest])
+
     def emit(self, symbol: str) -> list[Entry]:
         """Builds a function with the signature that `Entry` describes."""
         pointer, units, grain = llvm.PointerType.get(), self.units, self.grain
@@ -80,8 +96,7 @@ class CpuEmitter(Emitter):
                 evaluator = CpuEvaluator(self.site, parameters, self.machine)
                 scratch = Scratch(evaluator, memory, self.scratch_sizes, self.machine.float_type)
                 first, stop = Scalar(begin) * grain, (Scalar(end) * grain).minimum(product(units))
-                with _each_unit(evaluator, units, first, stop) as unit:
-                    self.emit_unit(Thread(evaluator, scratch), unit)
+                self.emit_units(Thread(evaluator, scratch), first, stop)
             func.ReturnOp([])
         return [Entry(symbol, (ceil_div(product(units), grain), 1, 1))]
 
@@ -94,21 +109,15 @@ class Thread(NamedTuple):
 
 
 @contextmanager
-def _each_unit(
+def each_line(
     variables: Variables, box: Sequence[Size], first: Scalar, stop: Scalar
-) -> Iterator[list[Linear]]:
-    """Loops over a range of a box's positions, and divides only where a new line starts."""
-    moving = [dim for dim, extent in enumerate(box) if extent != 1]
-    if len(moving) < 2:
-        with counted(first, stop) as number:
-            yield variables.unflatten(number, box)
-        return
-    last, length = moving[-1], box[moving[-1]]
+) -> Iterator[tuple[list[Linear], Scalar, Scalar]]:
+    """Loops over the lines along a box's last dimension that a range of its positions touches.
+
+    Gives each line's position, and the range's part of the line.
+    """
+    *outer, length = box
     with counted(first.unsigned() / length, (stop + (length - 1)).unsigned() / length) as line:
-        position, start = (
-            variables.unflatten(line, [*box[:last], 1, *box[last + 1 :]]),
-            line * length,
-        )
-        with counted((first - start).maximum(0), (stop - start).minimum(length)) as step:
-            position[last] = variables.variable(step, length)
-            yield position
+        start = line * length
+        ends = (first - start).maximum(0), (stop - start).minimum(length)
+        yield variables.unflatten(line, outer), *ends

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from ..._ir.control import as_index, counted, when
+from ..._ir.control import Bound, as_index, counted, when
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, select
 from ..._sizes import Size, ceil_div, known, maximum, most, multiple_of, product
@@ -114,18 +114,20 @@ class Block:
         return steps | {loop: lines for loop, _ in moving[:1]}
 
     @contextmanager
-    def each_tile(self, tile: Tile) -> Iterator[TileRows]:
-        """Builds a loop over the tiles, the taller ones first."""
+    def each_tile(
+        self, tile: Tile, first: Bound = 0, stop: Scalar | None = None
+    ) -> Iterator[TileRows]:
+        """Builds a loop over the tiles or a range of them, the taller ones first."""
         count = (self._rows + (tile.height - 1)) / tile.height
         low, taller = self._rows / count, self._rows % count
         heights = {height for rows in self.blocks.possible_rows for height in tile.heights(rows)}
-        with counted(0, count) as number:
-            first, height = (
+        with counted(first, count if stop is None else stop.minimum(count)) as number:
+            row, height = (
                 number * low + number.minimum(taller),
                 select(number < taller, low + 1, low),
             )
             variable = self.variables.variable
-            yield TileRows(variable(number), variable(first), height, heights)
+            yield TileRows(variable(number), variable(row), height, heights)
 
     @contextmanager
     def each_row(self, tile: TileRows | None = None) -> Iterator[tuple[Linear, Steps]]:

@@ -2,7 +2,8 @@
 
 from functools import cached_property
 
-from ..._sizes import Size
+from ..._sizes import Size, typical
+from ..indexing import address
 from .blocks import Blocks
 from .patch import Patch
 from .product import ProductEmitter
@@ -15,6 +16,13 @@ class DepthwiseEmitter(ProductEmitter):
     name = "depthwise"
     max_rows = 224  # a tall block has less overlap with its neighbours
     has_patch_per_panel = True
+
+    def applies(self) -> bool:
+        """Long contiguous lines of pixels are better left in the lanes, and not transposed."""
+        lhs = self.contraction.lhs
+        walk = address(self.port(lhs).layout, lhs.access)
+        lines = (n for row, n in self.box(self.contraction.m).items() if walk.coefficient(row) == 1)
+        return self.is_packed or all(typical(n) < 3 * self.machine.lanes for n in lines)
 
     @cached_property
     def steps(self) -> dict[int, Size]:

@@ -1,11 +1,12 @@
 """Addresses of floats, which have 32 or 64 bits in registers even if they have 16 in memory."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar
-from ..._ir.types import compute_type
+from ..._ir.types import compute_type, i
 from ..._sizes import Size
 from ..indexing import Buffer
 
@@ -15,8 +16,8 @@ class Place:
     buffer: Buffer
     address: Linear
 
-    def __add__(self, offset: Linear | Size) -> "Place":
-        return Place(self.buffer, self.address + offset)
+    def __add__(self, offset: Linear | Size) -> Self:
+        return replace(self, address=self.address + offset)
 
     def load(self) -> Scalar:
         return self.buffer.load(self.address).widened()
@@ -31,3 +32,13 @@ class Place:
     def store(self, value: Scalar) -> None:
         element = self.buffer.element
         self.buffer.store(self.address, value.cast(compute_type(element)).narrowed(element))
+
+
+class BitsPlace(Place):
+    """For moving elements of any type, as integers of their size."""
+
+    def load(self) -> Scalar:
+        return self.buffer.load(self.address).bitcast(i(self.buffer.element.width))
+
+    def store(self, value: Scalar) -> None:
+        self.buffer.store(self.address, value.bitcast(self.buffer.element))

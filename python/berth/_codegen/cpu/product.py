@@ -1,6 +1,6 @@
-"""Products and direct convolutions. A task multiplies one block of rows with one panel."""
+"""Products and direct convolutions. A unit is a tile, of a block of rows times a panel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from ..._ir.generic import Linear, loop
@@ -9,7 +9,7 @@ from ..._ir.scalar import Scalar
 from ..._sizes import Size, ceil_div, typical
 from ..evaluator import Evaluator
 from ..indexing import address
-from .base import Thread, units_per_task
+from .base import Thread, each_line, units_per_task
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
 from .loops import Box, Run, Steps, at_steps, position, row_major, runs
@@ -106,15 +106,27 @@ class ProductEmitter(ContractionEmitter):
             else 0,
         }
 
+    @cached_property
+    def unit_tiles(self) -> Size:
+        """Threads may share a block's tiles, unless each would have to stage the panel again."""
+        is_shared = self.is_packed and not self.has_patch_per_panel
+        return 1 if is_shared else self.tile.count(self.blocks.rows)
+
     @property
     def units(self) -> list[Size]:
-        return [*self.batch.values(), *self.blocks.grid, self.panels]
+        parts = self.tile.count(self.blocks.rows) // self.unit_tiles
+        return [*self.batch.values(), *self.blocks.grid, self.panels, parts]
 
     @property
     def grain(self) -> Size:
-        return units_per_task(self.blocks.rows * self.depth * self.tile.vectors, _TASK_STEPS)
+        steps = self.blocks.rows * self.depth * self.tile.vectors
+        return units_per_task(steps // self.units[-1], _TASK_STEPS)
 
-    def emit_unit(self, thread: Thread, unit: list[Linear]) -> None:
+    def emit_units(self, thread: Thread, first: Scalar, stop: Scalar) -> None:
+        with each_line(thread.evaluator, self.units, first, stop) as (unit, *ends):
+            self._emit_tiles(thread, unit, [end * self.unit_tiles for end in ends])
+
+    def _emit_tiles(self, thread: Thread, unit: list[Linear], tiles: Sequence[Scalar]) -> None:
         (evaluator, scratch), (*place, panel) = thread, unit
         block = Block(self.blocks, evaluator, place[len(self.batch) :])
         block.origin.update(zip(self.batch, place, strict=False))
@@ -123,16 +135,18 @@ class ProductEmitter(ContractionEmitter):
             staged = unit if self.has_patch_per_panel else place
             with scratch.unless_staged(row_major(staged, self.units[: len(staged)])):
                 self.stage_patch(thread, self.patch, block.origin)
-        self._multiply(thread, block, panel)
+        self._multiply(thread, block, panel, tiles)
 
-    def _multiply(self, thread: Thread, block: Block, panel: Linear) -> None:
+    def _multiply(
+        self, thread: Thread, block: Block, panel: Linear, tiles: Sequence[Scalar]
+    ) -> None:
         """The epilogue follows each tile, so that its cache misses overlap the next one's work."""
         evaluator, scratch = thread
         first_row, walk = self._lhs(evaluator, block.origin, scratch)
         moves, depth = Linear(walk.terms), self.depth_runs(walk)
         rhs = self.rhs_panel(thread, block.origin, panel)
         sums, width, start = scratch["sums"], self.tile.width, self.first_sums(scratch, rhs)
-        with block.each_tile(self.tile) as tile:
+        with block.each_tile(self.tile, *tiles) as tile:
             ahead = self._weight_prefetch(rhs, tile.number) if self.is_packed else None
             for height in tile.each_height():
                 rows = [

@@ -5,7 +5,7 @@ from functools import cached_property
 from ..._ir.generic import Linear
 from ..._sizes import Size, ceil_div, minimum, product
 from ..backend import Site
-from ..serial import SerialKernel
+from ..serial import SerialKernel, TopK
 from .base import CpuEmitter, Thread, units_per_task
 from .loops import each_width
 from .machine import Machine
@@ -20,6 +20,8 @@ class SerialEmitter(CpuEmitter):
     def __init__(self, site: Site, machine: Machine, body: SerialKernel) -> None:
         super().__init__(site, machine)
         self.body = body
+        if isinstance(body, TopK):
+            body.lanes = machine.lanes
 
     @cached_property
     def across(self) -> int | None:

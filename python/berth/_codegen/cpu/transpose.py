@@ -4,7 +4,7 @@ from mlir.dialects import linalg
 
 from ..._ir.generic import Linear
 from ..._ir.kernel import payload, yielded
-from ..._ir.types import f32
+from ..._ir.types import itemsize
 from ..._sizes import Size, ceil_div, minimum, typical
 from ..backend import Site
 from ..indexing import address
@@ -12,18 +12,18 @@ from .base import CpuEmitter, Thread, units_per_task
 from .loops import position
 from .machine import Machine
 from .matrix import Matrix, copy_matrix
-from .place import Place
+from .place import BitsPlace
 
 _STRIP = 16  # rows of the result in a unit: a cache line of each row of the source
 
 
 def transposed_dimensions(site: Site, lanes: int) -> tuple[int, int] | None:
-    """If the kernel only copies f32: the contiguous dimensions of its input and of its result."""
+    """If the kernel only copies: the contiguous dimensions of its input and of its result."""
     kernel = site.kernel
     if len(kernel.arguments) != 1 or len(kernel.results) != 1 or len(kernel.reads) != 2:
         return None
     op, (source, result) = kernel.results[0].owner, (site.arguments[0], site.results[0])
-    if not isinstance(op, linalg.GenericOp) or result.element != f32() or not kernel.shape:
+    if not isinstance(op, linalg.GenericOp) or not kernel.shape:
         return None
     if yielded(payload(op)) != [payload(op).arguments[0]] or kernel.reads[0].access != kernel.point:
         return None
@@ -56,11 +56,14 @@ class TransposeEmitter(CpuEmitter):
         corner = position(site.kernel.point, steps)
         source, target = (
             Matrix(
-                Place(buffer, address(layout, corner)), layout.strides[down], layout.strides[across]
+                BitsPlace(buffer, address(layout, corner)),
+                layout.strides[down],
+                layout.strides[across],
             )
             for buffer, layout in (
                 (evaluator.inputs[0], site.inputs[0].layout),
                 (evaluator.results[0], site.results[0].layout),
             )
         )
-        copy_matrix(source, target, self.rows, self.shape[across], self.machine.lanes)
+        lanes = min(self.machine.vector_bytes // itemsize(site.results[0].element), _STRIP)
+        copy_matrix(source, target, self.rows, self.shape[across], lanes)

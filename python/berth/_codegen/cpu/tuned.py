@@ -41,7 +41,8 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
     machine = replace(machine, float_bytes=itemsize(contraction.op.result.type.element_type))
     contraction = _weights_on_the_right(site, contraction)
     if _is_depthwise(contraction):
-        return DepthwiseEmitter(site, machine, contraction)
+        depthwise = DepthwiseEmitter(site, machine, contraction)
+        return depthwise if depthwise.applies() else None
     if not contraction.n or not contraction.k:
         return None
     for kind in (ByteEmitter, WordEmitter):

@@ -25,18 +25,30 @@ from .patch import padded_element
 from .place import Place
 from .prefetch import spread_prefetch
 from .scratch import Scratch
-from .tile import multiply
+from .tile import Tile, multiply
 from .winograd_transforms import filter_row, transform_filter, transform_input, transform_output
 
 _TAPS, _SIDE, _POINTS = 3, 4, 6  # along each axis: of a filter, of a square, of their transforms
 _SQUARES = 0  # the number of the one loop that `Blocks` splits
 _MAX_SQUARES, _MIN_SQUARES = 30, 12
+_TASKS, _NARROWEST = 32, 16  # for which panels narrow, down to so many columns
 _MAX_CHANNELS = 32  # transformed at a time
 _FILTER_COST, _SQUARE_COST = 4, 8  # of transforming one point, as measured in FMAs
 
 
 class WinogradEmitter(ContractionEmitter):
     name = "winograd"
+
+    @cached_property
+    def tile(self) -> Tile:
+        """Narrow panels make more tasks, and keep their filters and sums in the nearest cache.
+
+        The batch stays out of it, so that all batch sizes share their packed weights.
+        """
+        squares = product(typical(self.squares[row]) for row in self.axes.values())
+        blocks = ceil_div(squares, _MAX_SQUARES)
+        vectors = max(typical(self.columns) * blocks // _TASKS, _NARROWEST) // self.machine.lanes
+        return Tile.for_columns(self.machine, self.columns, range(1, vectors + 1))
 
     @cached_property
     def steps(self) -> dict[int, Size]:
