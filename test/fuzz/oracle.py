@@ -207,7 +207,8 @@ def _runner(node, operands):
         return lambda feed: evaluator.run(None, feed)
 
     def narrowed(array):
-        return array.astype(np.float32) if array.dtype == np.float64 else array
+        is_wide = array.dtype == np.float64 and node.op_type not in _MOVES
+        return array.astype(np.float32) if is_wide else array
 
     types = {
         n: helper.np_dtype_to_tensor_dtype(narrowed(d.arrays[0]).dtype) for n, d in operands.items()

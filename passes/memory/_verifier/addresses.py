@@ -61,7 +61,8 @@ def has_gaps(layout: Layout) -> bool:
 
 def is_nested(layout: Layout) -> bool:
     """Whether each stride steps over all that the finer ones reach, so no address is repeated."""
-    given, reach = not_empty(layout.shape), 0
+    given = not_empty(layout.shape)
+    reach: Size = 0
     for count, stride in runs_by_stride(layout):
         if not known(reach < stride, given):
             return is_empty(layout)

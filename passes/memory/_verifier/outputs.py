@@ -27,9 +27,9 @@ def check_outputs(replay: Replay, is_planned: bool) -> None:
         if is_planned and origin != function:
             note = (origin, "the buffer comes from here")
             replay.fail(terminator, "returns a buffer that the caller doesn't own", note)
-        output = outputs[number] if len(results) == len(outputs) else by_buffer.get(result.buffer)
-        if output and not coincide(result, output):
-            where = f"where the caller reads it, in all of {output.buffer.description}"
+        own = outputs[number] if len(results) == len(outputs) else by_buffer.get(result.buffer)
+        if own and not coincide(result, own):
+            where = f"where the caller reads it, in all of {own.buffer.description}"
             replay.fail(terminator, f"has a result {number} that doesn't lie {where}")
 
 

@@ -28,12 +28,12 @@ class _Axis(NamedTuple):
 class _Cut(NamedTuple):
     axis: _Axis
     start: Size
-    count: Size
+    length: Size
     step: int
 
     @property
     def stop(self) -> Size:
-        return self.start + self.step * (self.count - 1) + 1
+        return self.start + self.step * (self.length - 1) + 1
 
 
 def _range(cuts: frozenset[_Cut]) -> _Cut | None:
@@ -65,14 +65,14 @@ class Region(Place):
             return self
         axes = map(_Axis, source.shape, source.strides)
         every = map(_Cut, axes, view.starts, view.shape, view.steps)
-        cuts = frozenset(cut for cut in every if cut.count != cut.axis.size)
+        cuts = frozenset(cut for cut in every if cut.length != cut.axis.size)
         return self._child(cuts, result) if cuts else self
 
     def _child(self, cuts: frozenset[_Cut], layout: Layout) -> "Region":
         """A range of a range on one axis is a sibling, however many slices it took."""
         outer, inner = _range(self.cuts), _range(cuts)
-        if self.parent and outer and inner and inner.axis == (outer.count, outer.axis.stride):
-            both = outer._replace(start=outer.start + inner.start, count=inner.count)
+        if self.parent and outer and inner and inner.axis == (outer.length, outer.axis.stride):
+            both = outer._replace(start=outer.start + inner.start, length=inner.length)
             return self.parent._child(frozenset([both]), layout)
         return self._children.setdefault(cuts, Region(layout, self, cuts))
 
@@ -154,7 +154,7 @@ def _leave_no_gap(ranges: Sequence[_Cut], start: Size, stop: Size, region: Regio
     following = {cut.start: cut.stop for cut in ranges}
     while reached in following and reached != stop:  # as in a Concat, which so needs no proof
         reached = following.pop(reached)
-    for cut in sorted(ranges, key=lambda cut: (typical(cut.start), typical(cut.count))):
+    for cut in sorted(ranges, key=lambda cut: (typical(cut.start), typical(cut.length))):
         if reached == stop:
             return True
         if known(cut.start <= reached, given) and not known(cut.stop <= reached, given):
