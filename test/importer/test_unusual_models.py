@@ -7,8 +7,8 @@ from ml_dtypes import float8_e4m3fn, int4
 
 import berth
 from berth._importer import load_model
-from support.graphs import normal, parse_model
-from support.importing import fold, model_of
+from support.graphs import assert_close, normal, parse_model, run_onnxruntime
+from support.importing import fold, imported_ops, model_of
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,48 @@ from support.importing import fold, model_of
 def test_shrink_of_integers(x, expected):
     model = model_of("y = Shrink <bias = 1.5, lambd = 1.5> (x)", {"x": x})
     assert fold(model, {"x": x})[0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("size", "length", "mode", "expected"),
+    [
+        (20, 6, "round_prefer_ceil", [1, 5, 8, 11, 15, 18]),
+        (14, 19, "round_prefer_floor", None),
+        (20, 26, "round_prefer_floor", None),
+    ],
+)
+def test_nearest_resize_at_ties(size, length, mode, expected):
+    feeds = {"x": np.arange(size, dtype=np.float32)}
+    model = model_of(f'y = Resize <nearest_mode = "{mode}"> (x, , , N)', feeds, N=[length])
+    exact = [-((2 * length - (2 * at + 1) * size) // (2 * length)) for at in range(length)]
+    assert fold(model, feeds)[0].tolist() == (expected or exact)
+
+
+def test_taps_that_are_always_padding_cost_nothing():
+    window = "kernel_shape = [1280, 1280], strides = [1280, 1280], ceil_mode = 1"
+    feeds = {"x": normal(1, 4, 7, 7)}
+    model = model_of(f"y = AveragePool <{window}> (x)", feeds)
+    assert "tensor.pad" not in imported_ops(model.SerializeToString(), feeds)
+    assert_close(fold(model, feeds)[0], feeds["x"].mean((2, 3), keepdims=True))
+
+
+@pytest.mark.parametrize("shape", [(0, 7), (0,)])
+def test_concat_ignores_an_empty_operand(shape):
+    feeds = {"x": normal(2, 3), "none": normal(*shape)}
+    model = parse_model("g (float x, float none) => (float y) { y = Concat <axis = 0> (none, x) }")
+    assert_close(fold(model, feeds)[0], feeds["x"])
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_roi_align_without_a_sampling_ratio(mode):
+    nodes = f'y = RoiAlign <mode = "{mode}", output_height = 2> (x, boxes, images)'
+    feeds = {"x": normal(2, 2, 5, 6), "boxes": normal(3, 4), "images": np.array([1, 0, 1])}
+    model = model_of(nodes, feeds, 16)
+    with berth.Session(model) as session:
+        for side in (0.6, 3.3, 7.1, 200.7):
+            feeds["boxes"] = np.float32([[1, 1, 2, 3], [2, 2, 2, 2], [-0.3, -0.2, 0.7, 1]])
+            feeds["boxes"][2] *= side
+            assert_close(session.run(None, feeds)[0], run_onnxruntime(model, feeds)[0])
 
 
 def test_a_standard_op_wins_over_a_local_function():

@@ -1,12 +1,14 @@
 """Schemas for the ops that ONNX doesn't define, such as those of ONNX Runtime."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from onnx import defs, helper
 
-from .registry import Importer, imports
-from .schema import VENDOR_SCHEMAS, Schema
+from .registry import IMPORTERS, Call, Importer, imports
+from .schema import VENDOR_SCHEMAS, Schema, find_schema
+from .tensor import Tensor
 
 _Function = TypeVar("_Function", bound=Importer)
 _Parameter, _Option = defs.OpSchema.FormalParameter, defs.OpSchema.FormalParameterOption
@@ -27,6 +29,14 @@ _KINDS = {
     str: defs.OpSchema.AttrType.STRING,
     list[int]: defs.OpSchema.AttrType.INTS,
     list[float]: defs.OpSchema.AttrType.FLOATS,
+    list[str]: defs.OpSchema.AttrType.STRINGS,
+}
+_OPSET = 21  # of the standard ops in which a vendor's op is spelled
+
+# The attributes of an op with a sliding window.
+WINDOW: dict[str, Any] = {
+    "auto_pad": "NOTSET",
+    **dict.fromkeys(("kernel_shape", "pads", "strides", "dilations"), list[int] | None),
 }
 
 
@@ -60,6 +70,27 @@ def imports_vendor_op(
     )
     VENDOR_SCHEMAS[domain, op_type] = Schema(schema)
     return imports(name)
+
+
+def standard(call: Call, op_type: str, *operands: Tensor | None, **attributes: Any) -> Any:
+    """The result of a standard op, or the list of its results if it can have several.
+
+    It has the node's own attributes, but for those that are given.
+    """
+    schema = find_schema("", op_type, _OPSET)
+    assert schema
+    schema.check_operands(operands)
+    defaults = {name: attribute.value for name, attribute in schema.defaults.items()}
+    attributes = {**defaults, **call.attributes, **attributes}
+    inner = replace(call, op_type=op_type, version=schema.version, attributes=attributes)
+    return IMPORTERS[op_type](inner, *operands)
+
+
+def channels_first(call: Call, x: Tensor, operation: Callable[[Tensor], Tensor]) -> Tensor:
+    """Applies an operation that wants its channels on axis 1, wherever the node has them."""
+    if not call.get("channels_last", call.op_type.startswith("Nhwc")):
+        return operation(x)
+    return operation(x.move_axis(-1, 1)).move_axis(1, -1)
 
 
 def _parameter(name: str, kind: str) -> Any:

@@ -40,6 +40,8 @@ _ACTIVATIONS: dict[str, Callable[[Call, Element], Element]] = {
     "Selu": lambda call, x: elu(x, call["alpha"]) * call["gamma"],
     "HardSigmoid": lambda call, x: (x * call["alpha"] + call["beta"]).clamp(0, 1),
     "HardSwish": lambda call, x: x * (x * (1 / 6) + 0.5).clamp(0, 1),
+    "Softsign": lambda call, x: x / (abs(x) + 1),
+    "ThresholdedRelu": lambda call, x: where(x > call["alpha"], x, 0),
     "Mish": lambda call, x: x * softplus(x).apply("tanh"),
 }
 

@@ -10,8 +10,8 @@ from ..._sizes import Size, equals, product
 from ..dtypes import INT64, compute_dtype, is_float
 from ..element import Element, where
 from ..faults import Unsupported
-from ..operands import Lookup, Operand, Position, Read, Table, positions
-from ..primitives import MAXIMUM, SUM, accumulate, compute, elementwise
+from ..operands import Lookup, Position, Read, Table, positions
+from ..primitives import compute
 from ..registry import Call, imports
 from ..sizing import quotient, require, require_all
 from ..tensor import Tensor, full
@@ -28,7 +28,7 @@ def _nearest(at: Element) -> list[_Tap]:
     return [(at.apply("roundeven"), at.like(1))]
 
 
-def _linear(at: Element) -> list[_Tap]:
+def linear_taps(at: Element) -> list[_Tap]:
     floor = at.apply("floor")
     return [(floor, floor + 1 - at), (floor + 1, at - floor)]
 
@@ -43,7 +43,7 @@ def _cubic(at: Element, a: float = -0.75) -> list[_Tap]:
     return taps
 
 
-def _terms(
+def weighted_terms(
     table: Table, leading: Sequence[Element], taps: Sequence[list[_Tap]], sizes: Sequence[Size]
 ) -> list[Element]:
     """Each combination of taps times its weight, or zero if it lies outside."""
@@ -76,8 +76,8 @@ def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
         (equals(grid.dims(rank)[0], x.shape[0]), equals(grid.shape[-1], len(sizes))),
         f"a grid of shape {list(grid.shape)} doesn't fit the input {list(x.shape)}",
     )
-    modes = {"linear": _linear, "nearest": _nearest, "cubic": _cubic}
-    kernel = call.choose("mode", modes | {"bilinear": _linear, "bicubic": _cubic})
+    modes = {"linear": linear_taps, "nearest": _nearest, "cubic": _cubic}
+    kernel = call.choose("mode", modes | {"bilinear": linear_taps, "bicubic": _cubic})
     padding = call.one_of("padding_mode", "zeros", "border", "reflection")
     if (4 if kernel is _cubic else 2) ** len(sizes) > _MAX_TAPS:
         raise Unsupported(f"{len(sizes)} spatial axes")
@@ -96,52 +96,13 @@ def grid_sample(call: Call, x: Tensor, grid: Tensor) -> Tensor:
 
     def element(table: Table, n: Element, c: Element, *units: Element) -> Element:
         along = [taps(unit.to(wide), size) for unit, size in zip(units, sizes, strict=True)]
-        return reduce(add, _terms(table, (n, c), along, sizes))
+        return reduce(add, weighted_terms(table, (n, c), along, sizes))
 
     # A grid lists its coordinates from the innermost axis outwards.
     point = (loop(0), *identity(rank)[2:])
     units = [Read(grid, (*point, Linear((), dim))) for dim in reversed(range(len(sizes)))]
     shape = x.shape[:2] + grid.shape[1:-1]
     return compute(shape, x.dtype, element, Lookup(x), *positions(2), *units)
-
-
-@imports("RoiAlign")
-def roi_align(call: Call, x: Tensor, boxes: Tensor, images: Tensor) -> Tensor:
-    (batch, channels, *sizes), ratio = x.dims(4), call["sampling_ratio"]
-    if ratio <= 0:
-        raise Unsupported("a sampling_ratio of 0, which makes the work depend on the data")
-    require(equals(boxes.dims(2)[1], 4), f"its boxes have the shape {list(boxes.shape)}")
-    bins, is_max = (
-        (call["output_height"], call["output_width"]),
-        call.one_of("mode", "avg", "max") == "max",
-    )
-    shift = call.choose(
-        "coordinate_transformation_mode", {"output_half_pixel": 0, "half_pixel": 0.5}
-    )
-
-    def taps(start: Element, end: Element, sample: Element, size: Size, count: int) -> list[_Tap]:
-        start, end = (edge * call["spatial_scale"] - shift for edge in (start, end))
-        length = end - start if shift else (end - start).maximum(1)
-        at = start + (sample.to(start.dtype) + 0.5) * (length / (count * ratio))
-        return _linear(where((at < -1) | (at > size), -2, at.clamp(0, size - 1)))
-
-    def term(table: Table, image: Element, c: Element, *rest: Element) -> Element:
-        along = list(map(taps, rest[0:2], rest[2:4], rest[4:6], sizes, bins))
-        terms = _terms(table, (image.checked_index(batch), c), along, sizes)
-        return reduce(Element.maximum if is_max else add, terms)
-
-    edges = [Read(boxes, (loop(0), Linear((), column))) for column in (1, 0, 3, 2)]
-    samples = [Position(loop(2 + dim) * ratio + loop(4 + dim)) for dim in (0, 1)]
-    operands: list[Operand] = [
-        Lookup(x),
-        Read(images, (loop(0),)),
-        Position(loop(1)),
-        *edges,
-        *samples,
-    ]
-    shape, monoid = (boxes.shape[0], channels, *bins), MAXIMUM if is_max else SUM
-    totals = accumulate(shape, (ratio, ratio), x.dtype, monoid, term, *operands)
-    return elementwise(lambda total: total / (1 if is_max else ratio**2), totals, dtype=x.dtype)
 
 
 @imports("DeformConv")
@@ -168,8 +129,8 @@ def deform_conv(
 
     def element(table: Table, scale: Element, n: Element, c: Element, *rest: Element) -> Element:
         pairs = zip(rest[:rank], rest[rank:], strict=True)
-        along = [_linear(at.to(offset.dtype) + offset) for at, offset in pairs]
-        return reduce(add, _terms(table, (n, c), along, sizes)) * scale
+        along = [linear_taps(at.to(offset.dtype) + offset) for at, offset in pairs]
+        return reduce(add, weighted_terms(table, (n, c), along, sizes)) * scale
 
     loops = identity(len(shape))
     taps, points = loops[3 : 3 + rank], loops[3 + rank :]
