@@ -61,7 +61,7 @@ def test_fused_products():
 
 def test_quantized_operators():
     nodes = """y0 = ms.QLinearAdd(x, S, Z, z, T, V, T, Z) y1 = ms.QLinearMul(x, S, Z, z, T, Z, T, V)
-        y2 = ms.QLinearSigmoid(x, S, Z, Fine, ) y3 = ms.QLinearLeakyRelu(x, S, Z, T, V)
+        y2 = ms.QLinearSigmoid(x, S, Z, Fine, None) y3 = ms.QLinearLeakyRelu(x, S, Z, T, V)
         y4 = ms.QLinearGlobalAveragePool <channels_last = 1> (x, S, Z, T, V)
         y5 = ms.QLinearAveragePool <kernel_shape = [2, 3], pads = [1, 0, 0, 1]> (x, S, Z, T, V)
         y6 = ms.QLinearConcat <axis = 1> (T, V, x, S, Z, x, T, V)
