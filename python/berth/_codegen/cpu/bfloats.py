@@ -25,7 +25,7 @@ def _is_bfloat(value: ir.Value) -> bool:
 
 def _has_bfloats(device_module: ir.OpView) -> bool:
     """Any that matters meets a parameter or a bitcast. Asking only those ops is much quicker."""
-    found = []
+    found: list[ir.Value] = []
 
     def note(op: ir.OpView, _: PatternRewriter) -> None:
         found.extend(filter(_is_bfloat, (*op.operands, *op.results)))

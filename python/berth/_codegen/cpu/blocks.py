@@ -89,7 +89,7 @@ class Block:
     """The block at a position of `Blocks.grid`, in the code of a task."""
 
     def __init__(self, blocks: Blocks, variables: Variables, position: Sequence[Linear]) -> None:
-        self.blocks, self.variables = blocks, variables
+        self.blocks, self.variables, self._position = blocks, variables, position
         self.origin: dict[int, Linear] = {}
         rows = as_index(1)
         for (loop, size), number in zip(blocks.box.items(), position, strict=True):
@@ -112,6 +112,17 @@ class Block:
             outer = self.variables.variable(quotient)
             steps[loop], lines = lines + outer * -size, outer
         return steps | {loop: lines for loop, _ in moving[:1]}
+
+    @contextmanager
+    def each_line(self) -> Iterator[tuple["Block", Steps]]:
+        """Builds a loop over the lines along the last loop; gives each, and its place."""
+        *_, (last, size) = self.blocks.box.items()
+        lines = Blocks({last: self.blocks.extents[last]}, {last: size}, self.blocks.limit)
+        with counted(0, (self._rows + (size - 1)) / size) as number:
+            inside = {**self.steps(self.variables.variable(number) * size), last: Linear()}
+            line = Block(lines, self.variables, self._position[-1:])
+            line.origin = {n: at + inside.get(n, Linear()) for n, at in self.origin.items()}
+            yield line, inside
 
     @contextmanager
     def each_tile(

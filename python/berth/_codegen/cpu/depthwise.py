@@ -1,20 +1,29 @@
 """Depthwise convolutions: products whose left-hand side differs from lane to lane."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
+from ..._ir.generic import Linear
+from ..._ir.scalar import Scalar
 from ..._sizes import Size, typical
 from ..indexing import address
-from .blocks import Blocks
+from .base import Thread
+from .blocks import Block, Blocks
+from .loops import Run, at_steps
 from .patch import Patch
+from .place import Place
 from .product import ProductEmitter
 from .tile import Tile
+
+_PIXEL_BYTES = 32  # at least, in a panel
+_HEIGHT, _MAX_UNROLL = 14, 8
 
 
 class DepthwiseEmitter(ProductEmitter):
     """A task stages the patch of just its panel's channels, so the tiles test no bounds."""
 
     name = "depthwise"
-    max_rows = 224  # a tall block has less overlap with its neighbours
+    max_rows = 448  # a tall block has less overlap with its neighbours
     has_patch_per_panel = True
 
     def applies(self) -> bool:
@@ -26,13 +35,33 @@ class DepthwiseEmitter(ProductEmitter):
 
     @cached_property
     def steps(self) -> dict[int, Size]:
-        """Down the window first. Along it a tile's rows overlap, which LLVM would exploit by
-        keeping more inputs in registers than there are."""
-        return self.box(reversed(self.contraction.k))
+        return self.box(self.contraction.k)
 
     @cached_property
     def tile(self) -> Tile:
-        return Tile.for_columns(self.machine, self.columns, choices=(1, 2, 4))
+        """Neighbours in a line share most of their inputs, which LLVM then keeps in registers."""
+        machine, (*_, along), (*_, tap) = self.machine, self.contraction.m, self.steps
+        strides = (at.coefficient(along) for at in self.contraction.lhs.access if tap in at.loops)
+        # With a stride, a wide window needs both the even and the odd inputs again.
+        kept = 2 if sum(strides) not in (0, 1) and typical(self.steps[tap]) > 3 else 1
+        vectors = max(_PIXEL_BYTES // machine.vector_bytes, 1)
+        height = max((machine.registers // vectors - 3) // (1 + kept), 2)
+        return Tile(min(height, _HEIGHT), vectors, machine.lanes, _MAX_UNROLL, machine.float_type)
+
+    def multiply_block(
+        self, thread: Thread, block: Block, panel: Linear, tiles: Sequence[Scalar]
+    ) -> None:
+        first_row, walk = self.lhs(thread.evaluator, block.origin, thread.scratch)
+        with block.each_line() as (line, inside):
+            start = first_row + at_steps(Linear(walk.terms), inside)
+            self.multiply_rows(thread, line, panel, (), start, walk)
+
+    def depth_runs(self, walk: Linear) -> list[Run]:
+        """Only the last loop is unrolled."""
+        return [Run(extent, walk.coefficient(number)) for number, extent in self.steps.items()]
+
+    def weight_prefetch(self, panel: Place, tile: Linear) -> None:
+        return None
 
     def patch_for(self, blocks: Blocks) -> Patch:
         lhs, width = self.contraction.lhs, self.tile.width

@@ -26,7 +26,7 @@ def _pack(array: np.ndarray, width: int, batch_rank: int, *order: int) -> np.nda
 
 def _nbytes(shape: Shape, itemsize: int, width: int, batch_rank: int, *order: int) -> int:
     columns = shape[order[batch_rank]]
-    return product(shape) // columns * ceil_div(columns, width) * width * itemsize
+    return int(product(shape) // columns * ceil_div(columns, width)) * width * itemsize
 
 
 def _digits(

@@ -30,13 +30,14 @@ def spread_prefetch(
     line = _LINE_BYTES // itemsize(start.buffer.element)
     share = ceil_div(count, turns)
     pace = ceil_div(share, steps)
-    if isinstance(pace, int):
-        return lambda first, length: prefetch(start + turn * share + first * pace, length * pace)
-    pace = minimum(pace, line)
 
     def fetch(first: Linear, length: int) -> None:
+        if isinstance(pace, int):
+            prefetch(start + turn * share + first * pace, length * pace)
+            return
+        # The code can't grow with the pace: a few tiles fetch only the start, a line at each step.
         for step in range(length):
-            prefetch(start + (turn * steps + first + step) * pace, 1)
+            prefetch(start + (turn * steps + first + step) * minimum(line, pace), 1)
 
     return fetch
 

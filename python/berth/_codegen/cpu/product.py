@@ -135,24 +135,35 @@ class ProductEmitter(ContractionEmitter):
             staged = unit if self.has_patch_per_panel else place
             with scratch.unless_staged(row_major(staged, self.units[: len(staged)])):
                 self.stage_patch(thread, self.patch, block.origin)
-        self._multiply(thread, block, panel, tiles)
+        self.multiply_block(thread, block, panel, tiles)
 
-    def _multiply(
+    def multiply_block(
         self, thread: Thread, block: Block, panel: Linear, tiles: Sequence[Scalar]
+    ) -> None:
+        first_row, walk = self.lhs(thread.evaluator, block.origin, thread.scratch)
+        self.multiply_rows(thread, block, panel, tiles, first_row, walk)
+
+    def multiply_rows(
+        self,
+        thread: Thread,
+        block: Block,
+        panel: Linear,
+        tiles: Sequence[Scalar],
+        first_row: Place,
+        walk: Linear,
     ) -> None:
         """The epilogue follows each tile, so that its cache misses overlap the next one's work."""
         evaluator, scratch = thread
-        first_row, walk = self._lhs(evaluator, block.origin, scratch)
         moves, depth = Linear(walk.terms), self.depth_runs(walk)
         rhs = self.rhs_panel(thread, block.origin, panel)
         sums, width, start = scratch["sums"], self.tile.width, self.first_sums(scratch, rhs)
         with block.each_tile(self.tile, *tiles) as tile:
-            ahead = self._weight_prefetch(rhs, tile.number) if self.is_packed else None
+            ahead = self.weight_prefetch(rhs, tile.number) if self.is_packed else None
             for height in tile.each_height():
                 rows = [
                     first_row + at_steps(moves, block.steps(tile.first + n)) for n in range(height)
                 ]
-                shape = self.tile.for_height(height, self.blocks.rows)
+                shape = self.tile.for_height(height, block.blocks.rows)
                 for at, total in multiply(shape, rows, depth, rhs, ahead, start).items():
                     (sums + at).store(total)
             for lane in self.each_lanes(evaluator, panel):
@@ -167,7 +178,7 @@ class ProductEmitter(ContractionEmitter):
         for buffer, port in zip(evaluator.results, self.site.results, strict=True):
             prefetch(Place(buffer, address(port.layout, position(point, row))) + width, width)
 
-    def _lhs(self, evaluator: Evaluator, origin: Steps, scratch: Scratch) -> tuple[Place, Linear]:
+    def lhs(self, evaluator: Evaluator, origin: Steps, scratch: Scratch) -> tuple[Place, Linear]:
         """Where the block's first row starts, and how addresses move with the loops."""
         lhs = self.contraction.lhs
         if not self.patch:
@@ -176,7 +187,7 @@ class ProductEmitter(ContractionEmitter):
         walk, lanes = self.patch.address, {self.column: evaluator.lane(self.tile.width)}
         return self.patch_place(scratch) + at_steps(walk, lanes), walk
 
-    def _weight_prefetch(self, panel: Place, tile: Linear) -> Callable[[Linear, int], None]:
+    def weight_prefetch(self, panel: Place, tile: Linear) -> Callable[[Linear, int], None] | None:
         """Weights come from DRAM, so each task fetches the panel of the next."""
         tiles, size = self.tile.count(self.blocks.rows), int(self.panel_size)
         if tiles == 1:
