@@ -41,6 +41,8 @@ bench: models
 	$(BIN)/python benchmarks/latency.py --models $(MODELS)
 	$(BIN)/python benchmarks/stream.py --models $(MODELS)
 	$(BIN)/python benchmarks/open_sizes.py --models $(MODELS)
+	$(BIN)/python benchmarks/operators.py
+	$(BIN)/python benchmarks/thread_split.py --models $(MODELS)
 	$(BIN)/python benchmarks/compile_time.py --models $(MODELS)
 	$(BIN)/python benchmarks/startup.py --models $(MODELS)
 	$(BIN)/python benchmarks/arena.py $(MODELS)

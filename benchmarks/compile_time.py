@@ -1,5 +1,6 @@
 """A cold `berth compile` beside IREE's import and compile, as wall time of whole commands.
 
+Berth leaves the dimensions open and builds every variant; IREE compiles for one shape.
 IREE's commands come from the package iree-base-compiler and must be on PATH. The two compilers
 take turns, and each one's fastest round counts.
 """
@@ -35,10 +36,17 @@ def seconds(*commands: list[str | Path], **environment: str) -> float:
     return time.perf_counter() - start
 
 
-def time_berth(model: Path, shapes: Shapes, target: str) -> float:
-    flags = [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in shapes.items()]
+def time_berth(model: Path, target: str) -> float:
     with TemporaryDirectory() as folder:
-        command = ["berth", "compile", model, "--target", target, *flags, "-o", f"{folder}/m.berth"]
+        command: list[str | Path] = [
+            "berth",
+            "compile",
+            model,
+            "--target",
+            target,
+            "-o",
+            f"{folder}/m.berth",
+        ]
         return seconds(command, BERTH_CACHE_DIR=f"{folder}/cache")
 
 
@@ -75,7 +83,7 @@ def main() -> None:
             save_with_shapes(model, shapes, static := Path(folder, model.name))
             for target in IREE_FLAGS:
                 rounds = [
-                    (time_berth(model, shapes, target), time_iree(static, target))
+                    (time_berth(model, target), time_iree(static, target))
                     for _ in range(arguments.rounds)
                 ]
                 ours, theirs = map(min, zip(*rounds, strict=True))

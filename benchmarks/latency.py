@@ -1,6 +1,7 @@
 """Berth's CPU latency beside ONNX Runtime's, and OpenVINO's if it is installed.
 
-Berth compiles each model once, with its dimensions open.
+Berth compiles each model once, with its dimensions open. Where the CPU has bf16 instructions, Berth
+and OpenVINO also run with them. An error is a share of ONNX Runtime's largest output.
 The engines take turns in one process, and each one's fastest run counts. The peak is the best rate
 at which any of them runs one product that fits the cache. A model's share of it counts operations
 as the model writes them, so an engine that needs fewer can pass 100%.
@@ -11,6 +12,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import chain
@@ -22,11 +24,15 @@ from typing import Any
 
 import numpy as np
 import onnx
-from models import SOURCES, Feed, load_feed, model_name
+from models import NAMES, SOURCES, VISION, Feed, load_feed, model_name
 
 import berth
+from berth._api import hooks
+from berth._plan import launches
+from berth._runtime.machine import cpu_features
 
 BERTH, ORT, OPENVINO = "Berth", "ONNX Runtime", "OpenVINO"
+BERTH_BF16, OPENVINO_BF16 = "Berth bf16", "OpenVINO bf16"
 TURN_SECONDS = 0.25
 OTHER_SHAPES = {"minilm": [(8, 128), (1, 16), (1, 512)]}
 
@@ -37,11 +43,16 @@ Run = Callable[[], np.ndarray]
 class Result:
     seconds: dict[str, float]  # by engine
     flops: int
-    error: float  # Berth's, as a share of ONNX Runtime's largest output
+    errors: dict[str, float]
 
     @property
     def ratio(self) -> float:
         return self.seconds[BERTH] / self.seconds[ORT]
+
+    @property
+    def ratio_to_best(self) -> float:
+        """To the faster peer in f32."""
+        return self.seconds[BERTH] / min(self.seconds[ORT], self.seconds.get(OPENVINO, inf))
 
 
 def onnxruntime_session(path: Path, threads: int) -> Any:
@@ -58,7 +69,7 @@ def open_onnxruntime(path: Path, feed: Feed, threads: int) -> Run:
     return lambda: session.run(None, feed)[0]
 
 
-def open_openvino(path: Path, feed: Feed, threads: int) -> Run:
+def open_openvino(path: Path, feed: Feed, threads: int, precision: str = "f32") -> Run:
     # OpenVINO reports its use unless this module fails to import.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -69,7 +80,7 @@ def open_openvino(path: Path, feed: Feed, threads: int) -> Run:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
@@ -102,20 +113,25 @@ def named_sizes(session: berth.Session, feed: Feed) -> dict[str, int]:
     return {name: size for name, size in chain(*axes) if isinstance(name, str)}
 
 
-def measure(path: Path, feed: Feed, threads: int, rounds: int) -> Result:
-    program = berth.compile(path)
-    with berth.Session(program, threads=threads) as session:
-        kernels = program.report(dims=named_sizes(session, feed))["kernels"]
-        flops = sum(kernel["flops"] * kernel["launches"] for kernel in kernels)
+def measure(path: Path, feed: Feed, threads: int, rounds: int, has_bf16: bool = False) -> Result:
+    with ExitStack() as stack:
+        session = stack.enter_context(berth.Session(path, threads=threads))
         runs = {
             BERTH: lambda: session.run(None, feed)[0],
             ORT: open_onnxruntime(path, feed, threads),
         }
         if find_spec("openvino"):
             runs[OPENVINO] = open_openvino(path, feed, threads)
-        actual, expected = (runs[engine]().astype(np.float64) for engine in (BERTH, ORT))
-        error = np.abs(actual - expected).max() / np.abs(expected).max()
-        return Result(take_turns(runs, rounds), flops, error)
+        if has_bf16:
+            rounding = stack.enter_context(berth.Session(path, threads=threads, precision="bf16"))
+            runs[BERTH_BF16] = lambda: rounding.run(None, feed)[0]
+            runs[OPENVINO_BF16] = open_openvino(path, feed, threads, "bf16")
+        outputs = {engine: run().astype(np.float64) for engine, run in runs.items()}
+        largest = np.abs(outputs[ORT]).max()
+        errors = {e: np.abs(output - outputs[ORT]).max() / largest for e, output in outputs.items()}
+        variant = hooks.variant_for(session, feed)
+        flops = sum(int(variant.kernels[each.kernel].flops) for each in launches(variant.commands))
+        return Result(take_turns(runs, rounds), flops, errors)
 
 
 def measure_peak(threads: int, rounds: int) -> float:
@@ -154,29 +170,48 @@ def print_result(label: str, result: Result, peak: float) -> None:
     seconds = result.seconds
     times = (f"{1e3 * seconds[e]:.2f}" if e in seconds else "-" for e in (BERTH, ORT, OPENVINO))
     share = result.flops / seconds[BERTH] / peak
-    print_row(label, *times, f"{result.ratio:.2f}", f"{share:.0%}", f"{result.error:.0e}")
+    ratios = f"{result.ratio:.2f}", f"{result.ratio_to_best:.2f}"
+    print_row(label, *times, *ratios, f"{share:.0%}", f"{result.errors[BERTH]:.0e}")
+
+
+def print_bf16(results: dict[str, Result]) -> None:
+    engines, ratios = (BERTH_BF16, OPENVINO_BF16), []
+    print()
+    print_row("Model", *(f"{e} ms" for e in engines), "Ratio", "Berth's error", "OpenVINO's error")
+    print_row(*["---"] * 6)
+    for name, result in results.items():
+        ours, theirs = (result.seconds[engine] for engine in engines)
+        ratios.append(ours / theirs)
+        errors = (f"{result.errors[engine]:.1e}" for engine in engines)
+        print_row(name, f"{1e3 * ours:.2f}", f"{1e3 * theirs:.2f}", f"{ratios[-1]:.2f}", *errors)
+    print(f"\nBerth / OpenVINO in bf16: geometric mean {geometric_mean(ratios):.2f}.")
 
 
 def compare(folder: Path, names: list[str], threads: int, rounds: int) -> None:
     results, peak = {}, 0.0
+    has_bf16 = "avx512_bf16" in cpu_features() and find_spec("openvino") is not None
     for name in names:
         print(f"Timing {name}", file=sys.stderr)
         # Sampled throughout, since a shared machine can be slow for many seconds on end.
         peak = max(peak, measure_peak(threads, max(rounds // 4, 1)))
         path, feed = folder / f"{name}.onnx", load_feed(folder, name)
-        for label, each in ((name, feed), *other_feeds(name, feed)):
+        results[name] = measure(path, feed, threads, rounds, has_bf16)
+        for label, each in other_feeds(name, feed):
             results[label] = measure(path, each, threads, rounds)
     print(f"\nThreads: {threads}. Peak: {peak / 1e9:.0f} GFLOP/s.\n")
     times = (f"{engine} ms" for engine in (BERTH, ORT, OPENVINO))
-    print_row("Model", *times, "Berth / ORT", "Share of peak", "Error")
-    print_row(*["---"] * 7)
+    print_row("Model", *times, "Berth / ORT", "Berth / faster", "Share of peak", "Error")
+    print_row(*["---"] * 8)
     for label, result in results.items():
         print_result(label, result, peak)
-    ratios = [results[name].ratio for name in names]
-    print(
-        f"\nBerth / ORT on the models' own inputs: geometric mean {geometric_mean(ratios):.2f}, "
-        f"worst {max(ratios):.2f}."
-    )
+    for group, members in (("reference", SOURCES), ("vision", VISION)):
+        if ratios := [results[name].ratio for name in names if name in members]:
+            summary = f"geometric mean {geometric_mean(ratios):.2f}, worst {max(ratios):.2f}"
+            print(f"\nBerth / ORT on the {group} models' own inputs: {summary}.")
+    if has_bf16:
+        print_bf16({name: results[name] for name in names})
+    else:
+        print("\nbf16 was not timed: that needs OpenVINO, and a CPU with AVX-512 BF16.")
 
 
 def main() -> None:
@@ -187,7 +222,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=8, help="turns per engine")
     arguments = parser.parse_args()
     for threads in arguments.threads or (2, 1):
-        compare(arguments.models, arguments.names or list(SOURCES), threads, arguments.rounds)
+        compare(arguments.models, arguments.names or list(NAMES), threads, arguments.rounds)
 
 
 if __name__ == "__main__":

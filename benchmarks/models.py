@@ -46,6 +46,9 @@ SOURCES = {
     "distilgpt2_fp16": Source(*_GPT2, "float16"),
     "vit_base": Source("google/vit-base-patch16-224", "AutoModelForImageClassification"),
 }
+# These have random weights, and vision_models.py builds them.
+VISION = ("mobilenet_v2", "efficientnet_b0", "convnext_tiny", "swin_tiny", "unet")
+NAMES = (*SOURCES, *VISION)
 
 
 def load_feed(folder: Path, name: str) -> Feed:
@@ -103,9 +106,15 @@ def _export(source: Source, task: str, feed: Feed, path: Path) -> None:
 
 
 def fetch(folder: Path, name: str) -> None:
-    source, path, feed_path = SOURCES[name], folder / f"{name}.onnx", folder / f"{name}.inputs.npz"
+    path, feed_path = folder / f"{name}.onnx", folder / f"{name}.inputs.npz"
     if path.exists() and feed_path.exists():
         return
+    if name in VISION:
+        from vision_models import export
+
+        np.savez(feed_path, allow_pickle=False, **export(name, path))
+        return
+    source = SOURCES[name]
     print(f"getting {name} from {source.repository}", flush=True)
     feed = _make_feed(source)
     if source.task:
@@ -120,8 +129,8 @@ def fetch(folder: Path, name: str) -> None:
 
 def model_name(name: str) -> str:
     """An argument type for `argparse`."""
-    if name not in SOURCES:
-        raise argparse.ArgumentTypeError(f"no model {name!r}; there are {', '.join(SOURCES)}")
+    if name not in NAMES:
+        raise argparse.ArgumentTypeError(f"no model {name!r}; there are {', '.join(NAMES)}")
     return name
 
 
@@ -133,7 +142,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", type=model_name, help="by default all")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or SOURCES:
+    for name in arguments.names or NAMES:
         fetch(arguments.folder, name)
 
 

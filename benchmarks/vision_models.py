@@ -1,11 +1,5 @@
-"""Exports five vision networks with random weights, in the form of models.py.
+"""Five vision networks with random weights, for models.py. Nothing is downloaded."""
 
-    python benchmarks/vision_models.py FOLDER [NAME...]
-
-It needs torch and transformers, and downloads nothing.
-"""
-
-import argparse
 from collections.abc import Callable
 from pathlib import Path
 
@@ -75,10 +69,8 @@ def _calibrated(network: nn.Module) -> nn.Module:
     return network.eval()
 
 
-def export(folder: Path, name: str) -> None:
-    path, feed_path = folder / f"{name}.onnx", folder / f"{name}.inputs.npz"
-    if path.exists() and feed_path.exists():
-        return
+def export(name: str, path: Path) -> dict[str, np.ndarray]:
+    """Returns a feed for the model."""
     print(f"exporting {name}", flush=True)
     torch.manual_seed(0)
     torch.onnx.export(
@@ -91,23 +83,4 @@ def export(folder: Path, name: str) -> None:
         opset_version=17,
         dynamo=False,
     )
-    pixels = np.random.default_rng(0).standard_normal(IMAGE_SHAPE, np.float32)
-    np.savez(feed_path, allow_pickle=False, pixel_values=pixels)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", help=f"by default all: {', '.join(NETWORKS)}")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(NETWORKS):
-        parser.error(f"no model {unknown.pop()!r}; there are {', '.join(NETWORKS)}")
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or NETWORKS:
-        export(arguments.folder, name)
-
-
-if __name__ == "__main__":
-    main()
+    return {"pixel_values": np.random.default_rng(0).standard_normal(IMAGE_SHAPE, np.float32)}
