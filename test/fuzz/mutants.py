@@ -28,8 +28,12 @@ def mutants(first=0):
     for number in count(first):
         case = random_case(number, "gfx942" if number % 5 == 4 else "cpu", steps=7)
         with dialect.context():
-            module = dialect.from_onnx(case.model(), target=case.target, dims=case.dims())
-            passes.run_passes(module, passes.PIPELINE[: _END + 1])
+            try:
+                module = dialect.from_onnx(case.model(), target=case.target, dims=case.dims())
+                passes.run_passes(module, passes.PIPELINE[: _END + 1])
+            except berth.Error as error:
+                print(f"graph {number} has no plan: {error}\n{case}", flush=True)
+                continue
             seen = {(plan := str(module))}
             found = [
                 _mutant(plan, seed, seen) for seed in range(number * _TRIES, (number + 1) * _TRIES)
@@ -83,7 +87,8 @@ def main():
             is_open = any(not isinstance(n, int) for axes in case.inputs.values() for n in axes)
             outcomes[name, "open" if is_open else "static", outcome] += 1
             if outcomes.total() % 200 == 0:
-                print(f"{outcomes.total()} mutants", flush=True)
+                totals = Counter(outcome for _, _, outcome in outcomes.elements())
+                print(f"Up to graph {seed // _TRIES}: {dict(totals)}", flush=True)
     for key, number in sorted(outcomes.items()):
         print("{:20}{:8}{:16}{:5}".format(*key, number))
     return any(outcome == "WRONG" for _, _, outcome in outcomes)

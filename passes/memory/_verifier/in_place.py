@@ -45,7 +45,7 @@ def overwritable_arguments(kernel: func.FuncOp) -> frozenset[int]:
     has_long_rows = any(size != 1 and dim not in row for dim, size in enumerate(shape))
 
     def is_harmless(visit: _Visit) -> bool:
-        if visit.position is None or not visit.is_in_reduction:
+        if visit.position is None or visit.position == own or not visit.is_in_reduction:
             return visit.position == own
         return has_long_rows and all(visit.position[dim] == own[dim] for dim in row)
 

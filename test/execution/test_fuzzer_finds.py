@@ -1,0 +1,44 @@
+"""Graphs on which the fuzzer found a fault, shrunk. Each is compiled once for all its feeds."""
+
+import numpy as np
+import pytest
+
+import berth
+from support.graphs import assert_close, normal, open_session, parse_model, run_onnxruntime
+
+pytestmark = pytest.mark.parametrize("target", ["cpu", "gfx942"])
+
+
+def assert_feeds_match(model, target, *feeds):
+    """A tuple in a feed stands for normal values of that shape."""
+    with open_session(berth.compile(model, target=target), target) as session:
+        for given in feeds:
+            feed = {
+                n: normal(*v, seed=len(n)) if isinstance(v, tuple) else v for n, v in given.items()
+            }
+            expected = run_onnxruntime(model, feed)
+            for actual, wanted in zip(session.run(None, feed), expected, strict=True):
+                assert_close(actual, wanted)
+
+
+def test_sum_of_one_term_in_place(target):
+    model = parse_model(
+        """g (int64[6, 4] x) => (int64[6, 1] y) {
+            least, place = TopK <largest = 0> (x, one)
+            product = MatMul (place, W)
+            y = Add (product, place)
+        }""",
+        one=[1],
+        W=[[-7]],
+    )
+    assert_feeds_match(model, target, {"x": np.argsort(normal(6, 4))})
+
+
+def test_slice_that_clamps_at_both_ends(target):
+    model = parse_model(
+        "g (float[a, b, c] x) => (float[a, ?, c] y) { y = Slice (x, three, four, one) }",
+        three=[3],
+        four=[4],
+        one=[1],
+    )
+    assert_feeds_match(model, target, {"x": (2, 5, 3)}, {"x": (2, 2, 3)})
