@@ -54,7 +54,9 @@ def variants_for(bundle: Bundle, dims: Chosen | None) -> dict[int, Chosen]:
 def _shapes(bundle: Bundle, variant: Variant, asked: Chosen) -> list[list[int]]:
     """An axis that wasn't asked for follows from those that were, or else is typical."""
     given = dict(_given_axes(bundle, variant, asked))
-    chosen = {dim.name: given[dim.source] for dim in variant.dims if dim.source in given}
+    chosen = {
+        dim.name: size for dim in variant.dims for at, size in given.items() if at == dim.source
+    }
     values = Dims(variant.dims).values(chosen)
     return [
         [given.get(Axis(number, axis), evaluate(size, values)) for axis, size in enumerate(s.shape)]
@@ -72,10 +74,10 @@ def _given_axes(bundle: Bundle, variant: Variant, asked: Chosen) -> Iterator[tup
                 if dimension_parts(name) == [name]:
                     known[name] = evaluate(size, values)
     known |= asked
-    for axis, name in labels.items():
-        is_asked = asked.keys() & {name, *dimension_parts(name)}
-        if is_asked and (size := size_of(name, known)) is not None:
-            yield axis, size
+    for labelled, label in labels.items():
+        is_asked = asked.keys() & {label, *dimension_parts(label)}
+        if is_asked and (found := size_of(label, known)) is not None:
+            yield labelled, found
     for number, spec in enumerate(variant.inputs):
         for place in range(len(spec.shape)):
             if (key := axis_name(spec.name, place)) in asked:

@@ -23,7 +23,8 @@ class TableWriter:
     def write(self, *tables: Iterable[Record] | bytes) -> bytes:
         """The text and then the tables, each after its number of bytes."""
         parts = [table if isinstance(table, bytes) else _pack(table) for table in tables]
-        return b"".join(struct.pack("<Q", len(part)) + part for part in [self._text, *parts])
+        parts.insert(0, bytes(self._text))
+        return b"".join(struct.pack("<Q", len(part)) + part for part in parts)
 
 
 def _pack(records: Iterable[Record]) -> bytes:

@@ -26,7 +26,8 @@ def usual_pairs(
     inputs: Iterable[DeclaredTensor], outputs: Iterable[DeclaredTensor]
 ) -> dict[str, str]:
     """As exporters name a cache: `past_key_values.0.key` or `past_0` comes back as `present...`."""
-    names, pairs = {tensor.name for tensor in outputs}, {}
+    names = {tensor.name for tensor in outputs}
+    pairs: dict[str, str] = {}
     for tensor in inputs:
         for spelling in (
             _PAST.sub("present", tensor.name, 1),

@@ -86,7 +86,8 @@ class State:
         held, axis = self._contents[name], self._stores[name].pair.axis
         if axis is None or held.tensor.shape[axis] <= length:
             return held
-        return Contents(held.tensor.reshape(with_rows(held.tensor.shape, axis, length)), held.room)
+        shape = with_rows(held.tensor.shape, axis, length)
+        return Contents(self._stores[name].tensor(held.tensor.address, shape), held.room)
 
     def _check_open(self) -> None:
         if not self._free.alive:
