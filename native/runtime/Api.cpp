@@ -1,7 +1,7 @@
 // The functions of berth.h.
 
 #include "Files.h"
-#include "Session.h"
+#include "State.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -82,6 +82,12 @@ struct berth_session {
   const TensorInfos inputs, outputs;
 };
 
+struct berth_state {
+  const berth_session &session;
+  State contents;
+  mutable std::mutex mutex;
+};
+
 uint32_t berth_abi_version(void) { return BERTH_ABI_VERSION; }
 
 berth_status berth_open(const char *path, const berth_options *options, berth_session **session) {
@@ -155,3 +161,51 @@ berth_status berth_run(berth_session *session, const berth_tensor *inputs, size_
 }
 
 void berth_free(void *data) { std::free(data); }
+
+berth_status berth_state_open(berth_session *session, const berth_pair *pairs, size_t pair_count,
+                              int64_t capacity, int64_t batch, berth_state **state) {
+  return reporting([&] {
+    require(state, "state is NULL");
+    *state = nullptr;
+    require(session && (pairs || !pair_count), "session or pairs is NULL");
+    *state = new berth_state{
+        *session, {session->loaded, {pairs, pairs + pair_count}, capacity, batch}, {}};
+  });
+}
+
+namespace {
+
+template <typename Action> berth_status inTurn(berth_state *state, Action action) {
+  return reporting([&] {
+    require(state, "state is NULL");
+    const std::lock_guard lock(state->mutex);
+    action();
+  });
+}
+
+} // namespace
+
+berth_status berth_state_run(berth_state *state, const berth_tensor *inputs, size_t input_count,
+                             berth_tensor *outputs, size_t output_count) {
+  return inTurn(state, [&] {
+    state->session.checkCounts(inputs, input_count, outputs, output_count);
+    state->contents.run(inputs, outputs);
+  });
+}
+
+int64_t berth_state_length(const berth_state *state) {
+  if (!state)
+    return 0;
+  const std::lock_guard lock(state->mutex);
+  return state->contents.length();
+}
+
+berth_status berth_state_truncate(berth_state *state, int64_t length) {
+  return inTurn(state, [&] { state->contents.truncate(length); });
+}
+
+berth_status berth_state_reset(berth_state *state) {
+  return inTurn(state, [&] { state->contents.reset(); });
+}
+
+void berth_state_close(berth_state *state) { delete state; }

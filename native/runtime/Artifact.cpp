@@ -32,8 +32,13 @@ struct StoredProperty {
   Range key, value;
 };
 
+struct StoredPair {
+  int64_t input, output, axis;
+  Range start;
+};
+
 struct StoredVariant {
-  Range target, features, codeMember, weights, plan;
+  Range target, features, codeMember, weights, growths, plan;
 };
 
 /// Another release could read it, so it must not be called damaged.
@@ -91,8 +96,21 @@ std::vector<Artifact::Tensor> readTensors(TableReader &reader,
   return tensors;
 }
 
+void readPairs(TableReader &reader, Artifact &artifact) {
+  const auto sizes = reader.table<int64_t>();
+  for (const auto &[input, output, axis, start] : reader.table<StoredPair>()) {
+    expect(isIndex(input, artifact.inputs.size()) && isIndex(output, artifact.outputs.size()) &&
+               isWithin(start, sizes.size()) && start.count <= BERTH_MAX_RANK &&
+               (axis == -1 || isIndex(axis, start.count)),
+           "pair");
+    const Span<int64_t> shape = slice(sizes, start);
+    artifact.pairs.push_back({input, output, axis, {shape.begin(), shape.end()}});
+  }
+}
+
 void readVariants(TableReader &reader, const Members &members, Artifact &artifact) {
   const auto places = reader.table<Range>();
+  const auto growths = reader.table<Artifact::Growth>();
   const auto variants = reader.table<StoredVariant>();
   const std::string_view plans = reader.bytes(), allWeights = member(members, "weights.bin");
   expect(!variants.empty(), "list of variants");
@@ -101,14 +119,21 @@ void readVariants(TableReader &reader, const Members &members, Artifact &artifac
     std::vector<std::string_view> weights;
     for (Range place : slice(places, stored.weights))
       weights.push_back(part(allWeights, place, "weight"));
+    expect(isWithin(stored.growths, growths.size()), "list of growths");
+    const Span<Artifact::Growth> own = slice(growths, stored.growths);
+    for (const Artifact::Growth &growth : own)
+      expect(isIndex(growth.input, artifact.inputs.size()) && growth.axis >= 0, "growth");
     Plan plan(part(plans, stored.plan, "plan"));
     expect(size_t(plan.header.inputs) == artifact.inputs.size() &&
                plan.outputs.size() == artifact.outputs.size() &&
                size_t(plan.header.weights) == weights.size(),
            "variant");
-    artifact.variants.push_back({reader.text(stored.target), reader.text(stored.features),
+    artifact.variants.push_back({reader.text(stored.target),
+                                 reader.text(stored.features),
                                  member(members, reader.text(stored.codeMember)),
-                                 std::move(weights), std::move(plan)});
+                                 std::move(weights),
+                                 {own.begin(), own.end()},
+                                 std::move(plan)});
   }
 }
 
@@ -129,6 +154,7 @@ Artifact readMembers(const Members &members) {
   artifact.outputs = readTensors(reader, axes);
   for (const auto &[key, value] : reader.table<StoredProperty>())
     artifact.metadata.emplace(reader.text(key), reader.text(value));
+  readPairs(reader, artifact);
   readVariants(reader, members, artifact);
   return artifact;
 }

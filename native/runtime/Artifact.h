@@ -19,9 +19,22 @@ struct Artifact {
     std::vector<std::string> dimNames;
   };
 
+  /// An output that is an input with more rows on an axis. A state lets it grow in place.
+  struct Growth {
+    int64_t input, output, axis;
+  };
+
+  /// An output that a state keeps as the next run's input.
+  struct Pair {
+    int64_t input, output;
+    int64_t axis;               // on which it grows, or -1
+    std::vector<int64_t> start; // its shape in a new state, with -1 for the batch
+  };
+
   struct Variant {
     std::string_view target, features, code;
     std::vector<std::string_view> weights;
+    std::vector<Growth> growths;
     Plan plan;
   };
 
@@ -30,6 +43,7 @@ struct Artifact {
 
   std::vector<Tensor> inputs, outputs;
   std::map<std::string, std::string> metadata;
+  std::vector<Pair> pairs;
   std::vector<Variant> variants;
 };
 

@@ -43,13 +43,18 @@ std::string bestTarget(const std::vector<Artifact::Variant> &variants) {
 
 Session::Session(Artifact artifact, const berth_options &options, bool mayKeep)
     : inputs(std::move(artifact.inputs)), outputs(std::move(artifact.outputs)),
-      metadata(std::move(artifact.metadata)), target(bestTarget(artifact.variants)),
+      metadata(std::move(artifact.metadata)), pairs(std::move(artifact.pairs)),
+      target(bestTarget(artifact.variants)),
       threads(options.threads ? options.threads : usableCores()), pool(threads),
       memory(options.allocator) {
   for (Artifact::Variant &stored : artifact.variants) {
     if (stored.target != target)
       continue;
-    Variant variant{std::move(stored.plan), std::make_unique<Library>(stored.code), {}, {}};
+    Variant variant{std::move(stored.plan),
+                    std::make_unique<Library>(stored.code),
+                    {},
+                    {},
+                    std::move(stored.growths)};
     for (const Plan::Entry &entry : variant.plan.entries)
       variant.entries.push_back(reinterpret_cast<Entry>(variant.library->address(entry.symbol)));
     for (std::string_view weight : stored.weights)
@@ -72,14 +77,27 @@ char *Session::place(std::string_view weight, bool mayKeep) {
   return copy.get();
 }
 
-Session::Bound Session::bind(const berth_tensor *given) const {
-  std::vector<int64_t> shapes{0, 0};
+std::vector<int64_t> Session::shapeWords(const berth_tensor *given, int64_t held,
+                                         int64_t reserved) const {
+  std::vector<int64_t> shapes{held, reserved};
   for (size_t number = 0; number < inputs.size(); ++number) {
     const berth_tensor &input = given[number];
     checkTypeAndShape(inputs[number], input);
     shapes.push_back(input.rank);
     shapes.insert(shapes.end(), input.shape, input.shape + input.rank);
   }
+  return shapes;
+}
+
+void Session::bindAgain(Bound &bound, const berth_tensor *given, int64_t held,
+                        int64_t reserved) const {
+  const std::vector<int64_t> shapes = shapeWords(given, held, reserved);
+  if (auto refusal = bound.variant.plan.bind(shapes.data(), shapes.size(), bound.sizes.data()))
+    throw Failure{BERTH_INPUT_ERROR, refusal->message};
+}
+
+Session::Bound Session::bind(const berth_tensor *given) const {
+  const std::vector<int64_t> shapes = shapeWords(given, 0, 0);
   std::string reason;
   for (const Variant &variant : variants) {
     std::vector<int64_t> sizes(variant.plan.slots());
@@ -113,7 +131,11 @@ void Session::describeOutputs(const berth_tensor *given, berth_tensor *results) 
 }
 
 void Session::run(const berth_tensor *given, berth_tensor *results) {
-  const Bound bound = bind(given);
+  Bound bound = bind(given);
+  run(bound, given, results);
+}
+
+void Session::run(Bound &bound, const berth_tensor *given, berth_tensor *results) {
   Buffers buffers;
   for (size_t number = 0; number < inputs.size(); ++number)
     buffers.addInput(inputs[number], given[number]);
@@ -137,7 +159,7 @@ void Session::run(const berth_tensor *given, berth_tensor *results) {
 }
 
 void Session::execute(const Bound &bound, std::vector<char *> tensors) {
-  const auto &[plan, library, entries, weights] = bound.variant;
+  const auto &[plan, library, entries, weights, growths] = bound.variant;
   const size_t statusBytes = (4 * plan.header.statusWords + BERTH_ALIGNMENT - 1) & -BERTH_ALIGNMENT;
   size_t extraBytes, nbytes;
   if (__builtin_mul_overflow(bound.sizes[plan.header.threadScratchBytes], threads - 1,

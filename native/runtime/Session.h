@@ -23,14 +23,18 @@ public:
 
   const std::vector<Artifact::Tensor> inputs, outputs;
   const std::map<std::string, std::string> metadata;
+  const std::vector<Artifact::Pair> pairs;
   const std::string target;
 
 private:
+  friend class State;
+
   struct Variant {
     Plan plan;
     std::unique_ptr<Library> library;
     std::vector<Entry> entries;
     std::vector<char *> weights;
+    std::vector<Artifact::Growth> growths;
   };
 
   struct Bound {
@@ -39,7 +43,11 @@ private:
   };
 
   char *place(std::string_view weight, bool mayKeep);
+  std::vector<int64_t> shapeWords(const berth_tensor *given, int64_t held, int64_t reserved) const;
   Bound bind(const berth_tensor *given) const;
+  /// For the same variant, with a state that holds some rows of the outputs that grow.
+  void bindAgain(Bound &bound, const berth_tensor *given, int64_t held, int64_t reserved) const;
+  void run(Bound &bound, const berth_tensor *given, berth_tensor *results);
   berth_tensor describe(const Bound &bound, size_t output) const;
   void execute(const Bound &bound, std::vector<char *> tensors);
 

@@ -49,8 +49,9 @@ enum {
 };
 
 typedef enum berth_purpose {
-  BERTH_WEIGHT = 0, /* kept until the session is closed */
-  BERTH_SCRATCH = 1 /* kept until the run ends */
+  BERTH_WEIGHT = 0,  /* kept until the session is closed */
+  BERTH_SCRATCH = 1, /* kept until the run ends */
+  BERTH_STATE = 2    /* kept until the state is closed */
 } berth_purpose;
 
 /* Any thread may call these at any time. `allocate` returns a multiple of BERTH_ALIGNMENT, or NULL
@@ -93,7 +94,14 @@ typedef struct berth_tensor {
   int64_t shape[BERTH_MAX_RANK];
 } berth_tensor;
 
+/* An output that a state keeps as the next run's input. These are their indices. */
+typedef struct berth_pair {
+  size_t input, output;
+  int64_t growing_axis; /* starts with no rows; -1 for none. Other open axes are the batch */
+} berth_pair;
+
 typedef struct berth_session berth_session;
+typedef struct berth_state berth_state;
 
 /* The library's own BERTH_ABI_VERSION. */
 BERTH_API uint32_t berth_abi_version(void);
@@ -108,7 +116,7 @@ BERTH_API berth_status berth_open(const char *path, const berth_options *options
 BERTH_API berth_status berth_open_memory(const void *data, size_t nbytes,
                                          const berth_options *options, berth_session **session);
 
-/* No run may be under way. Does nothing for NULL. */
+/* No run may be under way, and no state open. Does nothing for NULL. */
 BERTH_API void berth_close(berth_session *session);
 
 BERTH_API const char *berth_target(const berth_session *session);
@@ -138,6 +146,32 @@ BERTH_API berth_status berth_run(berth_session *session, const berth_tensor *inp
 
 /* For an output's `data` from `berth_run`, which may outlive the session. Does nothing for NULL. */
 BERTH_API void berth_free(void *data);
+
+/* A state keeps some outputs, such as a language model's cache, as the next run's inputs. With no
+ * `pairs` it takes each input with `past` in its name, and the output that has `present` there.
+ * What grows starts with no rows and has room for `capacity`; the rest starts as zeros. */
+BERTH_API berth_status berth_state_open(berth_session *session, const berth_pair *pairs,
+                                        size_t pair_count, int64_t capacity, int64_t batch,
+                                        berth_state **state);
+
+/* As `berth_run`, on the state's session. Leave the state's inputs as all zero bytes, or give one
+ * to replace what it holds. Its outputs get a type and a shape, but no data. A run that fails
+ * leaves the state as it was. Calls that share a state take turns. */
+BERTH_API berth_status berth_state_run(berth_state *state, const berth_tensor *inputs,
+                                       size_t input_count, berth_tensor *outputs,
+                                       size_t output_count);
+
+/* The rows of what grows, such as the tokens in a cache. */
+BERTH_API int64_t berth_state_length(const berth_state *state);
+
+/* Forgets all rows after the first `length`. What doesn't grow stays as it is. */
+BERTH_API berth_status berth_state_truncate(berth_state *state, int64_t length);
+
+/* Makes it as it was when it was new. */
+BERTH_API berth_status berth_state_reset(berth_state *state);
+
+/* Does nothing for NULL. */
+BERTH_API void berth_state_close(berth_state *state);
 
 #ifdef __cplusplus
 }

@@ -14,10 +14,11 @@ from ._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from ._runtime.allocators import Allocator, ArenaAllocator, Purpose
+from ._runtime.allocators import Allocator, ArenaAllocator
 from ._runtime.dim import Dim
 from ._runtime.environment import Environment
 from ._runtime.program import Program, load
+from ._runtime.purpose import Purpose
 from ._runtime.state.state import State
 from ._version import __version__
 

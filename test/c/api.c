@@ -1,22 +1,9 @@
 /* Tests the C API from C. It takes the path of the artifact that test_c_api.py compiles:
  * y[i] = table[ids[i]] @ weight, negated or rectified, with n from 0 to 100 ids. */
 
-#include <berth.h>
+#include "check.h"
 
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#define CHECK(condition)                                                                           \
-  do {                                                                                             \
-    if (!(condition)) {                                                                            \
-      fprintf(stderr, "line %d: %s (last error: %s)\n", __LINE__, #condition, berth_last_error()); \
-      exit(1);                                                                                     \
-    }                                                                                              \
-  } while (0)
-#define CHECK_FAILS(call, status, text)                                                            \
-  CHECK((call) == (status) && strstr(berth_last_error(), text))
 
 enum { MOST_IDS = 100, WIDTH = 16, THREADS = 4 };
 

@@ -6,6 +6,7 @@ With SANITIZE=address,undefined or SANITIZE=thread, the runtime is built anew un
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,7 @@ def build_c(tmp_path_factory):
     """Gives a function from the paths of sources, in the repository, to that of a program."""
     folder = tmp_path_factory.mktemp("c")
 
+    @cache
     def compile_object(source):
         is_c = source.suffix == ".c"
         command = ["cc", "-std=gnu99"] if is_c else ["c++", "-std=c++17", "-fPIC"]

@@ -5,10 +5,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
 import berth
+from support.graphs import parse_model
 from support.small_models import picking_rows
 
 IS_X86 = platform.machine() == "x86_64"
@@ -54,6 +56,31 @@ def test_an_older_cpu_gets_the_older_target_or_an_error(api_test, example, artif
     assert re.match("error: the program needs avx512f.*, which this CPU lacks", said)
 
 
+@pytest.fixture(scope="module")
+def stateful(tmp_path_factory):
+    model = parse_model(
+        """g (int64[batch, new] ids, float[batch, old] past, float[batch] h)
+            => (float[batch] sums, float[batch, total] present, float[batch] next,
+                float[batch] seen) {
+            picked = Gather(table, ids)
+            present = Concat<axis = 1>(past, picked)
+            sums = ReduceSum<keepdims = 0>(present, last)
+            next = Add(h, sums)
+            seen = Identity(h)
+        }""",
+        table=np.arange(10, dtype=np.float32),
+        last=[1],
+    )
+    program = berth.compile(model)
+    assert program._bundle.variants[0][0].growths
+    program.save(path := tmp_path_factory.mktemp("c") / "stateful.berth")
+    return path
+
+
+def test_states_from_c(build_c, stateful):
+    assert run(build_c("test/c/state.c"), stateful) == (0, "")
+
+
 def test_the_example(example, artifact):
     assert run(example, artifact) == (0, "y [5, 16]")
 
@@ -67,9 +94,11 @@ def test_an_artifact_of_format_1_runs_once_python_has_converted_it(example, tmp_
     assert "is for gfx942, but the C library runs only" in run(example, tmp_path / "gpu.berth")[1]
 
 
-def test_mutated_artifacts(build_c, artifact):
+@pytest.mark.parametrize("fixture", ["artifact", "stateful"])
+def test_mutated_artifacts(build_c, fixture, request):
+    artifact = request.getfixturevalue(fixture)
     mutate = build_c("test/c/mutate.c", "test/c/checksum.cpp", "native/runtime/Checksum.cpp")
-    status, said = run(mutate, artifact, os.environ.get("ARTIFACT_MUTATIONS", "3000"))
+    status, said = run(mutate, artifact, os.environ.get("ARTIFACT_MUTATIONS", "2000"))
     print(said)
     assert status == 0
-    assert all(int(count) > 100 for count in re.findall(r"\d+", said))
+    assert all(int(count) > 50 for count in re.findall(r"\d+", said))

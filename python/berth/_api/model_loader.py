@@ -18,8 +18,8 @@ from .._runtime.plan import Plan
 from .._runtime.run import Run
 from .._runtime.variants import Match
 from .._sizes import Regime
-from .building import build_all
 from .dimensions import Dims, find_conflict, has_open_axes, is_static, regime_for, resolve_regimes
+from .families import build_all
 from .loader import Loader
 
 

@@ -6,7 +6,6 @@ import weakref
 from bisect import insort
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import StrEnum
 from operator import attrgetter
 from typing import Protocol, runtime_checkable
 
@@ -15,16 +14,8 @@ from .._plan import aligned
 from .devices import find_device
 from .devices.base import Device
 from .locks import new_lock
+from .purpose import Purpose
 from .run import Run
-
-
-class Purpose(StrEnum):
-    """Why a session asks for memory."""
-
-    WEIGHT = "weight"  # kept until the last session that uses the weight closes
-    SCRATCH = "scratch"  # the arena of one run
-    STAGING = "staging"  # one run's inputs and outputs, where kernels can't use the caller's arrays
-    STATE = "state"  # kept until its state closes
 
 
 @runtime_checkable

@@ -6,11 +6,12 @@ import numpy as np
 
 from .._errors import InputError, OutOfMemoryError
 from .._plan import ALIGNMENT
-from .allocators import Allocator, ArenaAllocator, Purpose
+from .allocators import Allocator, ArenaAllocator
 from .blob import Blob, chunks
 from .devices import device_name
 from .devices.base import Device
 from .locks import new_lock
+from .purpose import Purpose
 from .run import Run
 from .thread_pool import ThreadPool
 

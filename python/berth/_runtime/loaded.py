@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._plan import Code, aligned
-from .allocators import Purpose
 from .arrays import address_of, new_output
 from .blob import Blob
 from .devices.base import Bindings, Observer
@@ -16,6 +15,7 @@ from .dtypes import numpy_dtype
 from .environment import DeviceMemory
 from .feeds import value_text
 from .plan import Plan, Sizes
+from .purpose import Purpose
 from .run import Run
 from .staging import Stage
 from .thread_pool import ThreadPool

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from .._plan import ALIGNMENT, aligned
-from .allocators import Purpose
 from .arrays import address_of
 from .device_tensor import DEFAULT_STREAM, DeviceTensor, Resident, Tensor
 from .devices.base import Bindings, Executable, Observer, StreamRuns, Transfer
 from .environment import DeviceMemory
 from .memory_check import GUARD_BYTES, POISON, MemoryCheck
 from .plan import Sizes
+from .purpose import Purpose
 from .run import Run
 
 

@@ -1,14 +1,17 @@
 """Writes `program.bin`, which is all that `native/runtime/Artifact.cpp` parses."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import xxhash
 
-from ..._plan import DeclaredTensor, TensorSpec
+from ..._errors import InputError
+from ..._plan import DeclaredTensor, TensorSpec, Variant
 from ..._sizes import Dims, evaluate
 from ..dtypes import numpy_dtype, onnx_number
 from ..flat_plan import FlatPlan
 from ..narrowing import narrow
+from ..state.pairs import find_pairs, usual_pairs
 from ..tables import Record, TableWriter
 from .manifest import Manifest
 
@@ -36,12 +39,15 @@ def flat_program(manifest: Manifest, checksums: Mapping[str, int]) -> bytes:
         return records
 
     weights: list[Record] = []
+    growths: list[Record] = []
     variants, plans = [], bytearray()
     for variant, code in zip(manifest.variants, manifest.code, strict=True):
         plan = FlatPlan(variant).tables
         texts = code.target, " ".join(code.cpu_features), code.binary
         names = [word for text in texts for word in writer.text(text)]
-        variants.append((*names, len(weights), len(variant.weights), len(plans), len(plan)))
+        parts = (weights, variant.weights), (growths, variant.growths), (plans, plan)
+        variants.append((*names, *(len(each) for pair in parts for each in pair)))
+        growths += [(growth.input, growth.output, growth.axis) for growth in variant.growths]
         places = (manifest.weights[weight.key] for weight in variant.weights)
         weights += [(place.offset, place.nbytes) for place in places]
         plans += plan
@@ -54,11 +60,31 @@ def flat_program(manifest: Manifest, checksums: Mapping[str, int]) -> bytes:
         axes,
         *described,
         [(*writer.text(key), *writer.text(value)) for key, value in properties.items()],
+        *_pairs(inputs, outputs, manifest.variants),
         weights,
+        growths,
         variants,
         bytes(plans),
     )
     return tables + xxhash.xxh64_intdigest(tables).to_bytes(8, "little")
+
+
+def _pairs(
+    inputs: Sequence[DeclaredTensor], outputs: Sequence[DeclaredTensor], variants: Sequence[Variant]
+) -> tuple[list[Record], list[Record]]:
+    """The sizes at which a state's usual pairs start, and those pairs."""
+    fed, given = [spec.name for spec in variants[0].inputs], [tensor.name for tensor in outputs]
+    names = usual_pairs((tensor for tensor in inputs if tensor.name in fed), outputs)
+    sizes: list[Record] = []
+    records: list[Record] = []
+    with suppress(InputError):  # the names only look like a cache's
+        for pair in find_pairs(inputs, outputs, variants, names):
+            ends = fed.index(pair.input), given.index(pair.output)
+            records.append(
+                (*ends, -1 if pair.axis is None else pair.axis, len(sizes), len(pair.start))
+            )
+            sizes += [(size,) for size in pair.start]
+    return sizes, records
 
 
 def _signed(word: int) -> int:

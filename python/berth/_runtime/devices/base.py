@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ..._plan import Code, Command, Entry, If, Launch, Region, Space, Variant
 from ..._sizes import Size
 from ..plan import Plan, Sizes
+from ..purpose import Purpose
 from ..run import Run
 from ..thread_pool import ThreadPool
-
-if TYPE_CHECKING:
-    from ..environment import DeviceMemory
 
 Grid = tuple[int, ...]
 
@@ -130,6 +128,15 @@ class Transfer:
     is_on_device: bool = False
 
 
+class Lender(Protocol):
+    """What a device sees of an environment's `DeviceMemory`."""
+
+    device: "Device"
+    lend: Callable[[int, Purpose, Run], int]
+
+    def take_back(self, run: Run) -> None: ...
+
+
 class StreamRuns(ABC):
     """The runs of one variant that return before their work has finished."""
 
@@ -197,7 +204,7 @@ class Device(ABC):
         for each in received:
             self.download(each.own, each.staged, each.nbytes)
 
-    def stream_runs(self, memory: "DeviceMemory", plan: Plan) -> StreamRuns | None:
+    def stream_runs(self, memory: Lender, plan: Plan) -> StreamRuns | None:
         """None for a device that has no streams."""
         return None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..._errors import InputError
 from ..._plan import DeclaredTensor, TensorSpec, Variant
-from ..._sizes import Dims, Size, evaluate, names_in, same
+from ..._sizes import Dims, Size, evaluate, names_in
 from ..names import unknown_name
 
 _PAST = re.compile(r"past(?:_key_values)?(?=[._]|$)")
@@ -105,15 +105,12 @@ def _growing_axis(
                 return growth.axis
         before, after = _shape(variant.inputs, past.name), _shape(variant.outputs, present.name)
         if before is not None and after is not None and len(before) == len(after):
-            axes = [n for n in axes if not same(before[n], after[n])]
-            # The output may take its size from another input, whose own is equal by a guard.
-            axes = [
-                n
-                for n in axes
-                if set(names_in(before[n])) & set(names_in(after[n]))
-                or _is_renamed(past, present, n)
-            ]
-            return axes[-1] if axes else None
+            for axis in reversed(axes):
+                # The output may take its size from another input, whose own is equal by a guard.
+                is_related = set(names_in(before[axis])) & set(names_in(after[axis]))
+                if before[axis] != after[axis] and (is_related or _is_renamed(past, present, axis)):
+                    return axis
+            return None
     return next((n for n in reversed(axes) if _is_renamed(past, present, n)), None)
 
 

@@ -5,12 +5,12 @@ from math import prod
 
 import numpy as np
 
-from ..allocators import Purpose
 from ..arrays import address_of
 from ..device_tensor import Resident
 from ..dtypes import numpy_dtype
 from ..loaded import Placement
 from ..memory_check import GUARD_BYTES, POISON, download
+from ..purpose import Purpose
 from .pairs import BATCH, Pair
 
 Shape = tuple[int, ...]
