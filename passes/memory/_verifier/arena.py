@@ -7,10 +7,12 @@ from mlir.dialects import func
 
 from berth._ir import ops
 from berth._ir.arena import ARENA_BYTES, PLANNED, is_placed
+from berth._ir.layout import Layout
 from berth._plan import ALIGNMENT
 from berth._sizes import known
 
 from ..._support import PassError
+from .addresses import has_gaps
 from .replay import Buffer
 
 
@@ -81,7 +83,7 @@ def _check_slots(allocations: Sequence[Buffer], used: Sequence[Buffer]) -> None:
         if (slot := _slot(buffer)) is not None and by_slot.setdefault(slot, buffer) is not buffer:
             note = (by_slot[slot].origin, "the other one")
             raise PassError(buffer.origin, f"shares slot {slot} with another allocation", [note])
-        if not known(buffer.nbytes >= 0):
+        if has_gaps(Layout.of(buffer.origin.result)) and not known(buffer.nbytes >= 0):
             raise PassError(buffer.origin, f"spans {buffer.nbytes} bytes, which may be negative")
     for buffer in used:
         if _slot(buffer) is None:
