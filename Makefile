@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 MODELS ?= models
+CLIENTS ?= build/clients
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 export ORT_DISABLE_TELEMETRY ?= 1
@@ -10,7 +11,7 @@ NATIVE := pyproject.toml CMakeLists.txt $(shell find dialects native -type f)
 INSTALLED := $(VENV)/.installed
 
 .PHONY: dist test-sanitized test-aarch64
-.PHONY: demo test lint conformance fuzz mutants models bench test-gpu clean
+.PHONY: demo test lint conformance fuzz mutants models bench clients test-gpu clean
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -47,11 +48,20 @@ bench: models
 	$(BIN)/python benchmarks/startup.py --models $(MODELS)
 	$(BIN)/python benchmarks/arena.py $(MODELS)
 
+# Libraries that import ONNX Runtime, on it and on Berth. They get an environment of their own.
+clients: $(CLIENTS)/.installed
+	$(CLIENTS)/bin/python benchmarks/clients.py --models $(MODELS) $(ARGS)
+
+$(CLIENTS)/.installed: $(NATIVE) benchmarks/clients.txt
+	test -x $(CLIENTS)/bin/python || $(PYTHON) -m venv $(CLIENTS)
+	$(CLIENTS)/bin/python -m pip install --disable-pip-version-check -r benchmarks/clients.txt --editable .
+	touch $@
+
 # For a machine with an AMD GPU: what the tests run on the simulator runs on the GPU instead.
 test-gpu: models
 	PYTHONPATH=test $(BIN)/pytest -q -p support.hip.on_gpu test/codegen test/execution -k 'not cpu'
 	set -e; for model in $(MODELS)/*.onnx; do \
-	  $(BIN)/berth bench $$model --inputs $${model%.onnx}.inputs.npz --device hip --against onnxruntime; \
+	  $(BIN)/berth bench clients $$model --inputs $${model%.onnx}.inputs.npz --device hip --against onnxruntime; \
 	done
 
 dist: $(INSTALLED)

@@ -1,4 +1,7 @@
+import json
+import queue
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,6 +11,7 @@ import pytest
 import berth
 import berth.ort as ort
 from berth.ort import _allocators, _providers, _session
+from support.graphs import parse_model
 from support.processes import run_python
 from support.small_models import LAYERS_WEIGHT_BYTES, adding, assert_runs_two_layers, two_layers
 
@@ -130,3 +134,71 @@ def test_it_can_stand_in_for_the_package(artifact):
         except InvalidArgument as error:
             print(error)"""
     assert "lacks the input 'x'" in run_python(script, artifact)
+
+
+def test_install_serves_libraries_whether_or_not_the_package_is_there(artifact):
+    script = """
+        import importlib.metadata, importlib.util, sys, berth.ort, numpy
+        sys.path[:] = [folder for folder in sys.path if "site-packages" not in folder]
+        assert not importlib.util.find_spec("onnxruntime")
+        berth.ort.install()
+        import onnxruntime.quantization
+        from onnxruntime.transformers.io_binding_helper import TypeHelper
+        assert importlib.util.find_spec("onnxruntime") and onnxruntime is berth.ort
+        assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
+        session = onnxruntime.InferenceSession(sys.argv[1])
+        print(session.get_modelmeta().graph_name, TypeHelper.get_io_numpy_type_map(session)["x"])"""
+    assert run_python(script, artifact) == "two_layers <class 'numpy.float32'>\n"
+
+
+@pytest.mark.parametrize("module", [ort, onnxruntime])
+def test_what_libraries_rely_on_is_as_in_onnx_runtime(module, tmp_path):
+    model = parse_model("g (float[n, k] x) => (float[n, k] y) { y = Neg(x) }")
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    onnx.save(model, path := tmp_path / "m.onnx")
+    options = module.SessionOptions()
+    options.intra_op_num_threads, options.execution_order = -1, module.ExecutionOrder.DEFAULT
+    options.add_free_dimension_override_by_name("k", 3)
+    options.add_free_dimension_override_by_name("absent", 1)
+    session = module.InferenceSession(str(path), options, [CPU])
+    assert session.get_inputs()[0].shape == session.get_outputs()[0].shape == ["n", 3]
+    assert isinstance(session.get_inputs()[0], module.NodeArg)
+    assert isinstance(session.get_modelmeta(), module.ModelMetadata)
+    assert (session._model_path, session._providers) == (str(path), [CPU])
+    assert session._provider_options == {CPU: {}} and session.end_profiling() == ""
+    assert CPU in [device.ep_name for device in module.get_ep_devices()]
+    with pytest.raises(ValueError, match="'x'"):
+        session.run(None, {})
+
+    x, stop = np.ones((2, 3), np.float32), module.RunOptions()
+    stop.terminate = True
+    with pytest.raises(module.capi.onnxruntime_pybind11_state.Fail, match="terminate"):
+        session.run(None, {"x": x}, stop)
+
+    value = module.OrtValue.from_dlpack(x)
+    assert value.element_type() == onnx.TensorProto.FLOAT and value.data_ptr() == x.ctypes.data
+    assert np.from_dlpack(value).tolist() == x.tolist()
+    with pytest.raises(RuntimeError):
+        value.update_inplace(x[0])
+    binding = module.IOBinding(session)
+    binding.bind_ortvalue_input("x", value)
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    assert binding.copy_outputs_to_cpu()[0].tolist() == (-x).tolist()
+
+
+@pytest.mark.filterwarnings("ignore::berth.ort.IgnoredOptionWarning")
+@pytest.mark.parametrize("module", [ort, onnxruntime])
+def test_a_run_on_another_thread_and_its_profile(module, tmp_path):
+    options, answers = module.SessionOptions(), queue.Queue()
+    options.intra_op_num_threads = 2
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "trace")
+    session = module.InferenceSession(adding(1).SerializeToString(), options, [CPU])
+    for columns in (4, 5):
+        feed = {"x": np.zeros((1, columns), np.float32)}
+        session.run_async(["y"], feed, lambda *answer: answers.put(answer), columns)
+        outputs, tag, error = answers.get(timeout=60)
+        assert tag == columns and bool(error) == (columns == 5)
+        assert [y.tolist() for y in outputs] == ([] if error else [[[1, 2, 3, 4]]])
+    events = json.loads(Path(session.end_profiling()).read_text())
+    assert any(event["name"] == "model_run" and event["dur"] >= 0 for event in events)

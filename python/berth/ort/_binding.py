@@ -8,7 +8,29 @@ from typing import Any, Self
 import numpy as np
 
 from .._errors import InputError, UnsupportedError
-from .._runtime.dtypes import onnx_type
+from .._runtime.dtypes import numpy_dtype, onnx_type
+
+_DLPACK_HOST = 1
+# ONNX's numbers for them. A host that runs artifacts has no `onnx` to ask.
+_ONNX_TYPES = {
+    "float32": 1,
+    "uint8": 2,
+    "int8": 3,
+    "uint16": 4,
+    "int16": 5,
+    "int32": 6,
+    "int64": 7,
+    "bool": 9,
+    "float16": 10,
+    "float64": 11,
+    "uint32": 12,
+    "uint64": 13,
+    "bfloat16": 16,
+}
+
+
+class _WrongUpdate(InputError, RuntimeError):
+    """ONNX Runtime raises the latter."""
 
 
 class OrtValue:
@@ -30,14 +52,31 @@ class OrtValue:
     ) -> Self:
         return cls.ortvalue_from_numpy(np.empty(shape, _dtype(element_type)), device_type)
 
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> Self:
+        if data.__dlpack_device__()[0] != _DLPACK_HOST:
+            _check_host("a GPU")
+        return cls(np.from_dlpack(data))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_HOST, 0
+
     def numpy(self) -> np.ndarray:
         return self._array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self._array, dtype, copy=copy)
 
-    def update_inplace(self, data: np.ndarray) -> None:
-        self._array[...] = data
+    def update_inplace(self, data: "np.ndarray | OrtValue") -> None:
+        new, own = np.asarray(data), self._array
+        if (new.size, new.dtype) != (own.size, own.dtype):
+            raise _WrongUpdate(
+                f"the value holds {own.size} elements of {own.dtype}, not {new.size} of {new.dtype}"
+            )
+        own[...] = new.reshape(own.shape)
 
     def data_ptr(self) -> int:
         return self._array.ctypes.data
@@ -48,17 +87,25 @@ class OrtValue:
     def data_type(self) -> str:
         return onnx_type(self._array.dtype.name)
 
+    def element_type(self) -> int:
+        return _ONNX_TYPES[self._array.dtype.name]
+
+    def tensor_size_in_bytes(self) -> int:
+        return self._array.nbytes
+
     def device_name(self) -> str:
         return "cpu"
 
     def is_tensor(self) -> bool:
         return True
 
+    has_value = is_tensor
+
 
 class IOBinding:
     """The feed and the `out` of a run. `InferenceSession.io_binding` makes one."""
 
-    def __init__(self) -> None:
+    def __init__(self, session: object = None) -> None:
         self._feed: dict[str, np.ndarray] = {}
         self._out: dict[str, np.ndarray | None] = {}  # None where the run is to allocate
         self._results: list[np.ndarray] = []
@@ -129,9 +176,10 @@ def _check_host(device_type: str) -> None:
 def _dtype(element_type: Any) -> np.dtype:
     """From NumPy's type, or ONNX's number for it."""
     if isinstance(element_type, int):
-        from onnx.helper import tensor_dtype_to_np_dtype
-
-        return tensor_dtype_to_np_dtype(element_type)
+        for name, number in _ONNX_TYPES.items():
+            if number == element_type:
+                return numpy_dtype(name)
+        raise UnsupportedError(f"berth.ort binds no tensor of ONNX's type {element_type}")
     return np.dtype(element_type)
 
 

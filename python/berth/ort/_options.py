@@ -26,6 +26,12 @@ class ExecutionMode(IntEnum):
     ORT_PARALLEL = 1
 
 
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
 # With ONNX Runtime's defaults. None of them changes what a model computes.
 _IGNORED = {
     "enable_cpu_mem_arena": True,
@@ -33,6 +39,7 @@ _IGNORED = {
     "enable_mem_reuse": True,
     "enable_profiling": False,
     "execution_mode": ExecutionMode.ORT_SEQUENTIAL,
+    "execution_order": ExecutionOrder.DEFAULT,
     "graph_optimization_level": GraphOptimizationLevel.ORT_ENABLE_ALL,
     "inter_op_num_threads": 0,
     "optimized_model_filepath": "",
@@ -46,8 +53,10 @@ class SessionOptions:
     def __init__(self) -> None:
         vars(self).update(_IGNORED, log_severity_level=-1, log_verbosity_level=0, logid="")
         self.intra_op_num_threads = 0
+        self.profile_file_prefix = "onnxruntime_profile_"
         self._entries: dict[str, str] = {}
-        self._overrides: list[str] = []
+        self._sizes: dict[str, int] = {}
+        self._denotations: list[str] = []
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -58,9 +67,10 @@ class SessionOptions:
         return self._entries[key]
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        self._overrides.append(f"the override of dimension {name!r}")
+        self._sizes[name] = size
 
-    add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        self._denotations.append(f"the override of dimension {denotation!r}")
 
     def add_initializer(self, *arguments: object) -> NoReturn:
         raise UnsupportedError(
@@ -75,7 +85,10 @@ class SessionOptions:
 
 
 class RunOptions(SimpleNamespace):
-    """Takes any attribute, and has no effect."""
+    """Takes any attribute. Setting `terminate` stops the runs that were given it."""
+
+    terminate = only_execute_path_to_fetches = False
+    log_severity_level, log_verbosity_level, logid = -1, 0, ""
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         setattr(self, key, value)
@@ -90,6 +103,22 @@ def set_default_logger_severity(level: int) -> None:
 
 def disable_telemetry_events() -> None:
     """Berth sends none."""
+
+
+set_default_logger_verbosity = set_default_logger_severity
+enable_telemetry_events = disable_telemetry_events
+
+
+def preload_dlls(*arguments: object, **options: object) -> None:
+    """Those are CUDA's libraries, which Berth doesn't use."""
+
+
+def set_seed(seed: int) -> None:
+    """A random op's numbers follow from its own `seed` attribute."""
+
+
+def fixed_sizes(options: Any) -> dict[str, int]:
+    return options._sizes if isinstance(options, SessionOptions) else {}
 
 
 def uses_env_allocators(options: Any) -> bool:
@@ -108,5 +137,5 @@ def ignored_options(options: Any) -> list[str]:
             ignored.append(name)
     if isinstance(options, SessionOptions):
         ignored += [key for key in options._entries if key != USE_ENV_ALLOCATORS]
-        ignored += options._overrides
+        ignored += options._denotations
     return ignored

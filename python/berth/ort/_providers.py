@@ -1,7 +1,9 @@
 """ONNX Runtime's execution providers as Berth's devices."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, Self
 
 from .._errors import DeviceError, InputError
 from .._runtime.devices import find_device
@@ -11,6 +13,39 @@ AMD = ("MIGraphXExecutionProvider", "ROCMExecutionProvider")
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 ProviderOptions = Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class OrtDevice:
+    name: str = "cpu"
+    ordinal: int = 0
+
+    @classmethod
+    def make(cls, ort_device_name: str, device_id: int = 0) -> Self:
+        return cls(ort_device_name, device_id)
+
+    def device_id(self) -> int:
+        return self.ordinal
+
+
+def get_ep_devices() -> list[SimpleNamespace]:
+    """One for each provider that is available."""
+    return [
+        SimpleNamespace(
+            ep_name=name,
+            ep_vendor="Berth",
+            ep_metadata={},
+            ep_options={},
+            device=SimpleNamespace(
+                type="CPU" if name == CPU else "GPU",
+                vendor="",
+                vendor_id=0,
+                device_id=0,
+                metadata={},
+            ),
+        )
+        for name in get_available_providers()
+    ]
 
 
 def get_all_providers() -> list[str]:

@@ -1,0 +1,1 @@
+"""The helpers of ONNX Runtime's package `transformers` that running a model needs."""
