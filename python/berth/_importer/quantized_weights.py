@@ -14,6 +14,7 @@ from .constants import uniform_value
 from .dtypes import FLOAT32, UINT8, bits, finite_bounds, is_float
 from .element import Element
 from .exact_halves import halved
+from .integer_products import Decoded
 from .operands import Position, Read
 from .primitives import SUM, accumulate, compute
 from .sizing import require
@@ -80,7 +81,7 @@ class QuantizedMatrix:
 
 
 @dataclass(eq=False)
-class Dequantized(Tensor):
+class Dequantized(Decoded):
     """A `DequantizeLinear` of a constant matrix. A product reads the codes in its place."""
 
     arrays: tuple[np.ndarray, ...] = ()  # codes, scales and zero points, of rank 2

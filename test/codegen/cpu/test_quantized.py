@@ -1,4 +1,5 @@
 import platform
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -31,6 +32,10 @@ OTHERS = {
     "one_row": quantized("quantized", MATMUL, (1, 70), (70, 50)),
     "weights_per_batch": quantized("quantized", MATMUL, (2, 3, 7, 8), (3, 8, 20)),
     "sums_beyond_f32": quantized("quantized", MATMUL, (3, 4000), (4000, 16), 0, np.uint8),
+    "four_bytes_to_a_lane": quantized("quantized", MATMUL, (120, 36), (36, 70)),
+    "padded_bytes": quantized(
+        "quantized", CONV.format("pads=[1, 1, 1, 1]"), (1, 8, 5, 5), (20, 8, 3, 3)
+    ),
     "odd_depth": quantized("product", MATMUL, (7, 9), (9, 16)),
     "padded": quantized(
         "quantized", CONV.format("pads=[1, 1, 1, 1]"), (1, 6, 9, 9), (20, 6, 3, 3), 128, np.uint8
@@ -47,8 +52,32 @@ OTHERS = {
 }
 
 
+def decoded(body, x, weights, axis):
+    """Both factors come from a DequantizeLinear, the weights with a scale for each column."""
+    scales = np.linspace(0.01, 0.02, weights[axis], dtype=np.float32)
+    return case(
+        "quantized",
+        f"a = DequantizeLinear(x, S, Z)  b = DequantizeLinear<axis={axis}>(W, T)  {body}",
+        x=integers(np.uint8, *x),
+        W=integers(np.int8, *weights),
+        S=np.float32(0.03),
+        Z=np.uint8(77),
+        T=scales,
+    )
+
+
+DECODED = {
+    "qdq_product": decoded("y = MatMul(a, b)", (2, 9, 20), (20, 35), 1),
+    "qdq_transposed": decoded("y = Gemm<transB=1>(a, b)", (9, 20), (20, 20), 0),
+    "qdq_padded": decoded("y = Conv<pads=[1, 2]>(a, b)", (1, 8, 9), (20, 8, 3), 0),
+    "qdq_scaled_along_the_depth": replace(
+        decoded("y = MatMul(a, b)", (3, 20), (20, 20), 0), emitter=None
+    ),
+}
+
+
 def test_quantized_products_are_exact():
-    assert_cases_match(PRODUCTS | OTHERS)
+    assert_cases_match(PRODUCTS | OTHERS | DECODED)
 
 
 def test_quantized_products_with_sse():

@@ -8,6 +8,7 @@ from ..._ir.generic import Linear, identity, loop
 from ..._sizes import Shape, Size, ceil_div, equals, maximum, product, same
 from .. import structure
 from ..element import Element
+from ..integer_products import IntegerFactors
 from ..operands import Read
 from ..primitives import Payload, contract, elementwise, stored_as
 from ..registry import Call, imports
@@ -69,6 +70,9 @@ def with_bias(total: Tensor, bias: Tensor | None, model: Tensor) -> Tensor:
 
 @imports("Conv")
 def conv(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
+    if integers := IntegerFactors.of(x, filters, 0):
+        total = convolve(call, integers.lhs, integers.rhs, integers.product)
+        return with_bias(integers.scaled(total, 1), bias, x)
     return with_bias(convolve(call, x, filters), bias, x)
 
 

@@ -6,6 +6,7 @@ from ..broadcasting import broadcast_shapes
 from ..dtypes import FLOAT64, is_float
 from ..element import Element
 from ..exact_halves import halved
+from ..integer_products import IntegerFactors
 from ..operands import Read
 from ..primitives import Payload, compute, contract, stored_as
 from ..quantized_weights import Dequantized
@@ -37,7 +38,12 @@ def matmul_(call: Call, a: Tensor, b: Tensor) -> Tensor:
     return stored_as(_times_quantized(a, b) or matmul(a, _as_factor(b, a)), a.dtype)
 
 
-def _times_quantized(a: Tensor, b: Tensor) -> Tensor | None:
+def _times_quantized(a: Tensor, b: Tensor, is_transposed: bool = False) -> Tensor | None:
+    order = (1, 0) if is_transposed else (0, 1)
+    if b.rank == 2 and (integers := IntegerFactors.of(a, b, order[1])):
+        rhs = integers.rhs.transpose(*order)
+        return integers.scaled(matmul(integers.lhs, rhs, integers.product), -1)
+    b = b.transpose(*order) if is_transposed else b
     matrix = b.as_matrix() if isinstance(b, Dequantized) and a.ssa is not None else None
     return matrix and matrix.multiplied(a)
 
@@ -55,7 +61,7 @@ def gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     require_shape(left[-1:], right[:1], f"{list(left)} and {list(right)} can't be multiplied")
     *outer, n, k = identity(a.rank + 1)
     lhs = Read(a, (*outer[:-1], *(*outer[-1:], k)[::flip_a]))
-    product = None if call["transA"] else _times_quantized(a, b.transpose(*(0, 1)[::flip_b]))
+    product = None if call["transA"] else _times_quantized(a, b, flip_b < 0)
     product = product or contract(
         (*left[:-1], right[1]), right[:1], lhs, Read(_as_factor(b, a), (k, n)[::flip_b])
     )

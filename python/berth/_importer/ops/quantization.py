@@ -3,10 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from mlir import ir
-from mlir.dialects import arith
 
-from ..._ir.types import i
 from ..._sizes import ceil_div, equals, most, same
 from .. import structure
 from ..dtypes import (
@@ -14,12 +11,12 @@ from ..dtypes import (
     FLOAT32,
     INT32,
     UINT8,
-    compute_dtype,
     finite_bounds,
     from_onnx,
     is_float,
 )
 from ..element import Element, where
+from ..integer_products import Codes, Decoded, centered, integer_product
 from ..primitives import MAXIMUM, MINIMUM, Payload, compute, elementwise, reduce, unchanged
 from ..quantized_weights import Dequantized
 from ..registry import Call, imports
@@ -97,7 +94,11 @@ def dequantize_linear(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None 
         return (x.to(FLOAT32) - zero.to(FLOAT32)) * scale.to(FLOAT32)
 
     plain = _map(call, dtype, element, x, scale, zero)
-    return Dequantized.of(plain, x, scale, zero, call.get("axis", 1), call.get("block_size", 0))
+    axis, block = call.get("axis", 1), call.get("block_size", 0)
+    if block <= 0 and not x.is_empty:
+        offset = _along(zero or full((), 0, x.dtype), x, axis)
+        plain = Decoded.from_codes(plain, Codes(x, _along(scale, x, axis), offset))
+    return Dequantized.of(plain, x, scale, zero, axis, block)
 
 
 @imports("DynamicQuantizeLinear")
@@ -117,12 +118,6 @@ def dynamic_quantize_linear(call: Call, x: Tensor) -> list[Tensor]:
     return [y, scale, zero]
 
 
-def _centered(x: Tensor, zero: Tensor | None, dtype: np.dtype) -> Tensor:
-    """`x - zero`. Nine bits are exact even in f16, for which products have tuned code."""
-    wide, zero = compute_dtype(dtype), zero or full((), 0, x.dtype)
-    return compute(x.shape, dtype, lambda x, zero: x.to(wide) - zero.to(wide), x, zero)
-
-
 def _per_row(values: Tensor, a: Tensor) -> Tensor:
     return _along(values, a, -2) if values.rank <= 1 else values
 
@@ -132,27 +127,14 @@ def matmul_integer(
     call: Call, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     a_zero, b_axis = a_zero and _per_row(a_zero, a), b.axis(-min(b.rank, 2))
-    rhs = _centered(b, b_zero, FLOAT16)
+    rhs = centered(b, b_zero, FLOAT16)
     cuts = _exact_cuts(rhs, [b_axis])
     if not cuts or not same(a.shape[a.axis(-1)], b.shape[b_axis]):
-        return matmul(_centered(a, a_zero, INT32), _centered(b, b_zero, INT32))
-    lhs, product = _centered(a, a_zero, FLOAT16), _integer_product(rhs)
+        return matmul(centered(a, a_zero, INT32), centered(b, b_zero, INT32))
+    lhs, product = centered(a, a_zero, FLOAT16), integer_product(a_zero, rhs)
     return _integer_sum(
         matmul(lhs.slice({a.rank - 1: cut}), rhs.slice({b_axis: cut}), product) for cut in cuts
     )
-
-
-def _integer_product(rhs: Tensor) -> Payload:
-    """Multiplies centered bytes, and tells the back ends that they may do so as integers."""
-    is_byte = rhs.array is not None and bool(np.all((rhs.array >= -128) & (rhs.array < 128)))
-
-    def product(a: Element, b: Element) -> Element:
-        for factor, bits in ((a, 9), (b, 8 if is_byte else 9)):
-            if factor.is_symbolic and isinstance(widening := factor.raw.value.owner, arith.ExtFOp):
-                widening.attributes["berth.integer_bits"] = ir.IntegerAttr.get(i(64), bits)
-        return a * b
-
-    return product
 
 
 def _integer_sum(parts: Iterable[Tensor]) -> Tensor:
@@ -197,9 +179,9 @@ def _requantized(total: Tensor, zero: Tensor, *scales: Tensor) -> Tensor:
 @imports("QLinearMatMul")
 def qlinear_matmul(call: Call, *operands: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
-    lhs, rhs = _centered(a, _per_row(a_zero, a), FLOAT16), _centered(b, b_zero, FLOAT16)
+    lhs, rhs = centered(a, _per_row(a_zero, a), FLOAT16), centered(b, b_zero, FLOAT16)
     is_float8 = is_float(a.dtype) or is_float(b.dtype)
-    total = matmul(lhs, rhs) if is_float8 else matmul(lhs, rhs, _integer_product(rhs))
+    total = matmul(lhs, rhs) if is_float8 else matmul(lhs, rhs, integer_product(a_zero, rhs))
     y_scale, y_zero = _per_row(y_scale, total), _per_row(y_zero, total)
     return _requantized(total, y_zero, _per_row(a_scale, a), b_scale, y_scale)
 
@@ -209,11 +191,11 @@ def conv_integer(
     call: Call, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Tensor:
     x_zero, w_zero = x_zero and x_zero.scalar(), w_zero and _along(w_zero, w, 0)
-    filters = _centered(w, w_zero, FLOAT16)
+    filters = centered(w, w_zero, FLOAT16)
     cuts = _exact_cuts(filters, range(w.axis(1), w.rank))
     if not cuts or (len(cuts) > 1 and not same(x.shape[x.axis(1)], w.shape[1])):
-        return convolve(call, _centered(x, x_zero, INT32), _centered(w, w_zero, INT32))
-    image, product = _centered(x, x_zero, FLOAT16), _integer_product(filters)
+        return convolve(call, centered(x, x_zero, INT32), centered(w, w_zero, INT32))
+    image, product = centered(x, x_zero, FLOAT16), integer_product(x_zero, filters)
     if len(cuts) == 1:
         return _integer_sum([convolve(call, image, filters, product)])
     return _integer_sum(
@@ -225,10 +207,10 @@ def conv_integer(
 def qlinear_conv(call: Call, *operands: Tensor) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = operands[:8]
     image, filters = (
-        _centered(x, x_zero.scalar(), FLOAT16),
-        _centered(w, _along(w_zero, w, 0), FLOAT16),
+        centered(x, x_zero.scalar(), FLOAT16),
+        centered(w, _along(w_zero, w, 0), FLOAT16),
     )
-    total = convolve(call, image, filters, _integer_product(filters))
+    total = convolve(call, image, filters, integer_product(x_zero, filters))
     for bias in filter(None, operands[8:]):
         total = elementwise(lambda t, bias: t + bias.to(FLOAT32), total, per_channel(bias, total))
     scales = x_scale.scalar(), _along(w_scale, total, 1), y_scale.scalar()
