@@ -63,6 +63,11 @@ RECIPES["pairs"] = Recipe(_pack_pairs, _pairs_nbytes)
 RECIPES["quads"] = Recipe(_pack_quads, _quads_nbytes)
 
 
+def _as_word(whole: Scalar) -> Scalar:
+    """The addition leaves it in the low bits. LLVM would convert an f16 lane by lane."""
+    return (whole + 1.5 * 2**23).bitcast(i(32)).cast(i(16))
+
+
 class WordEmitter(NarrowEmitter):
     """Multiplies pairs of i16. Weights that fit a byte are stored as bytes."""
 
@@ -89,6 +94,9 @@ class WordEmitter(NarrowEmitter):
     def packing(self) -> Packing | None:
         panels = super().packing
         return panels and Packing("pairs", (self.weight_bytes, *panels.parameters))
+
+    def stage_patch(self, thread: Thread, patch: Patch, origin: Steps) -> None:
+        patch.stage(thread.evaluator, origin, thread.scratch.as_type("patch", i(16)), _as_word)
 
 
 class ByteEmitter(WordEmitter):
@@ -127,7 +135,7 @@ class ByteEmitter(WordEmitter):
         """As i16 first. The bytes then take their place, from the front."""
         evaluator, scratch = thread
         words, lanes = scratch.as_type("patch", i(16)), 2 * self.machine.lanes
-        patch.stage(evaluator, origin, words)
+        super().stage_patch(thread, patch, origin)
 
         def lower(at: Sequence[Linear], least: Scalar) -> Scalar:
             return (words + at[0]).load().minimum(least)

@@ -29,6 +29,7 @@ from .products import matmul
 
 _EXACT_IN_F32 = 2**24
 _MAX_PARTIAL_PRODUCTS = 64
+_ROUNDER = 1.5 * 2**23  # adding it rounds an f32 to even, and leaves that integer in the low bits
 
 
 def _along(values: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -64,7 +65,17 @@ def _map(
     return result.reshape(whole.shape).slice({axis: Span(0, size)})
 
 
+def _saturated_integer(scaled: Element, zero: Element, low: float, high: float) -> Element:
+    """Four instructions, since it ends every layer of a quantised model. NaN gives `low`."""
+    lowest, highest = (zero.to(FLOAT32) * -1 + bound for bound in (low, high))
+    scaled = where(scaled > lowest, scaled, lowest)
+    bits = (where(scaled < highest, scaled, highest) + _ROUNDER).bitcast(INT32)
+    return bits + (zero.to(INT32) - int(np.float32(_ROUNDER).view(INT32)))
+
+
 def _quantized(scaled: Element, zero: Element, dtype: np.dtype) -> Element:
+    if not is_float(dtype) and dtype.itemsize <= 2 and scaled.dtype == FLOAT32:
+        return _saturated_integer(scaled, zero, *finite_bounds(dtype))
     rounded = scaled if is_float(dtype) else scaled.apply("roundeven")
     return (rounded + zero.to(scaled.dtype)).clamp(*finite_bounds(dtype))
 
