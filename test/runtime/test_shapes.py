@@ -239,6 +239,7 @@ def test_names_that_are_not_sums():
         ({"id": (1, 1)}, None, "did you mean 'ids'"),
         ({"ids": (1,)}, None, "the model takes [batch, sequence]"),
         ({"ids": (1, 1)}, {"batch": 2}, "makes it 1"),
+        ({"ids": (1, 1)}, {"ids:0": 2}, "whole shape is given too"),
     ],
 )
 def test_bad_dimensions(shapes, dims, message):

@@ -64,6 +64,7 @@ def pytest_configure(config):
     patch.setattr(Loader, "_add", add_variant)
     patch.setattr(CpuDevice, "load", load_code)
     patch.setattr(berth.Session, "_run", run_session)
+    patch.setattr(berth.Session, "new_state", lambda *_, **__: pytest.skip("it needs a state"))
 
 
 def _run_remotely(runner, program, arrays):

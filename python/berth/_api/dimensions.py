@@ -48,6 +48,9 @@ def resolve_regimes(
                 f"dims sets {name!r} to {choices[name]}, but the shape given for input "
                 f"{next(iter(sizes))!r} makes it {next(iter(sizes.values()))}"
             )
+    for name, shape in given.items():
+        if any(axis_name(name, axis) in choices for axis in range(len(shape))):
+            raise InputError(f"dims sets an axis of input {name!r}, whose whole shape is given too")
     known = {name: next(iter(sizes.values())) for name, sizes in implied.items()}
     regimes = {}
     for chosen in itertools.product(*choices.values()):

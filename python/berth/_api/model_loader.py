@@ -41,7 +41,7 @@ class ModelLoader(Loader):
         self._dims = dict(dims)
         required = [tensor for tensor in self.inputs if not tensor.has_default]
         regimes = []
-        if any(tensor.shape is None for tensor in required):
+        if may_compile_later and any(tensor.shape is None for tensor in required):
             regime_for(self.inputs, {}, dims)  # checks the names; the ranks come with a feed
         else:
             regimes = resolve_regimes(self.inputs, None, dims)

@@ -23,6 +23,7 @@ from .._runtime.run import Run
 from .._runtime.state.pairs import find_pairs, usual_pairs
 from .._runtime.state.state import State
 from .._runtime.state.step import Step
+from .._runtime.variants import Lease
 from .opening import open_loader
 
 if TYPE_CHECKING:
@@ -145,10 +146,9 @@ class Session:
             if state is None:
                 outputs = self._run(input_feed, out, run_options, None, handle)
             else:
-                step = Step(self._own(state), wanted)
-                with state._lock:
-                    outputs = self._run(
-                        step.completed(input_feed), out, run_options, None, handle, step
+                with self._own(state)._lock:
+                    outputs = self._run_step(
+                        Step(state), wanted, input_feed, out, run_options, handle
                     )
         except MemoryError as error:
             raise OutOfMemoryError(f"there is no room for this run's arrays: {error}") from None
@@ -191,30 +191,14 @@ class Session:
         options: object,
         observer: Observer | None,
         stream: int | None = None,
-        step: Step | None = None,
     ) -> list[np.ndarray]:
         arrays, signature = self._feeds.read(feed, stream)
-        run, match = Run(), None
-        if stream is not None:
-            run.stream = stream
-        if options is not None:
-            run.options = options
-            run.check_wanted()
+        run = Run() if options is None and stream is None else _new_run(options, stream)
+        match = None
         try:
             match = self._variants.acquire(signature, arrays, run)
             lease, sizes = match = match or self._loader.serve(signature, arrays, run)
             loaded = lease.loaded
-            if step:
-                given = (
-                    read_destinations(out, sizes, feed, self.device, stream)
-                    if out is not None
-                    else {}
-                )
-                sizes, arrays, kept = step.begin(sizes, arrays, given)
-                out = {**(out or {}), **kept}
-                return step.finish(
-                    _run_into(loaded, sizes, arrays, out, given | kept, run, observer)
-                )
             if out is not None:
                 destinations = read_destinations(out, sizes, feed, self.device, stream)
                 return _run_into(loaded, sizes, arrays, out, destinations, run, observer)
@@ -224,11 +208,52 @@ class Session:
         finally:
             run.is_active = False
             if match:
-                try:
-                    if run.borrowed:
-                        match[0].loaded.memory.take_back(run)
-                finally:
-                    self._variants.release(match[0], run)
+                self._end(run, match[0])
+
+    def _run_step(
+        self,
+        step: Step,
+        wanted: Sequence[int] | None,
+        feed: Mapping[str, Any],
+        out: Mapping[str, Any] | None,
+        options: object,
+        stream: int | None,
+    ) -> list[np.ndarray]:
+        arrays, _ = self._feeds.read(step.completed(feed), stream)
+        run, match = _new_run(options, stream), None
+        try:
+            if match := step.resume(self._variants, arrays, run):
+                sizes = match[1]
+            else:
+                step.untie()
+                arrays, signature = self._feeds.read(step.completed(feed), stream)
+                match = self._variants.acquire(signature, arrays, run)
+                match = match or self._loader.serve(signature, arrays, run)
+                sizes = step.tie(match[1], arrays)
+            given = {} if out is None else read_destinations(out, sizes, feed, self.device, stream)
+            places = step.place(sizes, arrays, given)
+            out = {**(out or {}), **places}
+            outputs = _run_into(match[0].loaded, sizes, arrays, out, given | places, run, None)
+            step.finish(sizes, outputs, wanted)
+            return outputs
+        finally:
+            run.is_active = False
+            if match:
+                self._end(run, match[0])
+
+    def _end(self, run: Run, lease: Lease) -> None:
+        try:
+            if run.borrowed:
+                lease.loaded.memory.take_back(run)
+        finally:
+            self._variants.release(lease, run)
+
+
+def _new_run(options: object, stream: int | None) -> Run:
+    run = Run()
+    run.options, run.stream = options, stream
+    run.check_wanted()
+    return run
 
 
 def _run_into(

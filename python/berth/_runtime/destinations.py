@@ -24,7 +24,7 @@ def read_destinations(
     specs = {spec.name: TensorSpec(spec.name, spec.dtype, shape) for spec, shape in outputs}
 
     def read(value: Any, role: str) -> Tensor:
-        if type(value) is np.ndarray or isinstance(value, DeviceTensor):
+        if type(value) is np.ndarray:
             return value
         return read_device_tensor(value, role, device, stream) or as_array(value, role)
 

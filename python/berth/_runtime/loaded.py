@@ -85,14 +85,16 @@ class LoadedVariant:
         fixed = self.variant.fixed_values
         return all(name in feeds and value_text(feeds[name]) == fixed[name] for name in fixed)
 
-    def bind(self, feeds: Mapping[str, np.ndarray]) -> Sizes | str | None:
+    def bind(
+        self, feeds: Mapping[str, np.ndarray], held: int = 0, reserved: int = 0
+    ) -> Sizes | str | None:
         """As `Plan.bind`, but None if the variant is for other inputs or other values of them."""
         shapes = [feeds[name].shape for name in self._input_names if name in feeds]
         if not len(feeds) == len(shapes) == len(self._input_names):
             return None
         if self.variant.fixed_values and not self.has_values_of(feeds):
             return None
-        return self.plan.bind(shapes)
+        return self.plan.bind(shapes, held, reserved)
 
     def new_outputs(self, sizes: Sizes) -> list[np.ndarray]:
         return [*map(new_output, sizes.output_shapes, self._output_dtypes, sizes.output_bytes)]

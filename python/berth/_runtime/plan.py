@@ -14,6 +14,9 @@ from .flat_plan import FlatPlan
 
 _NOT_THIS_VARIANT = -1
 
+# A variant's growths, each as the names of its input and output, and its axis.
+Growing = tuple[tuple[str, str, int], ...]
+
 
 class Plan:
     def __init__(self, variant: Variant) -> None:
@@ -23,6 +26,10 @@ class Plan:
         weakref.finalize(self, library.berth_py_close_plan, self.handle).atexit = False
         self._bind, self._check_status = library.berth_py_bind, library.berth_py_check_status
         self.output_numbers = {spec.name: number for number, spec in enumerate(variant.outputs)}
+        self.growing: Growing = tuple(
+            (variant.inputs[each.input].name, variant.outputs[each.output].name, each.axis)
+            for each in variant.growths
+        )
         self.step_count = len(self.flat.steps)
         self._new_values = ctypes.c_int64 * self.flat.slot_count
         first, count = self.flat.summary

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from .._errors import InputError
 from .feeds import Signature
 from .loaded import LoadedVariant
 from .locks import new_lock
-from .plan import Sizes
+from .plan import Growing, Sizes
 from .run import Run
 
 # Of the variants compiled during runs. One that is unloaded is still in the cache on disk.
@@ -64,6 +65,22 @@ class VariantTable:
                     del self._recent[next(iter(self._recent))]
                 self._recent[signature] = lease, sizes
                 return lease, sizes
+        return None
+
+    def acquire_extending(
+        self, growing: Growing, held: int, reserved: int, feeds: Mapping[str, np.ndarray], run: Run
+    ) -> Match | None:
+        """For a feed that leaves a state's rows out. None if that leaves the choice in doubt."""
+        with self._lock, suppress(InputError):  # which has a clearer message with the rows fed
+            for lease in self._leases.get(None, ()):
+                if not lease.loaded.has_values_of(feeds):
+                    continue
+                if lease.loaded.plan.growing != growing:
+                    break
+                if type(sizes := lease.loaded.bind(feeds, held, reserved)) is Sizes:
+                    lease.last_used = next(self._clock)
+                    lease.runs.add(run)
+                    return lease, sizes
         return None
 
     def refusals(self, feeds: Mapping[str, np.ndarray]) -> list[str]:

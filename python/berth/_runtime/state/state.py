@@ -8,6 +8,7 @@ from ..._errors import InputError
 from ..axes import whole_number
 from ..loaded import Placement
 from ..locks import new_lock
+from .holding import Holding
 from .pairs import Pair
 from .store import Contents, Store, with_rows
 
@@ -33,8 +34,8 @@ class State:
         batch = whole_number("batch", batch)
         self._session, self._lock = session, new_lock()
         self._stores = {p.input: Store(p, placement, self._capacity, batch) for p in pairs}
-        # By input. It is replaced whole, so a run that fails or is interrupted changes nothing.
-        self._contents: dict[str, Contents] = {}
+        self._stores_by_output = {store.pair.output: store for store in self._stores.values()}
+        self._holding = Holding({})
         self._free = weakref.finalize(self, _free_all, list(self._stores.values()))
         self._free.atexit = False  # a daemon thread may still be in a run
         try:
@@ -50,8 +51,9 @@ class State:
     @property
     def length(self) -> int:
         """The rows of what grows, such as the tokens in a cache; 0 if nothing does."""
-        axes = ((self._stores[name].pair.axis, held) for name, held in self._contents.items())
-        return max((held.tensor.shape[axis] for axis, held in axes if axis is not None), default=0)
+        holding = self._holding
+        axes = ((self._stores[name].pair.axis, held) for name, held in holding.loose.items())
+        return max([holding.rows, *(held.tensor.shape[n] for n, held in axes if n is not None)])
 
     def truncate(self, length: int) -> None:
         """Forgets all rows after the first `length`. What doesn't grow stays as it is."""
@@ -59,18 +61,20 @@ class State:
             self._check_open()
             if (length := whole_number("a state's length", length)) > self.length:
                 raise InputError(f"can't truncate a state of length {self.length} to {length}")
-            self._contents = {name: self._cut(name, length) for name in self._contents}
+            holding = self._holding
+            loose = {name: self._cut(name, length) for name in holding.loose}
+            self._holding = Holding(loose, holding.tie, min(holding.rows, length))
 
     def reset(self) -> None:
         """Makes it as it was when it was new."""
         with self._lock:
             self._check_open()
-            self._contents = {name: store.start() for name, store in self._stores.items()}
+            self._holding = Holding({name: store.start() for name, store in self._stores.items()})
 
     def close(self) -> None:
         """Gives back its memory, once a run that is under way has ended."""
         with self._lock:
-            self._contents = {}
+            self._holding = Holding({})
             self._free()
 
     def __enter__(self) -> Self:
@@ -83,7 +87,7 @@ class State:
         raise InputError("a State can't be pickled or copied")
 
     def _cut(self, name: str, length: int) -> Contents:
-        held, axis = self._contents[name], self._stores[name].pair.axis
+        held, axis = self._holding.loose[name], self._stores[name].pair.axis
         if axis is None or held.tensor.shape[axis] <= length:
             return held
         shape = with_rows(held.tensor.shape, axis, length)
