@@ -15,8 +15,6 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from tokenizers.decoders import DecodeStream
-
 from berth import InputError
 from berth._targets import check_target
 
@@ -78,20 +76,20 @@ def _generate(
     decoder: Decoder, folder: Folder, prompt: list[int], capacity: int, options: Namespace
 ) -> dict[str, Any]:
     sample, ends = Sampler(options.temperature, options.top_p, options.seed), folder.end_tokens
-    stream, tokens, shown = DecodeStream(skip_special_tokens=True), list[int](), ""
+    stream, tokens, shown = folder.vocabulary.stream(), list[int](), ""
     start = perf_counter()
     token = sample(decoder.feed(prompt))
     first = perf_counter()
     while token not in ends:
         tokens.append(token)
-        if not options.json and (piece := stream.step(folder.tokenizer, token)):
+        if not options.json and (piece := stream(token)):
             print(piece, end="", flush=True)
             shown += piece
         if decoder.state.length == capacity:
             break
         token = sample(decoder.feed([token]))
     seconds, steps = perf_counter() - first, decoder.state.length - len(prompt)
-    text = folder.tokenizer.decode(tokens)
+    text = folder.vocabulary.decode(tokens)
     if not options.json and text.startswith(shown):  # the stream holds back a broken character
         print(text.removeprefix(shown), end="")
     stop = "max_tokens" if len(tokens) == options.max_tokens else "context_length"

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import jinja2.sandbox
-from tokenizers import Tokenizer
 
 from berth import InputError, ModelError
+
+from .vocabulary import Vocabulary
 
 _MODELS = ("model.onnx", "decoder_model_merged.onnx", "decoder_with_past_model.onnx")
 _LENGTHS = ("context_length", "max_position_embeddings", "n_positions", "max_seq_len")
@@ -32,15 +33,7 @@ class Folder:
     """The tokenizer and the settings that belong to a model."""
 
     def __init__(self, path: Path) -> None:
-        self._path, file = path, path / "tokenizer.json"
-        if not file.is_file():
-            raise InputError(f"there is no {file}; name the folder that has one with --tokenizer")
-        try:
-            self.tokenizer = Tokenizer.from_file(str(file))
-        except Exception as error:  # the library has no class of its own
-            raise ModelError(f"{file} is not a tokenizer: {error}") from None
-        self.tokenizer.no_truncation()
-        self.tokenizer.no_padding()
+        self._path, self.vocabulary = path, Vocabulary(path / "tokenizer.json")
         self._of_tokenizer = _read_json(path / "tokenizer_config.json")
         self._settings = [
             _read_json(path / "genai_config.json").get("model", {}),
@@ -63,7 +56,7 @@ class Folder:
 
     @property
     def end_tokens(self) -> set[int]:
-        found = [self.tokenizer.token_to_id(self._special_tokens().get("eos_token", ""))]
+        found = [self.vocabulary.token(self._special_tokens().get("eos_token", ""))]
         for value in (settings.get("eos_token_id") for settings in self._settings):
             found += value if isinstance(value, list) else [value]
         return {token for token in found if isinstance(token, int)}
@@ -75,7 +68,7 @@ class Folder:
         except UnicodeEncodeError:
             raise InputError("the prompt is not valid UTF-8") from None
         if is_raw or not (template := self._chat_template()):
-            return list(self.tokenizer.encode(prompt).ids)
+            return self.vocabulary.encode(prompt)
         messages = [{"role": "user", "content": prompt}]
         try:
             text = (
@@ -87,7 +80,7 @@ class Folder:
             raise ModelError(
                 f"the chat template of {self._path} fails: {error}; --raw leaves it out"
             ) from None
-        return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
+        return self.vocabulary.encode(text, add_special_tokens=False)
 
     def _chat_template(self) -> str | None:
         if (file := self._path / "chat_template.jinja").is_file():

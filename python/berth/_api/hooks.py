@@ -18,6 +18,11 @@ def declared_inputs(session: Session) -> tuple[DeclaredTensor, ...]:
     return session._loader.inputs
 
 
+def variants(session: Session) -> list[Variant]:
+    """Those that are loaded now."""
+    return [loaded.variant for loaded in session._variants.variants()]
+
+
 def variant_for(session: Session, feed: Mapping[str, Any]) -> Variant:
     """The variant that runs this feed, compiled now if need be, with ints for the feed's sizes."""
     return sizes_for(session, feed).static

@@ -123,6 +123,10 @@ class VariantTable:
         lease.is_kept = False
         self.release(lease, None)
 
+    def variants(self) -> list[LoadedVariant]:
+        with self._lock:
+            return [lease.loaded for leases in self._leases.values() for lease in leases]
+
     def check_open(self) -> None:
         if self._is_closed:
             raise InputError("the session is closed")

@@ -1,0 +1,184 @@
+"""Tokens a second beside ONNX Runtime GenAI's, and llama.cpp's if it is given a GGUF file.
+
+Each engine has a process of its own, so that its peak memory is its own, and they take turns. A
+turn is a prompt and then greedy steps, and each engine's fastest prompt and steps count. A step
+must read all weights and the cache; "Memory" is that traffic as a share of what threads that only
+read can reach. Part of a small model stays in the last-level cache, so the share can pass 100%.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from decoders import decoder_name, fetch
+
+BERTH, GENAI, LLAMA = "Berth", "GenAI", "llama.cpp"
+STEPS, PROMPTS = 64, (128, 1024)
+CAPACITY = max(PROMPTS) + STEPS + 1
+
+Feed = Callable[[list[int]], int]  # takes tokens, and gives the likeliest to follow
+Engine = Callable[[], Feed]  # starts a new sequence
+
+
+def berth_engine(folder: Path, threads: int) -> Engine:
+    from berth.tools._generation.decoder import Decoder, Sampler, open_decoder
+
+    session = open_decoder(folder / "model.onnx", threads=threads)
+    decoder, sample = Decoder(session, CAPACITY), Sampler()
+
+    def start() -> Feed:
+        decoder.state.reset()
+        return lambda tokens: sample(decoder.feed(tokens))
+
+    return start
+
+
+def genai_engine(folder: Path, threads: int) -> Engine:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime_genai as genai
+
+    config, options = genai.Config(str(folder)), {"intra_op_num_threads": threads}
+    config.overlay(json.dumps({"model": {"decoder": {"session_options": options}}}))
+    model = genai.Model(config)
+
+    def start() -> Feed:
+        settings = genai.GeneratorParams(model)
+        settings.set_search_options(max_length=CAPACITY, min_length=CAPACITY, do_sample=False)
+        generator = genai.Generator(model, settings)
+
+        def feed(tokens: list[int]) -> int:
+            if len(tokens) > 1:  # it feeds the token that it chose by itself
+                generator.append_tokens(np.array(tokens, np.int32))
+            generator.generate_next_token()
+            return int(generator.get_next_tokens()[0])
+
+        return feed
+
+    return start
+
+
+def llama_engine(file: Path, threads: int) -> Engine:
+    import llama_cpp
+
+    model = llama_cpp.Llama(
+        str(file), n_ctx=CAPACITY, n_threads=threads, n_threads_batch=threads, verbose=False
+    )
+
+    def feed(tokens: list[int]) -> int:
+        model.eval(tokens)
+        logits = llama_cpp.llama_get_logits_ith(model.ctx, -1)
+        return int(np.ctypeslib.as_array(logits, (model.n_vocab(),)).argmax())
+
+    def start() -> Feed:
+        model.reset()
+        return feed
+
+    return start
+
+
+ENGINES = {BERTH: berth_engine, GENAI: genai_engine, LLAMA: llama_engine}
+_engine: list[Engine] = []  # of this process
+
+
+def open_engine(name: str, path: Path, threads: int) -> None:
+    _engine.append(ENGINES[name](path, threads))
+
+
+def take_turn(length: int) -> tuple[float, float]:
+    """Tokens a second, of the prompt and of the steps."""
+    feed, prompt = _engine[0](), np.random.default_rng(length).integers(100, 20000, length)
+    start = time.perf_counter()
+    token = feed(prompt.tolist())
+    middle = time.perf_counter()
+    for _ in range(STEPS):
+        token = feed([token])
+    rates = length / (middle - start), STEPS / (time.perf_counter() - middle)
+    time.sleep(0.1)  # lets its threads stop spinning
+    return rates
+
+
+def peak_bytes() -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) << 10 for line in lines if line.startswith("VmHWM"))
+
+
+def read_bandwidth(threads: int) -> float:
+    """Bytes a second, over far more than any cache holds."""
+    parts, best = np.ones((threads, (1 << 27) // threads), np.int64), 0.0
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(10):
+            start = time.perf_counter()
+            list(pool.map(np.max, parts))
+            best = max(best, parts.nbytes / (time.perf_counter() - start))
+    return best
+
+
+def step_bytes(folder: Path) -> tuple[int, int]:
+    """Of Berth's weights, and of the cache for each token. This also fills the compile cache."""
+    from berth._api import hooks
+    from berth.tools._generation.decoder import open_decoder
+
+    with open_decoder(folder / "model.onnx") as session:
+        (variant,) = hooks.variants(session)
+    caches = (spec.shape for spec in variant.inputs if spec.name.startswith("past"))
+    row = sum(4 * heads * size for _, heads, _, size in caches)
+    return sum(weight.nbytes for weight in variant.weights), row
+
+
+def compare(paths: dict[str, Path], threads: int, rounds: int, bandwidth: float) -> None:
+    weights, row = step_bytes(paths[BERTH])
+    spawn, pools = multiprocessing.get_context("spawn"), dict[str, Any]()
+    with ExitStack() as cleanup:
+        for name, path in paths.items():
+            pools[name] = cleanup.enter_context(ProcessPoolExecutor(1, spawn))
+            pools[name].submit(open_engine, name, path, threads).result()
+        for length in PROMPTS:
+            turns = [
+                [pool.submit(take_turn, length).result() for pool in pools.values()]
+                for _ in range(rounds)
+            ]
+            prompts, steps = np.max(turns, 0).T
+            share = steps[0] * (weights + row * (length + STEPS // 2)) / bandwidth
+            print_rates(paths[BERTH].name, f"Prompt of {length:,}", prompts, "")
+            print_rates(paths[BERTH].name, f"Steps after {length:,}", steps, f"{share:.0%}")
+        peaks = [pool.submit(peak_bytes).result() / 1e6 for pool in pools.values()]
+        print_rates(paths[BERTH].name, "Peak resident MB", peaks, "")
+
+
+def print_rates(model: str, what: str, rates: Any, share: str) -> None:
+    own, *peers = rates
+    cells = [f"{peer:,.0f} | {own / peer:.2f}" for peer in peers] + [" | "] * (2 - len(peers))
+    print(f"| {model} | {what} | {own:,.0f} | {' | '.join(cells)} | {share} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", type=decoder_name, help="by default GenAI's two")
+    parser.add_argument("--models", type=Path, required=True, help="the folder of decoders.py")
+    parser.add_argument("--gguf", type=Path, help="the same model in Q4_0, beside the int4 file")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5, help="turns per engine and prompt")
+    arguments = parser.parse_args()
+    bandwidth = read_bandwidth(arguments.threads)
+    print(f"Threads: {arguments.threads}. They read {bandwidth / 1e9:.0f} GB/s.\n")
+    print(f"| Model | Tokens a second | {BERTH} | {GENAI} | Ratio | {LLAMA} | Ratio | Memory |")
+    print("| --- " * 8 + "|")
+    for name in arguments.names or ("smollm2_genai_int4", "smollm2_genai_f32"):
+        paths = {BERTH: fetch(arguments.models, name)}
+        if (paths[BERTH] / "genai_config.json").exists():
+            paths[GENAI] = paths[BERTH]
+        if arguments.gguf and name.endswith("int4"):
+            paths[LLAMA] = arguments.gguf
+        compare(paths, arguments.threads, arguments.rounds, bandwidth)
+
+
+if __name__ == "__main__":
+    main()
