@@ -8,7 +8,7 @@ import onnx
 
 import berth
 from berth._api import hooks
-from support.graphs import assert_close, run_onnxruntime
+from support.graphs import assert_close, onnxruntime_session
 
 _TRIES = 30
 
@@ -47,14 +47,20 @@ def sizing(session, model, feeds):
         return Sizing.PINNED
     other = _other_feeds(plan, feeds)
     try:
-        expected = other and run_onnxruntime(model, other)
-    except Exception:  # it lacks the op or the type, or the values no longer fit the sizes
+        peer = onnxruntime_session(model)
+        _compare(session.run(None, feeds), peer.run(None, feeds))
+        expected = other and peer.run(None, other)
+    except Exception:  # it lacks the op or the type, fails the test itself, or rejects the feeds
         return Sizing.OPEN
-    if not expected or not all(map(_is_comparable, expected)):
+    if not expected:
         return Sizing.OPEN
-    for actual, wanted in zip(session.run(None, other), expected, strict=True):
-        assert_close(actual, wanted)
+    _compare(session.run(None, other), expected)
     return Sizing.CHECKED
+
+
+def _compare(outputs, expected):
+    for actual, wanted in zip(outputs, expected, strict=True):
+        assert_close(actual, wanted)
 
 
 def _other_feeds(plan, feeds):
@@ -83,7 +89,3 @@ def _grown(array, shape):
     for axis, size in enumerate(shape):
         array = array.take(np.arange(size), axis, mode="wrap") if array.shape[axis] else array
     return array
-
-
-def _is_comparable(array):
-    return isinstance(array, np.ndarray) and array.dtype.kind in "biuf"

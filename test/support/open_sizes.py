@@ -63,10 +63,11 @@ class ImportedVariant:
 
 def import_variants(model, **options):
     """That of the usual regime, and then those of the others that the model doesn't reject."""
-    loaded = load_model(model.SerializeToString())
+    loaded = load_model(model if isinstance(model, bytes) else model.SerializeToString())
     shapes = {
         tensor.name: tuple(n if isinstance(n, int) else OpenAxis(n) for n in tensor.shape)
         for tensor in loaded.inputs
+        if tensor.shape is not None and not tensor.has_default
     }
     variants = [ImportedVariant(loaded, Regime(shapes, **options))]
     for regime in variants[0].others:

@@ -8,7 +8,7 @@ from .._ir.generic import Access, loop
 from .._sizes import Shape, Size, ceil_div, indicator, known, maximum, minimum, same, typical
 from . import structure
 from .registry import Call
-from .sizing import any_open, assume, require, require_all
+from .sizing import active_solver, any_open, assume, require, require_all
 from .tensor import Tensor
 
 
@@ -100,7 +100,8 @@ def _count(axis: Axis, ceil: bool) -> Size:
         return maximum(count, 0)
     require(count > 0, f"its window of {axis.span} exceeds an axis of {axis.size}")
     assume(axis.size > 0)
-    return count
+    # Proofs about products of differences are hard, so the count of an open kernel gets a name.
+    return active_solver().derive(count, "windows") if any_open(axis.kernel) else count
 
 
 def _overhang(axis: Axis, count: Size) -> Size:
