@@ -13,7 +13,7 @@ func.func private @kernel_on_tensors_is_kept(%x: tensor<4xf32>) -> tensor<4xf32>
 
 module @device attributes {berth.kernel} {
   // CHECK-LABEL: func.func @exp_needs_no_call_or_branch
-  // CHECK-NOT: {{math\.|scf\.|call|divf}}
+  // CHECK-NOT: {{(math\.|scf\.|call|divf)}}
   // CHECK: return
   func.func @exp_needs_no_call_or_branch(%x: vector<8xf32>) -> vector<8xf32> {
     %y = math.exp %x : vector<8xf32>

@@ -152,7 +152,7 @@ func.func @later_users_read_the_copy_in_their_shape(%out: !flat {berth.output}) 
 // CHECK-LABEL: func.func @matching_views
 // CHECK-NOT: berth.copy
 // CHECK-COUNT-1: berth.alloc
-// CHECK-NOT: berth.{{alloc|copy}}
+// CHECK-NOT: berth.{{(alloc|copy)}}
 // CHECK: return
 func.func @matching_views(%a: memref<2x6xf32> {berth.output}, %b: memref<1x2x3xf32> {berth.output},
                           %c: memref<3xf32> {berth.output}) {
