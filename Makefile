@@ -11,7 +11,7 @@ NATIVE := pyproject.toml CMakeLists.txt $(shell find dialects native -type f)
 INSTALLED := $(VENV)/.installed
 
 .PHONY: dist test-sanitized test-aarch64
-.PHONY: demo test lint conformance fuzz mutants models bench clients test-gpu clean
+.PHONY: demo test lint conformance fuzz mutants models bench clients emulate test-gpu clean
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -57,11 +57,16 @@ $(CLIENTS)/.installed: $(NATIVE) benchmarks/clients.txt
 	$(CLIENTS)/bin/python -m pip install --disable-pip-version-check -r benchmarks/clients.txt --editable .
 	touch $@
 
+# Runs AMD machine code in an emulator. TINYGRAD_SRC must name a checkout of tinygrad.
+emulate: models
+	PYTHONPATH=test $(BIN)/python benchmarks/amd_emulate.py $(MODELS)
+	$(BIN)/pytest -q test/devices/test_machine_code.py
+
 # For a machine with an AMD GPU: what the tests run on the simulator runs on the GPU instead.
 test-gpu: models
 	PYTHONPATH=test $(BIN)/pytest -q -p support.hip.on_gpu test/codegen test/execution -k 'not cpu'
 	set -e; for model in $(MODELS)/*.onnx; do \
-	  $(BIN)/berth bench clients $$model --inputs $${model%.onnx}.inputs.npz --device hip --against onnxruntime; \
+	  $(BIN)/berth bench $$model --inputs $${model%.onnx}.inputs.npz --device hip --against onnxruntime; \
 	done
 
 dist: $(INSTALLED)

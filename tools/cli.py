@@ -19,6 +19,7 @@ _COMMANDS = {
     "verify": "compare a model's results with a reference, and find the kernel at fault",
     "bench": "measure latency, in all and by kernel",
     "inspect": "show inputs, outputs, kernels and the memory plan",
+    "tune": "time the tilings of a model's kernels on this GPU, and keep the fastest",
     "doctor": "check the installation, the CPU and the GPUs",
 }
 _EPILOG = """\

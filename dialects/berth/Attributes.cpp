@@ -101,10 +101,16 @@ static bool isTable(Attribute attribute) {
   return rows && llvm::all_of(rows, is<DictionaryAttr>);
 }
 
+static bool isTuning(Attribute attribute) {
+  auto choices = dyn_cast<DictionaryAttr>(attribute);
+  return choices && llvm::all_of(choices, [](auto choice) { return isCount(choice.getValue()); });
+}
+
 LogicalResult BerthDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
   auto rule = llvm::StringSwitch<std::optional<Rule>>(attribute.getName())
                   .Case("berth.target", Rule{"builtin.module", is<StringAttr>, "a string"})
                   .Case("berth.precision", Rule{"builtin.module", is<StringAttr>, "a string"})
+                  .Case("berth.tuning", Rule{"builtin.module", isTuning, "a dictionary of counts"})
                   .Case("berth.weights", Rule{"builtin.module", is<Attribute>, ""})
                   .Case("berth.dims", Rule{"builtin.module", isTable, "a list of dictionaries"})
                   .Case("berth.guards", Rule{"builtin.module", isTable, "a list of dictionaries"})

@@ -86,13 +86,16 @@ def _emit(site: Site, backend: Backend, name: str) -> list[Claim]:
 
 
 def _add_guards(module: ir.Operation, needs: dict[Claim, str]) -> None:
-    """The tightest comes first, as it often implies the rest."""
+    """The tightest comes first, as it often implies the rest.
+
+    None is required, since a variant whose typical sizes are larger gets code that can take them.
+    """
     dims = Dims(active_dims().dimensions.values(), active_dims().guards)
     conditions = [claim for claim in needs if isinstance(claim, Condition)]
     with dims.active():
         for claim in sorted(conditions, key=lambda condition: typical(condition.size)):
             if not known(claim):
-                dims.add_guard(Guard(claim.size, claim.is_equality, needs[claim], _TOO_LARGE, True))
+                dims.add_guard(Guard(claim.size, claim.is_equality, needs[claim], _TOO_LARGE))
     write_dims(module, dims)
 
 

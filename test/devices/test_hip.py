@@ -67,13 +67,6 @@ def machine(*architectures):
     assert not hip.live, [kind for kind, _, _ in hip.live.values()]
 
 
-@pytest.fixture(scope="module")
-def stand_in(tmp_path_factory):
-    build_library(folder := tmp_path_factory.mktemp("rocm"))
-    with Child(folder) as child:
-        yield child
-
-
 def detects_the_target_and_takes_both_branches():
     with machine("gfx942") as hip, berth.Session(MODEL, device="hip") as session:
         check_run(session, flag=True)

@@ -10,9 +10,8 @@ import pytest
 import berth
 from berth._runtime import devices
 from support.graphs import assert_close, normal, parse_model
-from support.hip.child import Child
 from support.hip.kernels import simulator_for
-from support.hip.runtime import StandIn, build_library
+from support.hip.runtime import StandIn
 from support.hip.tensors import GpuTensor
 
 pytest.importorskip("rocm.bindings")
@@ -163,13 +162,6 @@ def tensors_that_kernels_cannot_use_are_refused():
         inputs["x"].ordinal = 1
         refused(session, "'x' is on hip:1", inputs)
         inputs = _out = None
-
-
-@pytest.fixture(scope="module")
-def stand_in(tmp_path_factory):
-    build_library(folder := tmp_path_factory.mktemp("rocm"))
-    with Child(folder) as child:
-        yield child
 
 
 @pytest.mark.parametrize(

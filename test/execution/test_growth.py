@@ -48,7 +48,7 @@ CAUSAL = {
 }
 
 
-@pytest.mark.parametrize("target", ["cpu"])
+@pytest.mark.parametrize("target", ["cpu", "gfx942"])
 @pytest.mark.parametrize("spelling", CAUSAL)
 def test_causal_attention_takes_memory_linear_in_the_tokens(spelling, target):
     graph = f"g (float[1,2,n,16] x) => (float[1,2,n,16] y) {{ {CAUSAL[spelling]} }}"

@@ -112,8 +112,9 @@ def _profile(session: Session, feed: Feed, runs: int) -> list[dict[str, Any]]:
     """Each kernel's time in one run, from its launches' medians, longest first."""
     variant, times = hooks.variant_for(session, feed), defaultdict(list)
 
-    def observe(launch: Launch, _: Bindings, run: Callable[[], None]) -> None:
-        times[launch.step].append(_seconds(run))
+    def observe(launch: Launch, _: Bindings, run: Callable[[], float | None]) -> None:
+        start, on_gpu = time.perf_counter(), run()
+        times[launch.step].append(on_gpu or time.perf_counter() - start)
 
     for _ in range(runs):
         hooks.run_observed(session, feed, observe)

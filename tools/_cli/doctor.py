@@ -1,7 +1,8 @@
 """Checks the installation, the CPU and the GPUs, and says how to mend what is missing.
 
 The exit status is 1 if Berth can't compile and run on this CPU. A GPU is optional, and so
-is the whole compiler: artifacts run without it.
+is the whole compiler: artifacts run without it. With --self-test it is also 1 if a kernel fails on
+the GPU; the output is then what a bug report needs.
 """
 
 import itertools
@@ -21,8 +22,10 @@ from berth._compiler import toolchain
 from berth._compiler.cache import Cache, cache_folder, cache_limit
 from berth._native import check_library
 from berth._runtime.devices import find_device
+from berth._runtime.devices.hip.library import installed_library
 from berth._runtime.machine import cpu_features, cpu_name, usable_cores
 
+from .self_test import self_test
 from .tables import print_table
 from .text import count_text, progress, size_text
 
@@ -31,10 +34,16 @@ _VECTOR_FEATURES = ("sse4_2", "avx2", "fma", "f16c", "avx512f", "asimd")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    pass
+    parser.add_argument(
+        "--self-test", action="store_true", help="also check each kind of kernel on a GPU"
+    )
+    parser.add_argument("--device", metavar="D", help="for that: hip (the default), hip:N or sim")
+    parser.add_argument("--target", metavar="T", help="for that (default: the device's)")
 
 
 def main(options: Namespace) -> int:
+    if (options.device or options.target) and not options.self_test:
+        raise berth.InputError("--device and --target are for --self-test")
     required: dict[str, Callable[[], str]] = {
         "Berth": lambda: f"{berth.__version__} in {Path(berth.__file__).parent}",
         "Python": lambda: f"{platform.python_version()} on {platform.platform()}",
@@ -64,7 +73,10 @@ def main(options: Namespace) -> int:
                 verdict = "BROKEN" if name in required else "missing"
                 rows.append((name, verdict, " ".join(str(error).split())))
     print_table("Berth on this machine", ("Part", "State", "Details"), rows, is_prose=True)
-    return int(any(verdict == "BROKEN" for _, verdict, _ in rows))
+    is_well = all(verdict != "BROKEN" for _, verdict, _ in rows)
+    if options.self_test:
+        is_well &= self_test(options.device or "hip", options.target)
+    return int(not is_well)
 
 
 def _version(package: str, purpose: str = "") -> str:
@@ -120,12 +132,11 @@ def _cache() -> str:
 
 
 def _rocm() -> str:
-    folder = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
-    if library := min(folder.glob("lib*/libamdhip64.so*"), default=None):
-        return str(library.resolve())
+    if library := installed_library():
+        return str(Path(library).resolve())
     raise berth.Error(
-        f"no HIP runtime under {folder}; to run on an AMD GPU, install ROCm or set ROCM_PATH. "
-        "Compiling for one doesn't need it"
+        "no HIP runtime in ROCM_PATH, /opt/rocm or pip's rocm_sdk; to run on an AMD GPU, install "
+        "ROCm or set ROCM_PATH. Compiling for one doesn't need it"
     )
 
 
@@ -134,7 +145,8 @@ def _gpus() -> str:
     for ordinal in itertools.count():
         try:
             device = find_device(f"hip:{ordinal}")
-            found.append(f"{device.name} ({device.default_target()})")
+            device.default_target()
+            found.append(f"{device.name} ({device.describe()})")
         except berth.DeviceError:
             if not found:
                 raise

@@ -74,7 +74,7 @@ def load_program(options: Namespace) -> Program:
 
 @contextmanager
 def open_session(
-    options: Namespace, *, check_memory: bool = False
+    options: Namespace, *, check_memory: bool = False, trial: int | None = None
 ) -> Iterator[tuple[Session, Feed]]:
     """The session has compiled what the feed needs."""
     if options.inputs and options.at:
@@ -86,7 +86,10 @@ def open_session(
                 source, dims = load_program(options), None
             else:
                 how = CompileOptions(
-                    progress=step, precision=options.precision, may_fix_values=bool(options.inputs)
+                    progress=step,
+                    precision=options.precision,
+                    may_fix_values=bool(options.inputs),
+                    trial=trial,
                 )
                 source = ModelCompiler(options.model, _target(options), how)
                 dims = session_dims(source.inputs, options)

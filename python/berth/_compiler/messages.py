@@ -43,6 +43,7 @@ class Compile:
     from_pass: str
     precision: str | None
     last_position: bool
+    tuning: dict[str, int]
     folder: Path
     fingerprint: str
     known_weights: frozenset[str]  # the keys of those that the asker has already

@@ -23,6 +23,7 @@ from . import client, toolchain
 from .cache import Cache, cache_folder, entry_name
 from .messages import Compile, Describe, Description, Listener, News, NoRoom, Progress, weight_entry
 from .source import ModelSource, SourceChanged
+from .tuning import choices_for
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class CompileOptions:
     precision: str | None = None
     last_position: bool = False  # of a language model's logits
     may_fix_values: bool = True  # whether a feed's values may decide a shape
+    trial: int | None = None  # for `berth tune`: the rank of the tilings to take
 
     def __post_init__(self) -> None:
         if self.precision not in (None, "bf16"):
@@ -59,6 +61,7 @@ class ModelCompiler:
         self._cache = Cache(cache_folder())
         self._cache_is_writable = self._cache.is_writable()
         self._fingerprint = toolchain.fingerprint(target)
+        self._tuning = choices_for(target, self._options.trial)
         self._lock, self._dumping = new_lock(), new_lock()
         self._others: list[Regime] = []
         self._weights: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
@@ -140,6 +143,7 @@ class ModelCompiler:
             self._options.from_pass,
             self._options.precision,
             self._options.last_position,
+            sorted(self._tuning.items()),
         )
         cached = None if self._options.dump_ir else self._cache.get(name)
         if isinstance(cached, InputError):
@@ -187,6 +191,7 @@ class ModelCompiler:
             from_pass=self._options.from_pass,
             precision=self._options.precision,
             last_position=self._options.last_position,
+            tuning=self._tuning,
             folder=cache.folder,
             fingerprint=self._fingerprint,
             known_weights=frozenset(known),

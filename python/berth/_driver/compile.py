@@ -10,6 +10,7 @@ from mlir import ir
 
 from .._codegen.emitters import TARGET
 from .._codegen.precision import PRECISION
+from .._codegen.tuning import write_tuning
 from .._compiler.source import is_mlir
 from .._errors import CompilerError, InputError, did_you_mean
 from .._importer import Imported, Model, import_model, load_model
@@ -89,6 +90,7 @@ def compile_variant(
     passes: Sequence[str] = PIPELINE,
     precision: str | None = None,
     last_position: bool = False,
+    tuning: Mapping[str, int] | None = None,
     dump_ir: Path | None = None,
     progress: Callable[[str], None] = lambda stage: None,
     on_others: Callable[[tuple[Regime, ...]], None] = lambda others: None,
@@ -117,6 +119,8 @@ def compile_variant(
                 imported = import_variant(model, target, regime, values, store, passes)
                 if precision:
                     imported.module.operation.attributes[PRECISION] = ir.StringAttr.get(precision)
+                if tuning:
+                    write_tuning(imported.module.operation, tuning)
                 on_others(imported.others)
                 finish("import", imported.module)
                 imported.module.operation.verify()

@@ -92,6 +92,7 @@ class _Compiler:
             dump_ir=request.dump_ir,
             precision=request.precision,
             last_position=request.last_position,
+            tuning=request.tuning,
             progress=self._progress,
             on_others=lambda others: self._tell(News(others=others)),
         )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import berth
-from support.amd import transformer_block
+from support.blocks import transformer_block
 from support.graphs import (
     assert_close,
     normal,

@@ -5,7 +5,7 @@ import pytest
 
 import berth
 from berth._api import hooks
-from support.amd import convolution_block, transformer_block
+from support.blocks import convolution_block, transformer_block
 from support.graphs import assert_close, normal, open_session, parse_model, run_onnxruntime
 
 
@@ -142,3 +142,11 @@ def test_sizes_that_would_overflow_an_index_are_refused():
         program.report(dims={"n": 2**28})
     program = berth.compile(model, target="gfx942", dims={"n": berth.Dim(max=2**30)})
     assert program.report(dims={"n": 2**30})["kernels"][0]["threads"] >= 2**30
+
+
+def test_a_session_compiles_wider_indices_for_sizes_that_need_them():
+    model = parse_model("g (int8[n] x) => (int8[n] y) { y = Neg (x) }")
+    with open_session(model, "gfx942", dims={"n": berth.Dim()}) as session:
+        small, large = (hooks.sizes_for(session, {"x": np.zeros(n, np.int8)}) for n in (5, 2**31))
+        assert small.plan is not large.plan and large.output_shapes == [(2**31,)]
+        assert large.plan.variant.dims

@@ -112,7 +112,8 @@ def test_convolutions(target, element):
     check(convolutions(element), target, 4)
 
 
-def test_a_padded_convolution_loads_whole_aligned_chunks():
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+def test_a_padded_convolution_loads_whole_aligned_chunks(target):
     model = parse_model(
         """
         g (float16[1, 9, 9, 64] x) => (float16[1, 32, 9, 9] y) {
@@ -121,9 +122,10 @@ def test_a_padded_convolution_loads_whole_aligned_chunks():
         }""",
         w=normal(32, 64, 3, 3, dtype=np.float16),
     )
-    (text,) = compile_here(model, "gfx942").code.llvm_ir
+    (text,) = check(model, target, 1).code.llvm_ir
     loads = re.findall(r"load ([^,]*), ptr addrspace\(1\) [^,]*, align (\d+)", text)
     assert set(loads) == {("<8 x half>", "16")}
+    assert ("buffer.load.v4i32" in text) == (target == "gfx942")
 
 
 def test_padding_that_is_not_zero():

@@ -1,7 +1,8 @@
 """What tinygrad's emulator lacks or gets wrong.
 
 The instructions that are supplied here are not independently checked. Those that it is known to
-get wrong are refused.
+get wrong are refused, but for three that depend on their operands: DPP in place,
+`ds_load_u16_d16_hi`, and a store of a word at an address that is not aligned.
 """
 
 import ctypes

@@ -18,6 +18,7 @@ from berth._runtime.devices import find_device
 from berth._runtime.devices.base import Bindings, Executable
 from berth._runtime.devices.sim.device import SimDevice
 from berth._runtime.dtypes import numpy_dtype
+from berth._runtime.plan import Plan
 from berth._runtime.thread_pool import ThreadPool
 from support import graphs
 from support.hip.child import Child
@@ -62,13 +63,14 @@ class RemoteExecutable(Executable):
 
     def run(self, bindings, observer=None):
         """Calls no observer, so that the program runs as a graph."""
-        variant = self._variant
+        variant = bindings.sizes.static if bindings.sizes else self._variant
         tensors = variant.outputs + variant.inputs
         sizes = [4 * variant.status_words]
         sizes += [math.prod(spec.shape) * numpy_dtype(spec.dtype).itemsize for spec in tensors]
         sizes += [weight.nbytes for weight in variant.weights]
         addresses = [bindings.status, *bindings.outputs, *bindings.inputs, *bindings.weights]
-        written = self._run_remotely(list(map(ctypes.string_at, addresses, sizes)))
+        shapes = [spec.shape for spec in variant.inputs]
+        written = self._run_remotely(shapes, list(map(ctypes.string_at, addresses, sizes)))
         for address, data in zip(addresses, written, strict=False):
             ctypes.memmove(address, data, len(data))
 
@@ -82,7 +84,7 @@ def open_gpu(emulated):
     return find_device("hip").default_target()
 
 
-def run_on_gpu(emulated, variant, code, contents):
+def run_on_gpu(emulated, variant, code, shapes, contents):
     """`contents` are the status words, outputs, inputs and weights. Returns the first two kinds."""
     target, device = open_gpu(emulated), find_device("hip")
     with ExitStack() as resources:
@@ -94,10 +96,12 @@ def run_on_gpu(emulated, variant, code, contents):
 
         status, *addresses = map(place, contents)
         outputs, inputs = len(variant.outputs), len(variant.outputs) + len(variant.inputs)
-        arena = place(b"\xff" * variant.arena_bytes)
+        sizes = Plan(variant).bind(shapes)
+        arena = place(b"\xff" * sizes.arena_bytes)
         bindings = Bindings(
-            addresses[outputs:inputs], addresses[:outputs], addresses[inputs:], arena, status
+            addresses[outputs:inputs], addresses[:outputs], addresses[inputs:], arena, status, sizes
         )
+        bindings.kernel_tables = place(ctypes.string_at(*sizes.kernel_tables))
         executable = device.load(target, variant, code, pool=ThreadPool(1), check_memory=False)
         resources.callback(executable.close)
         try:

@@ -26,6 +26,7 @@ from ..._sizes import (
     typical,
 )
 from ..backend import Emitter, Site
+from ..serial import serial_kernel
 from ..traffic import Traffic
 from .box import below, guarded
 from .evaluator import GpuEvaluator
@@ -50,6 +51,7 @@ class Alternative:
     threads: int  # in each: a multiple of the wave size
     emit: Callable[[Workgroup], None]  # builds what each thread does
     runs: Size = 1
+    label: str = ""  # the end of its symbol
 
 
 class AmdEmitter(Emitter):
@@ -67,6 +69,10 @@ class AmdEmitter(Emitter):
         """Whether the result, if it accumulated, would be worth summing across workgroups."""
         return False
 
+    def further_counts(self) -> list[Size]:
+        """Sizes that must be below 2**30 if its code is to have 32-bit indices."""
+        return []
+
     def conditions(self) -> list[Claim]:
         if self._index_bits > 32:
             return []
@@ -80,8 +86,8 @@ class AmdEmitter(Emitter):
         module = ir.InsertionPoint.current.block.owner
         module.attributes[INDEX_BITS] = ir.IntegerAttr.get(i(32), self._index_bits)
         return [
-            self._emit_entry(f"{symbol}_{number}" if number else symbol, alternative)
-            for number, alternative in enumerate(self._alternatives)
+            self._emit_entry(symbol + (f"_{number}" if number else "") + each.label, each)
+            for number, each in enumerate(self._alternatives)
         ]
 
     def _emit_entry(self, symbol: str, alternative: Alternative) -> Entry:
@@ -99,9 +105,9 @@ class AmdEmitter(Emitter):
         parameters = list(block.arguments)
         with ir.InsertionPoint(block), self.reading_sizes(parameters[-1]):
             evaluator = GpuEvaluator(self.site, parameters, self._index_bits)
-            number = _block_id(gpu.Dimension.x, across, size)
+            number = _block_id(gpu.Dimension.x, across)
             if down != 1:
-                number += _block_id(gpu.Dimension.y, down, 1) * across
+                number += _block_id(gpu.Dimension.y, down) * across
             with guarded(below(number, count, across * down)):
                 alternative.emit(Workgroup(self.target, function, evaluator, number, count, size))
             gpu.ReturnOp([])
@@ -114,11 +120,14 @@ class AmdEmitter(Emitter):
     @cached_property
     def _counts(self) -> list[Size]:
         """All that an index may have to count."""
-        counts: list[Size] = []
-        for port in self.site.inputs + self.site.results:
-            counts += [port.nbytes // itemsize(port.element), port.layout.count]
-        for loops in self.site.kernel.loops.values():
-            counts += [prod(loops.extents[: loops.rank]), prod(loops.reduced)]
+        kernel, ports = self.site.kernel, self.site.inputs + self.site.results
+        counts = [port.nbytes // itemsize(port.element) for port in ports]
+        counts += self.further_counts()
+        for loops in kernel.loops.values():
+            counts += [*loops.extents, prod(loops.reduced)]
+        if serial := serial_kernel(kernel):
+            counts.append(serial.length)
+        counts += [size for port in ports for size in port.layout.shape]
         counts += [each.workgroups * each.threads * each.runs for each in self._alternatives]
         return list(dict.fromkeys(counts))
 
@@ -137,8 +146,8 @@ def _expected(count: Size) -> int:
     return max(typical(count), largest if isinstance(largest, int) else 0)
 
 
-def _block_id(dimension: gpu.Dimension, count: Size, threads: int) -> Scalar:
-    bound = min(most(count) or _MOST_THREADS_ACROSS, ceil_div(_MOST_THREADS_ACROSS, threads) + 1)
+def _block_id(dimension: gpu.Dimension, count: Size) -> Scalar:
+    bound = min(most(count) or _NARROW_INDEX_LIMIT, _NARROW_INDEX_LIMIT)
     return Scalar(gpu.block_id(dimension, upper_bound=bound), signed=False)
 
 

@@ -18,12 +18,12 @@ _FRACTION_BITS = 62
 class GpuEvaluator(Evaluator):
     def __init__(self, site: Site, parameters: Sequence[ir.Value], index_bits: int) -> None:
         super().__init__(site, parameters)
-        self._index_bits = index_bits
+        self.index_bits = index_bits
 
     def divide(self, number: Scalar, size: Size) -> tuple[Scalar, Scalar]:
         """The quotient and remainder. The GPU has no divider, so the host finds a reciprocal."""
         number = number.unsigned()
-        if isinstance(size, int) or self._index_bits > 32:
+        if isinstance(size, int) or self.index_bits > 32:
             return number / size, number % size
         reciprocal = constant((1 << _FRACTION_BITS) // size + 1, i(64)).unsigned()
         wide = number.cast(i(64), signed=False)

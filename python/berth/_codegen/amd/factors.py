@@ -5,11 +5,12 @@ from functools import cached_property
 from math import inf
 
 from mlir import ir
-from mlir.dialects import linalg
+from mlir.dialects import linalg, tensor
 
 from ..._ir.contraction import Contraction, Factor
 from ..._ir.generic import Access, Linear, loop
 from ..._ir.kernel import KernelFunction
+from ..._ir.padding import padding_value
 from ..._ir.types import shape_of
 from ..._sizes import typical
 from ..backend import Port
@@ -36,6 +37,11 @@ class FactorMatrix:
     def is_computed(self) -> bool:
         """From `factor.source`, which has the same shape, and perhaps from other arguments."""
         return isinstance(self.factor.tensor.owner, linalg.GenericOp)
+
+    @property
+    def is_padded_with_zeros(self) -> bool:
+        pad = self.factor.tensor.owner
+        return isinstance(pad, tensor.PadOp) and padding_value(pad).value == 0
 
     def reads(self, kernel: KernelFunction) -> list[tuple[ir.Value, Access]]:
         """What an element needs besides any statistics, over the contraction's loops."""

@@ -19,6 +19,7 @@ from ..._ir.types import itemsize
 from ..._sizes import Size, ceil_div, known, maximum, typical
 from ..backend import Site
 from ..long_sums import drifts
+from ..tuning import Tuning
 from . import atomics
 from .alternatives import Estimate, choose_by_work
 from .base import Alternative, AmdEmitter, at_least, vector_width
@@ -31,7 +32,7 @@ from .packing import Numbers
 from .statistics import RowStatistics
 from .supplies import PackedSupply, StagedSupply, Supply, WavePlace
 from .targets import Target
-from .tiling import LAUNCH_CYCLES, ProductProblem, Side, Tiling, best_tiling, cycles
+from .tiling import LAUNCH_CYCLES, ProductProblem, Side, Tiling, best_tiling, candidates, cycles
 from .workgroup import Workgroup
 
 # With fewer, most of a tile would be padding, and a team or a thread per result does better.
@@ -108,6 +109,11 @@ class ProductEmitter(AmdEmitter):
                 layouts[matrix.factor.argument] = Layout.dense(shape, units + order)
         return layouts
 
+    def further_counts(self) -> list[Size]:
+        """Buffer loads count bytes, and their range is twice that limit."""
+        padded = (matrix for matrix in (self.lhs, self.rhs) if matrix.is_padded_with_zeros)
+        return [matrix.port.nbytes // 2 for matrix in padded if self.target.uses_buffer_loads]
+
     def wants_split(self) -> bool:
         if not atomics.can_split(self.site.kernel):
             return False
@@ -165,20 +171,25 @@ class ProductEmitter(AmdEmitter):
     def alternatives(self) -> list[Alternative]:
         problem, target = self._problem, self.target
         may_split = atomics.may_add_atomically(self.site)
+        tuning = Tuning(self.site)
 
         def choose(estimate: Estimate) -> Tiling:
-            return best_tiling(problem.at(estimate), target, may_split)
+            estimated = problem.at(estimate)
+            best = best_tiling(estimated, target, may_split)
+            others = partial(candidates, estimated, target, may_split)
+            return tuning.choose(estimated, best, others, partial(cycles, target=target))
 
         def cost(tiling: Tiling, estimate: Estimate) -> float:
             return cycles(replace(tiling, problem=problem.at(estimate)), target)
 
+        def alternative(chosen: Tiling, runs: Size) -> Alternative:
+            tiling, label = replace(chosen, problem=problem), tuning.label(chosen.problem, chosen)
+            emit = partial(self._emit, tiling)
+            return Alternative(tiling.workgroups, tiling.threads, emit, runs, label)
+
         sizes = [problem.batch, *(side.rows for side in problem.sides)]
-        chosen = choose_by_work(sizes, target.units * _PLENTY_OF_RESULTS, choose, cost)
-        tilings: list[tuple[Tiling, Size]] = [(replace(t, problem=problem), r) for t, r in chosen]
-        return [
-            Alternative(tiling.workgroups, tiling.threads, partial(self._emit, tiling), runs)
-            for tiling, runs in tilings
-        ]
+        plenty = target.units * _PLENTY_OF_RESULTS
+        return [alternative(*pair) for pair in choose_by_work(sizes, plenty, choose, cost)]
 
     def _emit(self, tiling: Tiling, group: Workgroup) -> None:
         place, memory = self._place(tiling, group), group.shared_bytes(tiling.block_bytes)

@@ -14,14 +14,16 @@ from mlir.dialects import arith
 from ..._ir.generic import Access, Linear
 from ..._ir.scalar import Scalar
 from ..._ir.types import itemsize
-from ..._sizes import Size, multiple_of
+from ..._sizes import Size, fixed, multiple_of
 from ..indexing import Buffer, address, extract
 from .box import LoopBox, below, both, position_in
+from .checked_loads import load_or_zeros
 from .cores import concatenate
 from .factors import FactorMatrix
 from .instructions import TILE
 from .packing import Numbers
 from .statistics import RowStatistics
+from .targets import ACCESS_BYTES
 from .tiling import Tiling
 from .workgroup import Workgroup
 
@@ -77,7 +79,7 @@ class PackedSupply(Supply):
 
     def fetch(self, step: Scalar) -> list[Load]:
         tiling, evaluator, run = self.tiling, self.evaluator, self.core.run
-        fragments, shape = self.matrix.fragments, self.matrix.port.layout.shape
+        fragments, shape = self.matrix.fragments, fixed(self.matrix.port.layout.shape)
         assert fragments
         _, tiles, chunks, _, _ = fragments.packed_shape(shape, itemsize(self.source.element))
         batch = Linear()
@@ -216,19 +218,24 @@ class StagedSupply(Supply):
             fits = evaluator.value(position[dim]).unsigned() < matrix.port.layout.shape[dim]
             inside_padding = both(inside_padding, fits)
         at = address(matrix.port.layout, position)
-        if inside_depth is not None or inside_padding is not None:
-            at = self._clamped(at)
-        return Load(self.source.load(at), inside_depth, inside_padding)
-
-    def _clamped(self, at: Linear) -> Linear:
-        """An address in the buffer, as aligned as `at`: a wasted load is cheaper than a branch."""
-        evaluator, width = self.evaluator, max(self.depth.width, self.rows.width)
-        start = evaluator.in_lane(at, 0)
+        if (inside := both(inside_depth, inside_padding)) is None:
+            return Load(self.source.load(at), None)
+        start, width = evaluator.in_lane(at, 0), max(self.depth.width, self.rows.width)
         unit = gcd(width, *map(multiple_of, (start.constant, *dict(start.terms).values())))
+        if self._may_check_range(unit):
+            return Load(load_or_zeros(self.source, start, width, inside), None)
+        # An address in the buffer, as aligned as before: a wasted load is cheaper than a branch.
         units = Linear(tuple((n, step // unit) for n, step in start.terms), start.constant // unit)
-        last = (self.matrix.port.layout.span - width) // unit
-        inside = evaluator.value(units).unsigned().minimum(last)
-        return evaluator.variable(inside) * unit + evaluator.lane(width)
+        last = (matrix.port.layout.span - width) // unit
+        clamped = evaluator.variable(evaluator.value(units).unsigned().minimum(last))
+        value = self.source.load(clamped * unit + evaluator.lane(width))
+        return Load(value, inside_depth, inside_padding)
+
+    def _may_check_range(self, unit: int) -> bool:
+        """`unit` elements divide the address. Only whole, aligned chunks are loaded that way."""
+        is_aligned = unit * itemsize(self.source.element) == self.source.alignment == ACCESS_BYTES
+        is_offered = self.group.target.uses_buffer_loads and self.evaluator.index_bits == 32
+        return is_aligned and is_offered and self.matrix.is_padded_with_zeros
 
     def land(self, loads: Sequence[Load], stage: Scalar) -> list[Scalar]:
         parts = [self._element(load).cast(self.lds.element) for load in loads]

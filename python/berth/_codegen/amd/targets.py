@@ -35,6 +35,8 @@ class Target:
     register_granule: int = 8
     has_own_agprs: bool = False  # as many again, where other targets take them from `registers`
     barriers_wait_for_loads: bool = False
+    # RDNA has buffer loads too, but the emulator could not check them there.
+    uses_buffer_loads: bool = True
     # What a tiling may plan for, of the 256 that an instruction can name. LLVM needs some room,
     # and more where operands are vectors of eight registers.
     register_budget: int = 232
@@ -94,6 +96,7 @@ def _radeon(
         unit_lds_bytes=128 << 10,
         registers=registers,
         register_granule=registers // 64,
+        uses_buffer_loads=False,
         register_budget=200,
         max_waves=16,
     )

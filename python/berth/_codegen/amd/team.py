@@ -185,7 +185,7 @@ class Team:
 
         if not isinstance(rounds, int):
             together = min(together, ceil_div(self.plan.length, step))
-            batches = ceil_div(rounds, together)
+            batches = ceil_div(box.pieces, step * together)
             return fold(0, batches, carried, partial(visit_batch, batches * together * step))
         batches = box.pieces // (step * together) if rounds > together else 0
         if batches:

@@ -11,6 +11,7 @@ from . import lanes
 from .llvm_text import Call, constant_array, lanes_and_element, nbytes
 
 PREFIX = "llvm.amdgcn."
+BUFFER = "<2 x i64>"  # in place of a buffer's descriptor: its address and its number of bytes
 
 DECLARATIONS = """
 declare i32 @berth_sim_coordinate(i32)
@@ -26,7 +27,8 @@ _LANE = "%lane = call i32 @berth_sim_coordinate(i32 6)"
 class Intrinsics:
     """Replaces the calls of one module, and collects the definitions that they need."""
 
-    def __init__(self) -> None:
+    def __init__(self, check_memory: bool) -> None:
+        self.check_memory = check_memory
         self._names: dict[str, str] = {}
         self._sites = 0
 
@@ -62,7 +64,7 @@ def _rule(pattern: str) -> Callable[[_Rule], _Rule]:
     """The rule gets the pattern's groups. The suffix that names an overload's types is skipped."""
 
     def register(rule: _Rule) -> _Rule:
-        _RULES.append((re.compile(pattern + r"(?:\.(?:v\d+)?(?:[if]|bf)\d+)*"), rule))
+        _RULES.append((re.compile(pattern + r"(?:\.(?:v\d+)?(?:[ifp]|bf)\d+)*"), rule))
         return rule
 
     return register
@@ -106,6 +108,37 @@ def _wave_barrier(module: Intrinsics, call: Call) -> str:
 @_rule(r"(?:s\.barrier\.signal|sched\.(?:group\.)?barrier|iglp\.opt|s\.(?:setprio|nop|wait.+))")
 def _timing_only(module: Intrinsics, call: Call) -> str:
     return "ret void"
+
+
+@_rule(r"make\.buffer\.rsrc")
+def _describe_buffer(module: Intrinsics, call: Call) -> str:
+    if _immediate(call, 1):
+        raise NotImplementedError("a buffer with a stride")
+    return f"""%address = ptrtoint {call.arguments[0].type} %a0 to i64
+        %half = insertelement {BUFFER} poison, i64 %address, i32 0
+        %both = insertelement {BUFFER} %half, i64 %a2, i32 1
+        ret {BUFFER} %both"""
+
+
+@_rule(r"raw\.ptr\.buffer\.load")
+def _load_from_buffer(module: Intrinsics, call: Call) -> str:
+    if _immediate(call, 2):
+        raise NotImplementedError("a buffer load with a scalar offset")
+    size = nbytes(call.result)
+    check = f"call void @berth_sim_check_global(i64 %address, i64 {size}, i32 4, i32 0)"
+    return f"""%offset = zext i32 %a1 to i64
+        %range = extractelement {BUFFER} %a0, i32 1
+        %is_inside = icmp ult i64 %offset, %range
+        br i1 %is_inside, label %inside, label %outside
+        inside:
+        %start = extractelement {BUFFER} %a0, i32 0
+        %address = add i64 %start, %offset
+        {check if module.check_memory else ""}
+        %pointer = inttoptr i64 %address to ptr
+        %value = load {call.result}, ptr %pointer, align 1
+        ret {call.result} %value
+        outside:
+        ret {call.result} zeroinitializer"""
 
 
 @_rule(r"(rcp|rsq|sqrt|exp2|log)")

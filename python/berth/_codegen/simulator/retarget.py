@@ -41,8 +41,8 @@ def retarget(module: str, lds_sizes: Mapping[str, int], check_memory: bool) -> s
 
     Raises NotImplementedError with what it can't translate.
     """
-    module = _HINTS.sub("", module)
-    replacements = intrinsics.Intrinsics()
+    module = _HINTS.sub("", module).replace("ptr addrspace(8)", intrinsics.BUFFER)
+    replacements = intrinsics.Intrinsics(check_memory)
     parts = [_DECLARATIONS, intrinsics.DECLARATIONS]
     for line in _FUNCTION.sub("", module).splitlines():
         # The parser declares LLVM's intrinsics by itself.

@@ -11,7 +11,8 @@ from ...._ir.control import Bound, as_index, fold, update_if
 from ...._ir.kernel import filled
 from ...._ir.scalar import Scalar, constant, fma, select
 from ...._ir.types import f32, itemsize, shape_of
-from ...._sizes import known
+from ...._sizes import Size, known
+from ...tuning import Tuning
 from ..alternatives import Estimate, choose_by_work
 from ..base import Alternative, AmdEmitter, dividing
 from ..box import both, guarded
@@ -23,7 +24,7 @@ from .operands import Stage
 from .products import ChunkSource, key_factor, multiply, query_factor, value_factor, weight_factor
 from .share import PART, Share, Tiles, grouped, parts_of
 from .softmax import Running
-from .tiling import AttentionProblem, AttentionTiling, choose_tiling
+from .tiling import AttentionProblem, AttentionTiling, candidates, choose_tiling
 
 _PLENTY_OF_QUERIES = 512  # for each unit
 
@@ -71,20 +72,26 @@ class AttentionEmitter(AmdEmitter):
 
     def alternatives(self) -> list[Alternative]:
         problem, target, core = self._problem, self.target, core_for(self.target, self.element)
+        tuning = Tuning(self.site)
 
         def choose(estimate: Estimate) -> AttentionTiling:
-            return choose_tiling(problem.at(estimate), core, target)
+            estimated = problem.at(estimate)
+            best, others = (
+                choose_tiling(estimated, core, target),
+                partial(candidates, estimated, core, target),
+            )
+            return tuning.choose(estimated, best, others, lambda tiling: tiling.cycles(target))
 
         def cost(tiling: AttentionTiling, estimate: Estimate) -> float:
             return replace(tiling, sizes=problem.at(estimate)).cycles(target)
 
-        sizes = [problem.batches, problem.queries]
-        chosen = choose_by_work(sizes, target.units * _PLENTY_OF_QUERIES, choose, cost)
-        tilings = [(replace(tiling, sizes=problem), runs) for tiling, runs in chosen]
-        return [
-            Alternative(tiling.workgroups, tiling.threads, partial(self._emit, tiling), runs)
-            for tiling, runs in tilings
-        ]
+        def alternative(chosen: AttentionTiling, runs: Size) -> Alternative:
+            tiling, label = replace(chosen, sizes=problem), tuning.label(chosen.sizes, chosen)
+            emit = partial(self._emit, tiling)
+            return Alternative(tiling.workgroups, tiling.threads, emit, runs, label)
+
+        sizes, plenty = [problem.batches, problem.queries], target.units * _PLENTY_OF_QUERIES
+        return [alternative(*pair) for pair in choose_by_work(sizes, plenty, choose, cost)]
 
     def _emit(self, tiling: AttentionTiling, group: Workgroup) -> None:
         share = Share(group, tiling)
@@ -99,7 +106,7 @@ class _KeyLoop:
         self._keys = share.matrix(share.op.key, share.keys, share.depth, element)
         self._key_stage = None
         if tiling.stages_keys:
-            tile = LdsTile(tiling.block_keys, tiling.depth_chunks)
+            tile = LdsTile(tiling.block_keys, int(tiling.depth_chunks))
             self._key_stage = Stage(group, self._keys, tile, share.key_row)
         values = share.matrix(share.op.value, share.values, share.keys, element, turned=True)
         self._value_stage = Stage(group, values, LdsTile(tiling.block_values, self._block_chunks))

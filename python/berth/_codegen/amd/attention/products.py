@@ -75,7 +75,7 @@ def query_factor(share: Share, element: ir.Type) -> ChunkSource:
     queries = share.matrix(share.op.query, share.queries, share.depth, element)
     places = core.b_chunks(group.lane)
     if tiling.stages_queries:
-        stage = Stage(group, queries, LdsTile(tiling.block_queries, tiling.depth_chunks))
+        stage = Stage(group, queries, LdsTile(tiling.block_queries, int(tiling.depth_chunks)))
         stage.commit(stage.fetch(share.block_query, 0), 0)
         return ChunkSource.in_memory(core, stage.shared, places, share.wave_query)
     factor = ChunkSource.in_memory(core, queries, places, share.block_query + share.wave_query)

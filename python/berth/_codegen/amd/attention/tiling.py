@@ -41,8 +41,11 @@ class AttentionProblem:
     loads_bias_singly: bool = False
 
     def at(self, estimate: Estimate) -> "AttentionProblem":
-        names = ("batches", "queries", "keys", "depth", "values")
-        return replace(self, **{name: estimate(getattr(self, name)) for name in names})
+        sizes = map(estimate, (self.batches, self.queries, self.keys, self.depth, self.values))
+        batches, queries, keys, depth, values = sizes
+        return replace(
+            self, batches=batches, queries=queries, keys=keys, depth=depth, values=values
+        )
 
 
 @dataclass(frozen=True)
@@ -121,17 +124,17 @@ class AttentionTiling:
 
     @property
     def _query_registers(self) -> int:
-        return self.query_tiles * self.depth_steps * len(self.core.b_chunks(0)) * 4
+        return self.query_tiles * int(self.depth_steps) * len(self.core.b_chunks(0)) * 4
 
     @property
     def _staged_bytes(self) -> int:
         """Per block of keys."""
         chunks = self.block_values * self.block_keys // self.core.run
-        return (chunks + self.stages_keys * self.block_keys * self.depth_chunks) * ACCESS_BYTES
+        return (chunks + self.stages_keys * self.block_keys * int(self.depth_chunks)) * ACCESS_BYTES
 
     @property
     def lds_bytes(self) -> int:
-        chunks = self.stages_queries * self.block_queries * self.depth_chunks
+        chunks = self.stages_queries * self.block_queries * int(self.depth_chunks)
         if not self.holds_weights:
             chunks += self.block_queries * self.block_keys // self.core.run
         # The merge exchanges every total, and two floats for each of a lane's queries.
@@ -153,7 +156,8 @@ class AttentionTiling:
 
     def cycles(self, target: Target) -> float:
         core, waves = self.core, self.query_waves * self.key_waves
-        fragments = self.key_tiles * self.depth_steps
+        depth_steps, key_blocks = int(self.depth_steps), int(self.key_blocks)
+        fragments = self.key_tiles * depth_steps
         fragments += self.value_tiles * self.wave_key_chunks // core.step
         softmax = self.key_tiles * TILE * TILE * _SOFTMAX_FLOPS / target.vector_flops
         computing = self.query_tiles * (fragments * core.cycles + softmax)
@@ -162,18 +166,18 @@ class AttentionTiling:
         moving += self._staged_bytes / _CACHE_BYTES_PER_CYCLE
         unstaged = self.key_tiles * (not self.stages_keys)
         unstaged += self.query_tiles * (not self.holds_queries and not self.stages_queries)
-        moving += waves * unstaged * self.depth_steps * fragment_bytes / _CACHE_BYTES_PER_CYCLE
+        moving += waves * unstaged * depth_steps * fragment_bytes / _CACHE_BYTES_PER_CYCLE
 
-        per_unit = ceil_div(self.workgroups, target.units)
+        per_unit = ceil_div(int(self.workgroups), target.units)
         resident = target.resident_workgroups(self.threads, self.registers + 24, self.lds_bytes)
         computing, moving = computing * ceil_div(per_unit * waves, SIMDS), moving * per_unit
         merging = (self.key_waves > 1) * self.query_tiles * (self.value_tiles + 2) * _MERGE_LATENCY
         # Fragments from global memory are not loaded ahead; a rolled loop waits at every step.
-        stalls = bool(unstaged) * (1 if self.holds_queries else self.depth_steps)
+        stalls = bool(unstaged) * (1 if self.holds_queries else depth_steps)
         latency = _ROUND_LATENCY + stalls * _MEMORY_LATENCY
-        waiting = (self.key_blocks * latency + merging) * ceil_div(per_unit, resident)
+        waiting = (key_blocks * latency + merging) * ceil_div(per_unit, resident)
         # The matrix cores and the memory pipes overlap, but never fully.
-        return self.key_blocks * (max(computing, moving) + min(computing, moving) / 4) + waiting
+        return key_blocks * (max(computing, moving) + min(computing, moving) / 4) + waiting
 
 
 @cache
@@ -185,7 +189,7 @@ def choose_tiling(sizes: AttentionProblem, core: Core, target: Target) -> Attent
 
 def candidates(sizes: AttentionProblem, core: Core, target: Target) -> Iterator[AttentionTiling]:
     """Those that fit. One always does, as the operands need not pass through LDS whole."""
-    all_tiles = ceil_div(sizes.values, TILE)
+    all_tiles = ceil_div(int(sizes.values), TILE)
     fewest_blocks = ceil_div(all_tiles, _MAX_VALUE_TILES)
     value_tiles = sorted({ceil_div(all_tiles, fewest_blocks * n) for n in (1, 2, 4, 8)})
     query_waves, query_tiles, key_waves, key_tiles = (1, 2, 4, 8), (1, 2), [1, 2, 4], (1, 2, 4)

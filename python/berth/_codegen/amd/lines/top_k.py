@@ -70,13 +70,13 @@ class TopKEmitter(LineEmitter[TopK]):
             self.sweep(group, [], count)
             group.barrier()
             equal = select(has_digit, counts.load(own), 0)
-            better, _ = group.scan(equal, Scalar.__add__, zero)
+            better = group.scan(equal, Scalar.__add__, zero)[0]
             with when((better < wanted) & (wanted <= better + equal)):
                 found.store(Linear(), own_digit.cast(i(32)))
                 found.store(Linear((), 1), wanted - better)
             group.barrier()
-            digit, wanted = (found.load(Linear((), n)) for n in range(2))
-            return [digits << _DIGIT_BITS | digit.cast(key_type), wanted]
+            digit, left = (found.load(Linear((), n)) for n in range(2))
+            return [digits << _DIGIT_BITS | digit.cast(key_type), left]
 
         start = [constant(0, key_type), constant(self.kernel.kept, i(32))]
         worst, ties = fold(0, width // _DIGIT_BITS, start, next_digit)

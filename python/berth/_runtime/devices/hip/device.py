@@ -1,15 +1,14 @@
 """The GPU's memory, and the check that a program is meant for it."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from ...._errors import ArtifactError, DeviceError, InputError
 from ...._plan import Code, Variant
 from ...._targets import AMD_TARGETS, is_amd
-from ...environment import DeviceMemory
 from ...plan import Plan
 from ...thread_pool import ThreadPool
-from ..base import Device, Executable, StreamRuns, Transfer
+from ..base import Device, Executable, Lender, StreamRuns, Transfer
 from .executable import HipExecutable
 from .gpu import Gpu
 from .library import WAYS_OUT
@@ -70,12 +69,14 @@ class HipDevice(Device):
                 "GPU's; it must return memory from hipMalloc on this one"
             )
 
+    @contextmanager
     def transferring(
         self, sent: Sequence[Transfer], received: Sequence[Transfer], stream: int | None
-    ) -> AbstractContextManager[int | None]:
-        return transferring(self._gpu, sent, received, stream)
+    ) -> Iterator[int | None]:
+        with transferring(self._gpu, sent, received, stream) as handle:
+            yield handle
 
-    def stream_runs(self, memory: DeviceMemory, plan: Plan) -> StreamRuns:
+    def stream_runs(self, memory: Lender, plan: Plan) -> StreamRuns:
         return HipStreamRuns(self._gpu, memory, plan)
 
     def upload(self, address: int, host: int, nbytes: int) -> None:

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from ...._errors import InputError
-from ...allocators import Purpose
-from ...environment import DeviceMemory
 from ...locks import new_lock
 from ...plan import Plan, Sizes
+from ...purpose import Purpose
 from ...run import Run
-from ..base import StreamRuns, Transfer
+from ..base import Lender, StreamRuns, Transfer
 from .gpu import Gpu
 from .transfers import copying_on_device
 
@@ -20,7 +19,7 @@ _MOST_STREAMS = 8  # that keep their memory
 class _StreamMemory:
     """A stream runs its work in order, so all its runs can use the same memory."""
 
-    def __init__(self, gpu: Gpu, memory: DeviceMemory, plan: Plan) -> None:
+    def __init__(self, gpu: Gpu, memory: Lender, plan: Plan) -> None:
         self._gpu, self._memory, self._plan = gpu, memory, plan
         self._holder, self._block, self._capacity = Run(), 0, 0
         self._resources, self._status_bytes = ExitStack(), 4 * plan.variant.status_words
@@ -61,7 +60,7 @@ class _StreamMemory:
 
 
 class HipStreamRuns(StreamRuns):
-    def __init__(self, gpu: Gpu, memory: DeviceMemory, plan: Plan) -> None:
+    def __init__(self, gpu: Gpu, memory: Lender, plan: Plan) -> None:
         self._gpu, self._memory, self._plan = gpu, memory, plan
         self._lock = new_lock()
         self._streams: dict[int, _StreamMemory] = {}  # the least recently used comes first

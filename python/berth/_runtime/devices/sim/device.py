@@ -54,6 +54,9 @@ class SimDevice(HostDevice):
         super().__init__()
         self._translator = Translator()
 
+    def describe(self) -> str:
+        return "the simulator"
+
     def default_target(self) -> str:
         return "gfx942"
 
