@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ._dataflow import Edge, Kind, Node
+from ._tiers import Tiers, find_tiers
 
 MAX_OPS = 32
 MAX_OPERANDS = 12
@@ -10,31 +11,19 @@ MAX_OPERANDS = 12
 
 def find_epilogues(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
     """For each contraction, itself and then its epilogue."""
-    stages = find_stages(nodes)
+    tiers = find_tiers(nodes)
     contractions = [node for node in nodes if node.kind is Kind.CONTRACTION]
     groups = {node: [node] for node in contractions}
     for node in nodes:
-        if node.kind is Kind.ELEMENTWISE and stages[node]:
-            group = groups[contractions[stages[node] - 1]]
-            if _can_follow(node, group, stages):
+        if node.kind is Kind.ELEMENTWISE and tiers[node]:
+            group = groups[contractions[tiers[node] - 1]]
+            if _can_follow(node, group, tiers):
                 group.append(node)
     return {contraction: _cheapest_start(group) for contraction, group in groups.items()}
 
 
-def find_stages(nodes: Sequence[Node]) -> dict[Node, int]:
-    """The last contraction that each node depends on, counted from 1."""
-    stages: dict[Node, int] = {}
-    contractions = 0
-    for node in nodes:
-        if node.kind is Kind.CONTRACTION:
-            stages[node] = contractions = contractions + 1
-        else:
-            stages[node] = max((stages[producer] for producer in node.producers), default=0)
-    return stages
-
-
-def _can_follow(node: Node, group: list[Node], stages: dict[Node, int]) -> bool:
-    """Whatever else an epilogue reads is of an earlier stage, so kernels can't form a cycle."""
+def _can_follow(node: Node, group: list[Node], tiers: Tiers) -> bool:
+    """Whatever else an epilogue reads is of an earlier tier."""
     assert node.generic
     if group[0].is_long or len(group) >= MAX_OPS:
         return False
@@ -45,7 +34,7 @@ def _can_follow(node: Node, group: list[Node], stages: dict[Node, int]) -> bool:
         and edge.access is not None
         and node.generic.reads_in_step(edge.source, edge.access)
         for edge in node.edges
-        if edge.producer and stages[edge.producer] == stages[node]
+        if edge.producer and tiers[edge.producer] == tiers[node]
     )
 
 

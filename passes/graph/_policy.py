@@ -14,7 +14,8 @@ from berth._sizes import Size
 
 from ._accesses import compose, loops_of
 from ._dataflow import Edge, Kind, Node, stands_before_factors, starves, typical_count
-from ._epilogues import find_epilogues, find_stages
+from ._epilogues import find_epilogues
+from ._tiers import find_tiers
 
 MAX_OPS = 64
 MAX_OPERANDS = 24
@@ -152,9 +153,9 @@ class _Policy:
     """Places the epilogues, and then every other op after all its users."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
-        epilogues, stages = find_epilogues(nodes), find_stages(nodes)
+        epilogues, tiers = find_epilogues(nodes), find_tiers(nodes)
         self._in_epilogue = {node for group in epilogues.values() for node in group}
-        ordered = sorted(nodes, key=lambda node: (stages[node], node not in self._in_epilogue))
+        ordered = sorted(nodes, key=lambda node: (tiers[node], node not in self._in_epilogue))
         self._positions = {node: number for number, node in enumerate(ordered)}
         self._homes: dict[Node, list[Kernel]] = {node: [] for node in nodes}
         self._cones: dict[Node, _Cone] = {}

@@ -36,6 +36,7 @@ from ._blocks import erase_unused, program_blocks, replace_results
 from ._chains import count_copies, merged_sizes, viewed
 from ._dataflow import Kind, kind_of
 from ._generics import Generic, Input
+from ._tiers import Tiers
 
 MAX_LOOPS = 8
 
@@ -52,29 +53,26 @@ class _Sinker:
     """Goes through a block in order, so a view moves as far as it can."""
 
     def __init__(self) -> None:
-        # The number of the last contraction that a tensor depends on, as `fuse-kernels` counts.
-        self._stages: dict[ir.Value, int] = {}
+        self._tiers = Tiers()
         self._epilogues: set[ir.Value] = set()
 
     def run(self, block: ir.Block) -> None:
-        for number, op in enumerate(list(block), start=1):
+        for op in list(block):
             if isinstance(op, ops.ViewOp):
                 continue
             kind, results = kind_of(op), list(op.results)
-            sources = [view_chain(operand)[0] for operand in op.operands]
-            stage = max((self._stages.get(source, 0) for source in sources), default=0)
+            tier = self._tiers.of_next(kind, (view_chain(operand)[0] for operand in op.operands))
             if kind is Kind.CONTRACTION:
-                stage = number
                 self._epilogues.update(results)
             elif kind in (Kind.ELEMENTWISE, Kind.REDUCTION):
                 with ir.InsertionPoint(op), op.location:
-                    results = self._rewrite(op, stage)
-            self._stages.update(dict.fromkeys(results, stage))
+                    results = self._rewrite(op, tier)
+            self._tiers.update(dict.fromkeys(results, tier))
 
-    def _rewrite(self, op: linalg.GenericOp, stage: int) -> list[ir.Value]:
+    def _rewrite(self, op: linalg.GenericOp, tier: int) -> list[ir.Value]:
         """Returns the results of the op, or of the one that replaces it."""
         generic = Generic.of(op)
-        latest = [e for e in generic.inputs if self._stages.get(_source(e), 0) == stage]
+        latest = [e for e in generic.inputs if self._tiers[_source(e)] == tier]
         if latest and all(self._reads_epilogue(generic, each) for each in latest):
             results = _as_epilogue(generic, latest[0].tensor)
             if results:

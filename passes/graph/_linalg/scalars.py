@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from mlir import ir
+from mlir.dialects import arith
 
 from berth._ir import ops
-from berth._ir.attributes import read_size
+from berth._ir.attributes import has_fastmath, read_size
 from berth._ir.scalar import Scalar, select
 from berth._ir.types import compute_type, i, shape_of
 
@@ -65,7 +66,7 @@ def _builders(op: ir.OpView, operands: list[Term], written: ir.Type) -> list[Cal
         case "arith.truncf" if op.roundingmode is not None:
             raise Refusal("Berth takes no rounding mode; it rounds to the nearest even")
         case "arith.truncf":
-            may_skip = "contract" in str(op.fastmath)
+            may_skip = has_fastmath(op, arith.FastMathFlags.contract)
             return [lambda x: x.narrowed(result) if may_skip else x.cast(result)]
         case "arith.index_cast":
             return [lambda x: -x.cast(result) if x.element == i(1) else x.cast(result)]

@@ -16,7 +16,7 @@ from .._ir.generic import Access, Linear, splat_value, without_unit_dimensions
 from .._ir.kernel import payload, yielded
 from .._ir.padding import low_padding
 from .._ir.scalar import Scalar, align, constant, select, shaped
-from .._ir.types import i, shape_of
+from .._ir.types import i, index, shape_of
 from .._sizes import product, typical
 from .backend import Site
 from .indexing import Buffer, NestStep, Variables, address, assemble, extract
@@ -205,7 +205,7 @@ class Evaluator(Variables):
 
 def _as_linear(op: ir.OpView, operands: list[_Term]) -> Linear | None:
     """Keeps index arithmetic symbolic, so that a gather's contiguous lanes load as one vector."""
-    if str(op.results[0].type) not in ("index", "i64"):
+    if op.results[0].type not in (index(), i(64)):
         return None
     if isinstance(op, arith.ConstantOp):
         return Linear((), op.value.value)
