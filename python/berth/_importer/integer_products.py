@@ -1,6 +1,7 @@
 """Products of quantised bytes, in the form that lets a back end multiply them as integers."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,11 +9,12 @@ from mlir import ir
 from mlir.dialects import arith
 
 from .._ir.types import i
-from .._sizes import same
-from .dtypes import FLOAT16, FLOAT32, bits, compute_dtype, is_float
+from .._sizes import Shape, same
+from .dtypes import FLOAT16, FLOAT32, UINT8, bits, compute_dtype, is_float
 from .element import Element
-from .primitives import Payload, compute
-from .tensor import Tensor, full
+from .primitives import compute, elementwise
+from .tensor import Tensor, constant, full
+from .window import Window
 
 
 def centered(x: Tensor, zero: Tensor | None, dtype: np.dtype) -> Tensor:
@@ -21,21 +23,9 @@ def centered(x: Tensor, zero: Tensor | None, dtype: np.dtype) -> Tensor:
     return compute(x.shape, dtype, lambda x, zero: x.to(wide) - zero.to(wide), x, zero)
 
 
-def integer_product(lhs_zero: Tensor | None, rhs: Tensor) -> Payload:
-    """Multiplies centered bytes, and tells the back ends that they may do so as integers."""
-    is_byte = rhs.array is not None and bool(np.all((rhs.array >= -128) & (rhs.array < 128)))
-    left, right = {"berth.integer_bits": 9}, {"berth.integer_bits": 8 if is_byte else 9}
-    if lhs_zero is None or same(lhs_zero.size, 1):
-        left["berth.integer_span"] = 255
-
-    def product(a: Element, b: Element) -> Element:
-        for factor, promises in ((a, left), (b, right)):
-            if factor.is_symbolic and isinstance(widening := factor.raw.value.owner, arith.ExtFOp):
-                for name, value in promises.items():
-                    widening.attributes[name] = ir.IntegerAttr.get(i(64), value)
-        return a * b
-
-    return product
+def _unsigned(x: Tensor) -> Tensor:
+    """Signed bytes plus 128."""
+    return x if x.dtype == UINT8 else elementwise(lambda x: x.to(UINT8) ^ 128, x, dtype=UINT8)
 
 
 class Codes(NamedTuple):
@@ -61,15 +51,22 @@ class Decoded(Tensor):
 
 @dataclass(frozen=True)
 class IntegerFactors:
-    """A product of two decoded tensors is that of their centered codes, times their scales."""
+    """`rhs` is centered. So is `lhs`, unless it can stay unsigned bytes, which stand on `zero`."""
 
     lhs: Tensor
     rhs: Tensor
-    product: Payload
-    scales: tuple[Tensor, Tensor]
+    zero: Tensor | None = None
+    scales: tuple[Tensor, ...] = ()  # of the input, and of each column
 
     @classmethod
-    def of(cls, x: Tensor, weight: Tensor, column_axis: int) -> Self | None:
+    def of(cls, x: Tensor, zero: Tensor | None, weight: Tensor, weight_zero: Tensor | None) -> Self:
+        rhs, zero = centered(weight, weight_zero, FLOAT16), zero or full((), 0, x.dtype)
+        if x.ssa is None or rhs.array is None or not same(zero.size, 1):
+            return cls(centered(x, zero, FLOAT16), rhs)
+        return cls(_unsigned(x), rhs, _unsigned(zero.scalar()))
+
+    @classmethod
+    def of_decoded(cls, x: Tensor, weight: Tensor, column_axis: int) -> Self | None:
         """None unless `x` has one scale, and the constant `weight` at most one for each column."""
         left, right = (each.codes if isinstance(each, Decoded) else None for each in (x, weight))
         if not left or not right or x.ssa is None or right.values.array is None or weight.is_empty:
@@ -77,9 +74,39 @@ class IntegerFactors:
         shape = (1,) * (weight.rank - right.scale.rank) + right.scale.shape
         if left.scale.rank or not same(right.scale.size, shape[column_axis]):
             return None
-        lhs, rhs = (centered(codes.values, codes.zero, FLOAT16) for codes in (left, right))
-        scales = left.scale, right.scale.reshape((right.scale.size,))
-        return cls(lhs, rhs, integer_product(left.zero, rhs), scales)
+        factors = cls.of(left.values, left.zero, right.values, right.zero)
+        return replace(factors, scales=(left.scale, right.scale.reshape((right.scale.size,))))
+
+    def sliced(self, lhs_axis: int, rhs_axis: int, cut: range) -> Self:
+        return replace(
+            self, lhs=self.lhs.slice({lhs_axis: cut}), rhs=self.rhs.slice({rhs_axis: cut})
+        )
+
+    def product(self, a: Element, b: Element) -> Element:
+        """Tells the back ends that they may multiply these floats as integers."""
+        array = self.rhs.array
+        is_byte = array is not None and bool(np.all((array >= -128) & (array < 128)))
+        for factor, size in ((a, 9), (b, 8 if is_byte else 9)):
+            if factor.is_symbolic and isinstance(widening := factor.raw.value.owner, arith.ExtFOp):
+                widening.attributes["berth.integer_bits"] = ir.IntegerAttr.get(i(64), size)
+        return a.to(FLOAT32) * b
+
+    def pad(self, window: Window, x: Tensor) -> Tensor:
+        """Pads `lhs`, or a view of it, with what stands for 0."""
+        if not self.zero:
+            return window.pad(x, 0)
+        if self.zero.uniform is not None:
+            return window.pad(x, int(self.zero.uniform))
+        padded = window.pad(elementwise(Element.__sub__, x, self.zero), 0)  # it wraps around
+        return x if same(padded.shape, x.shape) else elementwise(Element.__add__, padded, self.zero)
+
+    def corrected(self, total: Tensor, summed: Sequence[int], shape: Shape) -> Tensor:
+        """Takes out the zero point's share, which needs the sums of `rhs` in that shape."""
+        if not self.zero or self.zero.uniform == 0 or self.rhs.array is None:
+            return total
+        sums = constant(np.asarray(self.rhs.array.sum(tuple(summed), FLOAT32))).reshape(shape)
+        share = elementwise(lambda sums, zero: sums * zero.to(FLOAT32), sums, self.zero)
+        return elementwise(Element.__sub__, total, share)
 
     def scaled(self, total: Tensor, column_axis: int) -> Tensor:
         first, second = self.scales

@@ -158,7 +158,8 @@ def contract(
     product: Payload = Element.__mul__,
 ) -> Tensor:
     """The sum of products, in the form that the back ends' tuned emitters recognise."""
-    return accumulate(shape, extents, lhs.tensor.dtype, SUM, product, lhs, rhs)
+    dtype = (rhs if lhs.tensor.dtype == UINT8 else lhs).tensor.dtype  # bytes may meet floats
+    return accumulate(shape, extents, dtype, SUM, product, lhs, rhs)
 
 
 def _bind(shape: Shape, extents: Shape, operands: Sequence[Operand]) -> list[_Bound]:

@@ -9,7 +9,7 @@ from .._sizes import Shape, Size, product
 from .generic import Access, Loops, read_loops
 from .kernel import KernelFunction, combiner, payload, yielded
 from .padding import low_padding
-from .types import is_float, shape_of
+from .types import f32, i, is_float, shape_of
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,11 @@ class Factor:
     @property
     def is_padded(self) -> bool:
         return self.tensor != self.source
+
+    @property
+    def is_byte(self) -> bool:
+        """Whether it holds unsigned bytes, which the payload converts to f32."""
+        return not is_float(self.tensor.type.element_type)
 
     @property
     def argument(self) -> int:
@@ -60,7 +65,7 @@ def as_contraction(op: linalg.GenericOp, loops: Loops | None = None) -> Contract
     term = next(each for each in new_total.owner.operands if each != total).owner
     if not isinstance(term, arith.MulFOp):
         return None
-    lhs, rhs = (_factor(op, loops, operand) for operand in term.operands)
+    lhs, rhs = _factor(op, loops, _before_conversion(term.lhs)), _factor(op, loops, term.rhs)
     if not lhs or not rhs:
         return None
     left, right = ({n for at in factor.access for n in at.loops} for factor in (lhs, rhs))
@@ -76,6 +81,13 @@ def as_contraction(op: linalg.GenericOp, loops: Loops | None = None) -> Contract
         n=tuple(d for d in parallel if d in right - left),
         k=tuple(d for d in moving if d >= loops.rank),
     )
+
+
+def _before_conversion(element: ir.Value) -> ir.Value:
+    """Only the left factor may be bytes."""
+    is_converted = isinstance(element.owner, arith.UIToFPOp) and element.type == f32()
+    source = element.owner.operands[0] if is_converted else element
+    return source if source.type == i(8) else element
 
 
 def _factor(op: linalg.GenericOp, loops: Loops, element: ir.Value) -> Factor | None:

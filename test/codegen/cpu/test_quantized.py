@@ -36,6 +36,12 @@ OTHERS = {
     "padded_bytes": quantized(
         "quantized", CONV.format("pads=[1, 1, 1, 1]"), (1, 8, 5, 5), (20, 8, 3, 3)
     ),
+    "padded_with_a_computed_zero": case(
+        "quantized",
+        "q, s, z = DynamicQuantizeLinear(x)  y = ConvInteger<pads=[1, 2]>(q, W, z)",
+        x=(1, 4, 9),
+        W=integers(np.uint8, 20, 4, 3),
+    ),
     "odd_depth": quantized("product", MATMUL, (7, 9), (9, 16)),
     "padded": quantized(
         "quantized", CONV.format("pads=[1, 1, 1, 1]"), (1, 6, 9, 9), (20, 6, 3, 3), 128, np.uint8
@@ -78,6 +84,11 @@ DECODED = {
 
 def test_quantized_products_are_exact():
     assert_cases_match(PRODUCTS | OTHERS | DECODED)
+
+
+def test_quantized_products_on_the_simulator():
+    chosen = {name: (OTHERS | DECODED)[name] for name in ("padded_bytes", "qdq_product")}
+    assert_cases_match({name: replace(c, emitter="") for name, c in chosen.items()}, "gfx942")
 
 
 def test_quantized_products_with_sse():

@@ -238,7 +238,7 @@ class StagedSupply(Supply):
         return is_aligned and is_offered and self.matrix.is_padded_with_zeros
 
     def land(self, loads: Sequence[Load], stage: Scalar) -> list[Scalar]:
-        parts = [self._element(load).cast(self.lds.element) for load in loads]
+        parts = [self._element(load).unsigned().cast(self.lds.element) for load in loads]
         count, run = len(parts) // len(self.ahead), self.rows.width
         for number, (rows, chunks) in enumerate(self.ahead):
             own = parts[number * count : (number + 1) * count]

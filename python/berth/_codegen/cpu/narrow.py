@@ -80,10 +80,10 @@ class NarrowEmitter(ProductEmitter):
 
     @property
     def patch_bytes(self) -> int:
-        return 2
+        return itemsize(self.dot.factor)
 
     def patch_place(self, scratch: Scratch) -> Place:
-        return scratch.as_type("patch", i(16))
+        return scratch.as_type("patch", i(self.dot.factor.width))
 
     def depth_runs(self, walk: Linear) -> list[Run]:
         *outer, innermost = super().depth_runs(walk)

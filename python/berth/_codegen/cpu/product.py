@@ -83,11 +83,7 @@ class ProductEmitter(ContractionEmitter):
         return self.machine.float_bytes
 
     def stage_patch(self, thread: Thread, patch: Patch, origin: Steps) -> None:
-        patch.stage(thread.evaluator, origin, self.patch_place(thread.scratch))
-
-    def first_sums(self, scratch: Scratch, panel: Place) -> list[Scalar] | None:
-        """What each row of a tile starts from, if not from 0."""
-        return None
+        patch.stage(thread.evaluator, origin, self.patch_place(thread.scratch), Scalar.unsigned)
 
     def patch_place(self, scratch: Scratch) -> Place:
         return scratch["patch"]
@@ -156,7 +152,7 @@ class ProductEmitter(ContractionEmitter):
         evaluator, scratch = thread
         moves, depth = Linear(walk.terms), self.depth_runs(walk)
         rhs = self.rhs_panel(thread, block.origin, panel)
-        sums, width, start = scratch["sums"], self.tile.width, self.first_sums(scratch, rhs)
+        sums, width = scratch["sums"], self.tile.width
         with block.each_tile(self.tile, *tiles) as tile:
             ahead = self.weight_prefetch(rhs, tile.number) if self.is_packed else None
             for height in tile.each_height():
@@ -164,7 +160,7 @@ class ProductEmitter(ContractionEmitter):
                     first_row + at_steps(moves, block.steps(tile.first + n)) for n in range(height)
                 ]
                 shape = self.tile.for_height(height, block.blocks.rows)
-                for at, total in multiply(shape, rows, depth, rhs, ahead, start).items():
+                for at, total in multiply(shape, rows, depth, rhs, ahead).items():
                     (sums + at).store(total)
             for lane in self.each_lanes(evaluator, panel):
                 with block.each_row(tile) as (row, steps):

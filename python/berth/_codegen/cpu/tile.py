@@ -115,12 +115,11 @@ def multiply(
     depth: Sequence[Run],
     panel: Place,
     prefetch: Callable[[Linear, int], None] | None = None,
-    start: Sequence[Scalar] | None = None,
 ) -> dict[Linear, Scalar]:
     """The sums over the loops `depth` through the left-hand side, by their place in the tile.
 
     The panel's rows follow each other in the order of those loops. `prefetch(first, count)` is
-    called once for every few steps. Each row of sums begins as `start`, or as 0.
+    called once for every few steps.
     """
     variables, height = panel.buffer.variables, len(rows)
     innermost = depth[-1]
@@ -146,7 +145,7 @@ def multiply(
         return unrolled_fold(unroll, totals, add_step)
 
     zeros = [constant(0, tile.element, variables.lanes(piece)) for piece in lanes]
-    initial = [*(start or zeros)] * height + zeros * height * (tile.sets(height) - 1)
+    initial = zeros * height * tile.sets(height)
     if known(product(extents) * unroll <= _LONGEST_PLAIN_SUM):
         totals = variables.fold(extents, initial, add_steps)
     else:

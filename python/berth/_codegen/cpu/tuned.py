@@ -82,8 +82,8 @@ def _may_use_bfloats(site: Site, machine: Machine, *factors: ir.Value) -> bool:
 
 def _sums_in_compute_type(contraction: Contraction) -> bool:
     total = contraction.op.result.type.element_type
-    factors = (factor.tensor.type.element_type for factor in (contraction.lhs, contraction.rhs))
-    return all(compute_type(element) == total for element in factors)
+    floats = (factor for factor in (contraction.lhs, contraction.rhs) if not factor.is_byte)
+    return all(compute_type(factor.tensor.type.element_type) == total for factor in floats)
 
 
 def _is_depthwise(contraction: Contraction) -> bool:
@@ -98,6 +98,6 @@ def _weights_on_the_right(site: Site, contraction: Contraction) -> Contraction:
     """Only the right-hand side is packed. A window's input stays on the left all the same."""
     lhs, rhs = contraction.lhs, contraction.rhs
     is_weight = [site.arguments[factor.argument].is_weight for factor in (lhs, rhs)]
-    if is_weight != [True, False] or any(len(at.terms) > 1 for at in lhs.access):
+    if is_weight != [True, False] or lhs.is_byte or any(len(at.terms) > 1 for at in lhs.access):
         return contraction
     return replace(contraction, lhs=rhs, rhs=lhs, m=contraction.n, n=contraction.m)

@@ -18,10 +18,16 @@ from ..window import Axis, Window, auto_pad, read_axes
 from .normalization import per_channel
 
 
-def convolve(call: Call, x: Tensor, filters: Tensor, multiply: Payload = Element.__mul__) -> Tensor:
+def convolve(call: Call, x: Tensor, filters: Tensor) -> Tensor:
     """Without bias, in the type in which `x` is computed."""
+    return _convolve(x, filters, Window.of(call, x, _kernel(call, x, filters)), call["group"])
+
+
+def convolve_integers(call: Call, integers: IntegerFactors) -> Tensor:
+    x, filters = integers.lhs, integers.rhs
     window = Window.of(call, x, _kernel(call, x, filters))
-    return _convolve(x, filters, window, call["group"], multiply)
+    total = _convolve(x, filters, window, call["group"], integers)
+    return integers.corrected(total, range(1, x.rank), (filters.shape[0], *[1] * (x.rank - 2)))
 
 
 def _kernel(call: Call, x: Tensor, filters: Tensor) -> Shape:
@@ -35,7 +41,7 @@ def _kernel(call: Call, x: Tensor, filters: Tensor) -> Shape:
 
 
 def _convolve(
-    x: Tensor, filters: Tensor, window: Window, groups: int, multiply: Payload = Element.__mul__
+    x: Tensor, filters: Tensor, window: Window, groups: int, integers: IntegerFactors | None = None
 ) -> Tensor:
     (batch, channels), (outputs, depth) = x.shape[:2], filters.shape[:2]
     message = (
@@ -46,17 +52,22 @@ def _convolve(
     shape, rank = (batch, outputs, *window.output), x.rank
     loops = identity(2 * rank)
     n, o = loops[:2]
+    multiply: Payload = integers.product if integers else Element.__mul__
+
+    def padded(x: Tensor) -> Tensor:
+        return integers.pad(window, x) if integers else window.pad(x, 0)
+
     if groups == 1:
-        image = Read(window.pad(x, 0), (n, loop(rank), *window.access(2, rank + 1)))
+        image = Read(padded(x), (n, loop(rank), *window.access(2, rank + 1)))
         taps = Read(filters, (o, *loops[rank:-1]))
         return contract(shape, (depth, *window.kernel), image, taps, product=multiply)
     if same((channels, outputs), (groups, groups)):
-        image = Read(window.pad(x, 0), (n, o, *window.access(2, rank)))
+        image = Read(padded(x), (n, o, *window.access(2, rank)))
         taps = Read(filters, (o, Linear(), *loops[rank:-2]))
         return contract(shape, window.kernel, image, taps, product=multiply)
     x = x.reshape(replaced(x.shape, 1, groups, depth))
     filters = filters.reshape(replaced(filters.shape, 0, groups, members))
-    image = Read(window.pad(x, 0), (n, loop(1), loop(rank + 1), *window.access(3, rank + 2)))
+    image = Read(padded(x), (n, loop(1), loop(rank + 1), *window.access(3, rank + 2)))
     taps = Read(filters, (loop(1), loop(2), *loops[rank + 1 :]))
     grouped = replaced(shape, 1, groups, members)
     return contract(grouped, (depth, *window.kernel), image, taps, product=multiply).reshape(shape)
@@ -70,9 +81,8 @@ def with_bias(total: Tensor, bias: Tensor | None, model: Tensor) -> Tensor:
 
 @imports("Conv")
 def conv(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
-    if integers := IntegerFactors.of(x, filters, 0):
-        total = convolve(call, integers.lhs, integers.rhs, integers.product)
-        return with_bias(integers.scaled(total, 1), bias, x)
+    if integers := IntegerFactors.of_decoded(x, filters, 0):
+        return with_bias(integers.scaled(convolve_integers(call, integers), 1), bias, x)
     return with_bias(convolve(call, x, filters), bias, x)
 
 

@@ -1,5 +1,7 @@
 """Matrix products."""
 
+from dataclasses import replace
+
 from ..._ir.generic import broadcast_access, identity, loop
 from ..._sizes import equals
 from ..broadcasting import broadcast_shapes
@@ -12,7 +14,7 @@ from ..primitives import Payload, compute, contract, stored_as
 from ..quantized_weights import Dequantized
 from ..registry import Call, imports
 from ..sizing import require, require_shape
-from ..tensor import Tensor
+from ..tensor import Tensor, replaced
 
 
 def matmul(a: Tensor, b: Tensor, product: Payload = Element.__mul__) -> Tensor:
@@ -33,6 +35,13 @@ def matmul(a: Tensor, b: Tensor, product: Payload = Element.__mul__) -> Tensor:
     return contract(shape, a.shape[-1:], lhs, rhs, product=product)
 
 
+def multiply_integers(integers: IntegerFactors) -> Tensor:
+    a, b = integers.lhs, integers.rhs
+    total, axis = matmul(a, b, integers.product), b.axis(-min(b.rank, 2))
+    rows = [1] * (a.rank > 1 and b.rank > 2)
+    return integers.corrected(total, [axis], replaced(b.shape, axis, *rows))
+
+
 @imports("MatMul")
 def matmul_(call: Call, a: Tensor, b: Tensor) -> Tensor:
     return stored_as(_times_quantized(a, b) or matmul(a, _as_factor(b, a)), a.dtype)
@@ -40,9 +49,9 @@ def matmul_(call: Call, a: Tensor, b: Tensor) -> Tensor:
 
 def _times_quantized(a: Tensor, b: Tensor, is_transposed: bool = False) -> Tensor | None:
     order = (1, 0) if is_transposed else (0, 1)
-    if b.rank == 2 and (integers := IntegerFactors.of(a, b, order[1])):
-        rhs = integers.rhs.transpose(*order)
-        return integers.scaled(matmul(integers.lhs, rhs, integers.product), -1)
+    if b.rank == 2 and (integers := IntegerFactors.of_decoded(a, b, order[1])):
+        integers = replace(integers, rhs=integers.rhs.transpose(*order))
+        return integers.scaled(multiply_integers(integers), -1)
     b = b.transpose(*order) if is_transposed else b
     matrix = b.as_matrix() if isinstance(b, Dequantized) and a.ssa is not None else None
     return matrix and matrix.multiplied(a)

@@ -16,16 +16,16 @@ from ..dtypes import (
     is_float,
 )
 from ..element import Element, where
-from ..integer_products import Codes, Decoded, centered, integer_product
+from ..integer_products import Codes, Decoded, IntegerFactors, centered
 from ..primitives import MAXIMUM, MINIMUM, Payload, compute, elementwise, reduce, unchanged
 from ..quantized_weights import Dequantized
 from ..registry import Call, imports
 from ..sizing import any_open, require
 from ..tensor import Span, Tensor, full, replaced
 from .casts import saturated
-from .convolution import convolve
+from .convolution import convolve, convolve_integers
 from .normalization import per_channel
-from .products import matmul
+from .products import matmul, multiply_integers
 
 _EXACT_IN_F32 = 2**24
 _MAX_PARTIAL_PRODUCTS = 64
@@ -138,14 +138,11 @@ def matmul_integer(
     call: Call, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     a_zero, b_axis = a_zero and _per_row(a_zero, a), b.axis(-min(b.rank, 2))
-    rhs = centered(b, b_zero, FLOAT16)
-    cuts = _exact_cuts(rhs, [b_axis])
+    integers = IntegerFactors.of(a, a_zero, b, b_zero)
+    cuts = _exact_cuts(integers.rhs, [b_axis])
     if not cuts or not same(a.shape[a.axis(-1)], b.shape[b_axis]):
         return matmul(centered(a, a_zero, INT32), centered(b, b_zero, INT32))
-    lhs, product = centered(a, a_zero, FLOAT16), integer_product(a_zero, rhs)
-    return _integer_sum(
-        matmul(lhs.slice({a.rank - 1: cut}), rhs.slice({b_axis: cut}), product) for cut in cuts
-    )
+    return _integer_sum(multiply_integers(integers.sliced(a.rank - 1, b_axis, cut)) for cut in cuts)
 
 
 def _integer_sum(parts: Iterable[Tensor]) -> Tensor:
@@ -190,9 +187,11 @@ def _requantized(total: Tensor, zero: Tensor, *scales: Tensor) -> Tensor:
 @imports("QLinearMatMul")
 def qlinear_matmul(call: Call, *operands: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
-    lhs, rhs = centered(a, _per_row(a_zero, a), FLOAT16), centered(b, b_zero, FLOAT16)
-    is_float8 = is_float(a.dtype) or is_float(b.dtype)
-    total = matmul(lhs, rhs) if is_float8 else matmul(lhs, rhs, integer_product(a_zero, rhs))
+    a_zero = _per_row(a_zero, a)
+    if is_float(a.dtype) or is_float(b.dtype):
+        total = matmul(centered(a, a_zero, FLOAT16), centered(b, b_zero, FLOAT16))
+    else:
+        total = multiply_integers(IntegerFactors.of(a, a_zero, b, b_zero))
     y_scale, y_zero = _per_row(y_scale, total), _per_row(y_zero, total)
     return _requantized(total, y_zero, _per_row(a_scale, a), b_scale, y_scale)
 
@@ -202,26 +201,18 @@ def conv_integer(
     call: Call, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Tensor:
     x_zero, w_zero = x_zero and x_zero.scalar(), w_zero and _along(w_zero, w, 0)
-    filters = centered(w, w_zero, FLOAT16)
-    cuts = _exact_cuts(filters, range(w.axis(1), w.rank))
+    integers = IntegerFactors.of(x, x_zero, w, w_zero)
+    cuts = _exact_cuts(integers.rhs, range(w.axis(1), w.rank))
     if not cuts or (len(cuts) > 1 and not same(x.shape[x.axis(1)], w.shape[1])):
         return convolve(call, centered(x, x_zero, INT32), centered(w, w_zero, INT32))
-    image, product = centered(x, x_zero, FLOAT16), integer_product(x_zero, filters)
-    if len(cuts) == 1:
-        return _integer_sum([convolve(call, image, filters, product)])
-    return _integer_sum(
-        convolve(call, image.slice({1: cut}), filters.slice({1: cut}), product) for cut in cuts
-    )
+    parts = [integers.sliced(1, 1, cut) for cut in cuts] if len(cuts) > 1 else [integers]
+    return _integer_sum(convolve_integers(call, part) for part in parts)
 
 
 @imports("QLinearConv")
 def qlinear_conv(call: Call, *operands: Tensor) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = operands[:8]
-    image, filters = (
-        centered(x, x_zero.scalar(), FLOAT16),
-        centered(w, _along(w_zero, w, 0), FLOAT16),
-    )
-    total = convolve(call, image, filters, integer_product(x_zero, filters))
+    total = convolve_integers(call, IntegerFactors.of(x, x_zero.scalar(), w, _along(w_zero, w, 0)))
     for bias in filter(None, operands[8:]):
         total = elementwise(lambda t, bias: t + bias.to(FLOAT32), total, per_channel(bias, total))
     scales = x_scale.scalar(), _along(w_scale, total, 1), y_scale.scalar()
