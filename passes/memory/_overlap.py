@@ -65,7 +65,8 @@ def _take_turns(layouts: Sequence[Layout], given: Sequence[Claim]) -> bool:
 
 def _turn(layout: Layout, period: Size) -> tuple[Size, ...]:
     """The start and end of its addresses, and then its strides, each less some whole periods."""
-    steps = tuple(_remainder(stride, period) for stride in layout.strides)
+    dims = zip(layout.shape, layout.strides, strict=True)
+    steps = tuple(0 if size == 1 else _remainder(stride, period) for size, stride in dims)
     start = _remainder(layout.offset, period)
     return start, start + Layout(layout.shape, steps).span, *steps
 

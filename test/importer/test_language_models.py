@@ -1,10 +1,13 @@
 """The ops that exporters of language models write, against ONNX Runtime."""
 
+from math import prod
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import berth
+from berth._plan import launches
 from support.decoders import VOCABULARY, decoder, empty_cache, quantized
 from support.graphs import (
     assert_close,
@@ -134,3 +137,18 @@ def test_a_padded_batch_and_a_second_prompt_from_one_compile(is_quantized):
         feeds["attention_mask"] = 0 * mask
         with pytest.raises(berth.InputError, match="GroupQueryAttention"):
             session.run(None, feeds)
+
+
+@pytest.mark.parametrize("batch", [1, "open"])
+def test_a_step_with_state_writes_no_more_for_a_longer_cache(batch):
+    program = berth.compile(decoder(layers=1), dims={"batch": 1} if batch == 1 else None)
+    ((variant, _), *_) = program._bundle.variants
+
+    def written(held):
+        sizes = {"held": held, "reserved": 64, "fed_past": 0, "sequence": 1, "total": held + 1}
+        step = variant.at(sizes | {"batch": 1})
+        kinds = ((step.kernels[each.kernel].name, each) for each in launches(step.commands))
+        copies = [each for name, each in kinds if "copy" in name or "fill" in name]
+        return sum(prod(o.shape) for each in copies for o in each.operands if o.written)
+
+    assert written(5) == written(50) > 0

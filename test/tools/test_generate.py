@@ -113,3 +113,12 @@ def test_bad_input(folder, capsys, file, contents, prompt, message):
     (folder / file).unlink() if contents is None else (folder / file).write_text(contents)
     assert main(["generate", str(folder), "--prompt", prompt]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_an_artifact_takes_the_place_of_the_model(folder, capsys):
+    flags = "--dim", "batch=1", "--last-position", "-o", str(artifact := folder / "model.berth")
+    assert main(["compile", str(folder / "model.onnx"), *flags]) == 0
+    capsys.readouterr()
+    (folder / "model.onnx").unlink()
+    result = generate(capsys, artifact, "--raw", "--prompt", "w7 w30", "--max-tokens", 3)
+    assert result["tokens"] == greedy([7, 30], 3)
