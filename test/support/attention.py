@@ -81,6 +81,9 @@ class AttentionCase:
             for name in self.transposed:
                 *outer, row, column = range(operands[name].type.rank)
                 operands[name] = views.transpose(operands[name], [*outer, column, row])
+            for name in ("key", "value"):
+                whole = (*scores_shape[:-2], *self.feeds[name].shape[-2:])
+                operands[name] = views.broadcast(operands[name], whole)
             if "bias" in operands:
                 operands["bias"] = views.broadcast(operands["bias"], scores_shape)
             attention = ops.AttentionOp(

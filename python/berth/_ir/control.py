@@ -42,6 +42,21 @@ def fold(
     return list(map(Scalar, loop.results))
 
 
+def fold_while(
+    initial: Sequence[Scalar], body: Callable[[list[Scalar]], tuple[Scalar, Sequence[Scalar]]]
+) -> list[Scalar]:
+    """Runs `body` at least once. It returns whether to go on, and the next values."""
+    kinds = [value.value.type for value in initial]
+    loop = scf.WhileOp(kinds, [value.value for value in initial])
+    before, after = loop.before.blocks.append(*kinds), loop.after.blocks.append(*kinds)
+    with ir.InsertionPoint(before):
+        goes_on, carried = body(list(map(Scalar, before.arguments)))
+        scf.ConditionOp(goes_on.value, [value.value for value in carried])
+    with ir.InsertionPoint(after):
+        scf.YieldOp(list(after.arguments))
+    return list(map(Scalar, loop.results))
+
+
 @contextmanager
 def when(condition: Scalar) -> Iterator[None]:
     """`with when(condition):` builds code that runs only if it holds."""

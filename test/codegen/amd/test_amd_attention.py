@@ -85,3 +85,54 @@ def tiled_at_random(seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(10))
 def test_any_tiling_is_right(seed, monkeypatch):
     check(*tiled_at_random(seed, monkeypatch))
+
+
+def with_shared_heads(case, members):
+    for name in ("key", "value"):
+        case.feeds[name] = case.feeds[name][:, :1]
+    assert case.feeds["query"].shape[1] == members
+    return case
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "splits"), [("gfx942", np.float16, 32), ("gfx1030", np.float32, 20)]
+)
+def test_one_query_splits_its_keys_and_reads_each_shared_head_once(target, dtype, splits):
+    case = AttentionCase.random((2, 3), 1, 8192, 16, 22, dtype, bias=(2, 3, 1, 8192))
+    case.feeds["bias"][0, 1, 0, :5000] = -np.inf
+    (kernel,) = check(with_shared_heads(case, 3), target).variant.kernels
+    main, _ = kernel.entries
+    assert main.grid == (2 * splits, 1, 1) and main.grid[0] * main.block[0] >= 1024
+
+
+def test_many_queries_of_heads_that_share_their_keys():
+    case = AttentionCase.random((2, 3), 21, 40, 8, 8, np.float32, bias=(3, 21, 40))
+    case.transposed = ("query",)
+    check(with_shared_heads(case, 3), "gfx942")
+
+
+def causal(dtype, masked, **options):
+    case = AttentionCase.random((), 260, 520, 8, 8, dtype, (260, 520), **options)
+    case.feeds["bias"] = np.triu(np.full((260, 520), masked, dtype), 1)
+    return case
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "masked", "transposed"),
+    [("gfx942", np.float32, -np.inf, ()), ("gfx1100", np.float16, -10_000, ("key",))],
+)
+def test_masked_blocks_are_skipped(target, dtype, masked, transposed):
+    case = causal(dtype, masked, transposed=transposed)
+    expected = case.expected()
+    case.feeds["value"][-1] = np.nan  # which even a weight of 0 would pass on
+    (result,) = simulate(case.compile(target), target, case.stored_feeds())
+    assert_close(result, expected)
+
+
+def test_a_mask_that_a_score_outweighs_or_that_covers_a_row_is_not_skipped():
+    case = causal(np.float32, -10_000)
+    compiled, feeds = case.compile("gfx942"), case.feeds
+    for name, at, value in [("bias", 7, np.finfo(np.float32).min), ("key", (-1, 0), 1e7)]:
+        case.feeds = feeds | {name: feeds[name].copy()}
+        case.feeds[name][at] = value
+        assert_close(simulate(compiled, "gfx942", case.feeds)[0], case.expected())

@@ -33,7 +33,7 @@ def check(model, target, points, emitters, reference=run_onnxruntime, **typical)
             plans.add(sizes.plan)
             for kernel in sizes.static.kernels:
                 running = [entry.symbol for entry in kernel.entries if min(entry.grid) > 0]
-                assert len(running) <= 1
+                assert sum(not symbol.endswith("_join") for symbol in running) <= 1
                 ran.update(running)
     (plan,) = plans
     assert {kernel.emitter for kernel in plan.variant.kernels} >= emitters
@@ -99,7 +99,7 @@ def test_a_transformer_block(target, dtype):
     check(model, target, points, {"attention", "product", "rows"}, b=1, s=128)
 
 
-def test_attention_without_keys_gives_zeros():
+def test_attention_from_no_keys_to_enough_to_split():
     model = parse_model(
         """
         g (float[1, 2, m, 9] q, float[1, 2, n, 9] k, float[1, 2, n, 20] v, float[m, n] mask)
@@ -112,8 +112,9 @@ def test_attention_without_keys_gives_zeros():
         weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
         return [weights / weights.sum(-1, keepdims=True) @ feeds["v"]]
 
-    points = [(3, 0), (1, 70), (18, 5)]
-    check(model, "gfx942", points, {"attention"}, attend, m=16, n=64)
+    points = [(3, 0), (1, 70), (18, 5), (2, 1100), (256, 257)]
+    ran = check(model, "gfx942", points, {"attention"}, attend, m=16, n=64)
+    assert any(symbol.endswith("_join") for symbol in ran)
 
 
 @pytest.mark.parametrize(

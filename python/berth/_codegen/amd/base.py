@@ -45,7 +45,10 @@ _LONG_MATH = {"math.powf", "math.sin", "math.cos", "math.tan", "arith.remf"}
 
 @dataclass(frozen=True)
 class Alternative:
-    """One entry of a kernel. `runs` is 1 at the sizes that it serves, and 0 at all others."""
+    """One entry of a kernel. `runs` is 1 at the sizes that it serves, and 0 at all others.
+
+    Entries that serve the same sizes are launched one after the other.
+    """
 
     workgroups: Size
     threads: int  # in each: a multiple of the wave size
@@ -122,7 +125,7 @@ class AmdEmitter(Emitter):
         """All that an index may have to count."""
         kernel, ports = self.site.kernel, self.site.inputs + self.site.results
         counts = [port.nbytes // itemsize(port.element) for port in ports]
-        counts += self.further_counts()
+        counts += [self.workspace_bytes(), *self.further_counts()]
         for loops in kernel.loops.values():
             counts += [*loops.extents, prod(loops.reduced)]
         if serial := serial_kernel(kernel):

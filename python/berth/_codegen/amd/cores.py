@@ -14,8 +14,10 @@ from mlir import ir
 from mlir.dialects import vector
 
 from ..._ir.scalar import Scalar, constant, fma
-from ..._ir.types import itemsize
+from ..._ir.types import f32, itemsize
+from ..backend import Site
 from ..indexing import assemble, extract
+from ..precision import may_round_to_bf16
 from .instructions import TILE, MatrixInstruction
 from .lds_tile import Index
 from .targets import ACCESS_BYTES, Target
@@ -137,6 +139,15 @@ class FmaCore(Core):
             columns = (assemble([extract(column, k) for k in ks]) for column in b)
             totals = [fma(rows, column, t) for column, t in zip(columns, totals, strict=True)]
         return concatenate(totals)
+
+
+def factor_type(site: Site, target: Target, stored: ir.Type, total: ir.Type) -> ir.Type:
+    """In which to multiply two factors that are stored as floats of one type."""
+    if total != f32():
+        return total
+    bfloat = ir.BF16Type.get()
+    wanted = bfloat if stored == f32() and may_round_to_bf16(site) else stored
+    return wanted if target.instruction(wanted) else total
 
 
 def core_for(target: Target, element: ir.Type) -> Core:

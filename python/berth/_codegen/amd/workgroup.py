@@ -50,10 +50,21 @@ class Workgroup:
         waves = self.size // self.target.wave_size
         if waves == 1:
             return as_index(0).unsigned()
-        number = (self.thread / self.target.wave_size).cast(i(32))
-        uniform = Scalar(rocdl.readfirstlane(i(32), number.value), signed=False)
+        number = self.uniform((self.thread / self.target.wave_size).cast(i(32)))
         # The remainder only tells LLVM the range.
-        return (uniform % waves).cast(index(), signed=False)
+        return (number % waves).cast(index(), signed=False)
+
+    def uniform(self, word: Scalar) -> Scalar:
+        """A number that all lanes have, in a scalar register."""
+        return Scalar(rocdl.readfirstlane(i(32), word.value), signed=False)
+
+    def workspace(self, element: ir.Type) -> Buffer:
+        """The global memory that the emitter has asked for."""
+        site = self.evaluator.site
+        memory = self.evaluator.parameters[len(site.inputs) + len(site.results)]
+        flat = ir.MemRefType.get([memory.type.shape[0] // itemsize(element)], element)
+        view = memref.view(flat, memory, as_index(0).value, [])
+        return Buffer(self.evaluator, view, ACCESS_BYTES)
 
     def shared(self, count: int, element: ir.Type) -> Buffer:
         """A buffer in LDS, with undefined contents."""

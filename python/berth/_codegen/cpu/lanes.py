@@ -8,9 +8,9 @@ from ..._ir.generic import Access
 from ..._ir.types import compute_type, itemsize
 from ..._sizes import Size, product, typical
 from ..traffic import Traffic
+from ..walks import Walks
 from .base import CpuEmitter
 from .loops import Box, Steps, position
-from .walks import Walks
 
 UNROLL = 4  # independent totals, which hide the latency of a reduction's additions
 

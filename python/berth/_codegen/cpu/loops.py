@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mlir import ir
-from mlir.dialects import scf
 
-from ..._ir.control import as_index, fold, update_if, when
+from ..._ir.control import as_index, fold, fold_while, update_if, when
 from ..._ir.generic import Access, Linear
 from ..._ir.scalar import Scalar
 from ..._sizes import Claim, Size, indicator
@@ -95,11 +94,9 @@ def unrolled_fold(
 
 def search(start: Scalar, step: int, passes_over: Callable[[Scalar], Scalar]) -> Scalar:
     """The first of `start`, `start + step`, ... for which the condition fails. One must."""
-    kind = start.value.type
-    loop = scf.WhileOp([kind], [start.value])
-    test, advance = loop.before.blocks.append(kind), loop.after.blocks.append(kind)
-    with ir.InsertionPoint(test):
-        scf.ConditionOp(passes_over(Scalar(test.arguments[0])).value, list(test.arguments))
-    with ir.InsertionPoint(advance):
-        scf.YieldOp([(Scalar(advance.arguments[0]) + step).value])
-    return Scalar(loop.results[0])
+
+    def advance(carried: list[Scalar]) -> tuple[Scalar, list[Scalar]]:
+        at = carried[0] + step
+        return passes_over(at), [at]
+
+    return fold_while([start - step], advance)[0]

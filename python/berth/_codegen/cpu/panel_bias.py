@@ -10,13 +10,13 @@ from ..._ir.generic import Linear, identity
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32, i
 from ..._sizes import Size
+from ..walks import Walks
 from .attention import AttentionEmitter, Head, larger
 from .base import Thread
 from .loops import search, update_provided
 from .matrix import Matrix
 from .query_panel import QueryPanel
 from .vectors import each_vector, reduce_vectors
-from .walks import Walks
 
 _UNDERFLOW = 104  # from here on, exp(-x) is 0 in f32
 

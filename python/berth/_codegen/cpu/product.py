@@ -9,6 +9,7 @@ from ..._ir.scalar import Scalar
 from ..._sizes import Size, ceil_div, typical
 from ..evaluator import Evaluator
 from ..indexing import address
+from ..walks import Walks
 from .base import Thread, each_line, units_per_task
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
@@ -18,7 +19,6 @@ from .place import Place
 from .prefetch import prefetch, spread_prefetch, stream_prefetch
 from .scratch import Scratch
 from .tile import multiply
-from .walks import Walks
 
 _MIN_ROWS = 24  # of a block that shrinks so that its patch fits the cache
 _TASK_STEPS = 1 << 11  # fewer vector multiplications than this aren't worth another thread

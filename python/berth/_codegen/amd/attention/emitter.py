@@ -8,18 +8,20 @@ from math import inf, prod
 from mlir import ir
 
 from ...._ir.control import Bound, as_index, fold, update_if
+from ...._ir.generic import identity
 from ...._ir.kernel import filled
 from ...._ir.scalar import Scalar, constant, fma, select
 from ...._ir.types import f32, itemsize, shape_of
 from ...._sizes import Size, known
 from ...tuning import Tuning
+from ...walks import Walks
 from ..alternatives import Estimate, choose_by_work
 from ..base import Alternative, AmdEmitter, dividing
-from ..box import both, guarded
-from ..cores import concatenate, core_for, split
-from ..instructions import TILE
+from ..cores import concatenate, core_for, factor_type, split
 from ..lds_tile import LdsTile
 from ..workgroup import Workgroup
+from . import results
+from .masked_keys import live_blocks
 from .operands import Stage
 from .products import ChunkSource, key_factor, multiply, query_factor, value_factor, weight_factor
 from .share import PART, Share, Tiles, grouped, parts_of
@@ -37,24 +39,46 @@ class AttentionEmitter(AmdEmitter):
         """Of the products' factors."""
         op = self.site.kernel.root
         first, *others = (tensor.type.element_type for tensor in (op.query, op.key, op.value))
-        is_narrow = itemsize(first) == 2 and all(other == first for other in others)
-        return first if is_narrow and self.target.instruction(first) else f32()
+        same = first if all(other == first for other in others) else f32()
+        return factor_type(self.site, self.target, same, f32())
 
     @cached_property
     def _problem(self) -> AttentionProblem:
         *batch, queries, values = self.site.kernel.shape
         op = self.site.kernel.root
         keys, depth = shape_of(op.key)[-2:]
+        members = self._members(batch)
         return AttentionProblem(
-            prod(batch),
-            queries,
+            prod(batch[:-1] if members > 1 else batch),
+            queries * members,
             keys,
             depth,
             values,
             loads_vectors=self._lies_in_runs(op.key) and self._lies_in_runs(op.value),
             has_open_depth=not isinstance(depth, int),
             loads_bias_singly=op.bias is not None and not isinstance(keys, int),
+            has_bias_by_query=op.bias is not None and self._moves_with_queries(op.bias),
+            members=members,
+            narrowing=max(itemsize(op.key.type.element_type) // itemsize(self.element), 1),
+            units=self.target.units,
         )
+
+    def _members(self, batch: Sequence[Size]) -> int:
+        op = self.site.kernel.root
+        are_shared = bool(batch) and all(
+            isinstance(tensor, ir.BlockArgument)
+            and self.site.arguments[tensor.arg_number].layout.strides[-3] == 0
+            for tensor in (op.key, op.value)
+        )
+        return batch[-1] if are_shared and isinstance(batch[-1], int) else 1
+
+    def _moves_with_queries(self, bias: ir.Value) -> bool:
+        kernel = self.site.kernel
+        reads = kernel.reads_of([bias], identity(len(kernel.shape)))
+        return Walks(self.site, reads).depend_on(len(kernel.shape) - 2)
+
+    def workspace_bytes(self) -> Size:
+        return results.workspace_floats(self._problem) * itemsize(f32())
 
     def _lies_in_runs(self, tensor: ir.Value) -> bool:
         if not isinstance(tensor, ir.BlockArgument):
@@ -91,11 +115,14 @@ class AttentionEmitter(AmdEmitter):
             return Alternative(tiling.workgroups, tiling.threads, emit, runs, label)
 
         sizes, plenty = [problem.batches, problem.queries], target.units * _PLENTY_OF_QUERIES
-        return [alternative(*pair) for pair in choose_by_work(sizes, plenty, choose, cost)]
+        chosen = choose_by_work(sizes, plenty, choose, cost)
+        join, workgroups = partial(results.join, problem), results.joining_workgroups(problem)
+        joining = Alternative(workgroups, target.wave_size, join, problem.is_split, "_join")
+        return [*(alternative(*pair) for pair in chosen), joining]
 
     def _emit(self, tiling: AttentionTiling, group: Workgroup) -> None:
         share = Share(group, tiling)
-        _store(share, _KeyLoop(share, self.element).run())
+        results.store(share, _KeyLoop(share, self.element).run())
 
 
 class _KeyLoop:
@@ -103,12 +130,12 @@ class _KeyLoop:
         self._share, self._element = share, element
         tiling, group = share.tiling, share.group
         self._block_chunks = tiling.block_keys // share.core.run
-        self._keys = share.matrix(share.op.key, share.keys, share.depth, element)
+        self._keys = share.by_keys(share.op.key, share.keys, share.depth, element)
         self._key_stage = None
         if tiling.stages_keys:
             tile = LdsTile(tiling.block_keys, int(tiling.depth_chunks))
             self._key_stage = Stage(group, self._keys, tile, share.key_row)
-        values = share.matrix(share.op.value, share.values, share.keys, element, turned=True)
+        values = share.by_keys(share.op.value, share.values, share.keys, element, turned=True)
         self._value_stage = Stage(group, values, LdsTile(tiling.block_values, self._block_chunks))
 
     def run(self) -> list[Running]:
@@ -129,7 +156,9 @@ class _KeyLoop:
 
     def _over_keys(self, start: list[Scalar]) -> list[Scalar]:
         share, tiling = self._share, self._share.tiling
-        fetched, queries = self._fetch(0), query_factor(share, self._element)
+        blocks, splits = live_blocks(share, self._element), tiling.sizes.splits
+        first = 0 if splits == 1 else share.split.minimum(blocks - 1)
+        fetched, queries = self._fetch(first), query_factor(share, self._element)
 
         def take_block(block: Scalar, carried: list[Scalar]) -> list[Scalar]:
             block = block.unsigned()
@@ -137,13 +166,13 @@ class _KeyLoop:
             self._commit(block, carried[: len(fetched)])
             # Loads return in order, so those that are needed first go first.
             bias = self._fetch_bias(first_key)
-            following = self._fetch((block + 1).minimum(tiling.key_blocks - 1))
+            following = self._fetch((block + splits).minimum(blocks - 1))
             share.group.barrier()
             scores = self._scores(queries, bias, first_key)
             states = self._add(self._states(carried[len(fetched) :]), scores)
             return following + [value for state in states for value in state.values()]
 
-        return fold(0, tiling.key_blocks, fetched + start, take_block)[len(fetched) :]
+        return fold(share.split, blocks, fetched + start, take_block, splits)[len(fetched) :]
 
     def _fetch(self, block: Bound) -> list[Scalar]:
         first_key = block * self._share.tiling.block_keys
@@ -162,7 +191,7 @@ class _KeyLoop:
         share = self._share
         if share.op.bias is None:
             return None
-        bias = share.matrix(share.op.bias, share.queries, share.keys, f32())
+        bias = share.by_queries(share.op.bias, share.keys, f32())
         return [
             concatenate(bias.fetch(share.block_query + query, first_key / PART + part))
             for query, part in share.score_parts()
@@ -210,28 +239,3 @@ class _KeyLoop:
             Running(state.peak, state.weight, own)
             for state, own in zip(raised, share.by_query(totals), strict=True)
         ]
-
-
-def _store(share: Share, states: list[Running]) -> None:
-    is_writer, zero_if_masked = None, bool(share.op.zero_masked_rows)
-    if share.tiling.key_waves > 1:
-        states = [state.merged(share.across_waves) for state in states]
-        is_writer = share.key_wave.eq(0)
-    results = share.by_tile([state.results(share.in_wave, zero_if_masked) for state in states])
-    for query_tile, row in enumerate(results):
-        for value_tile, tile in enumerate(row):
-            for (column, chunk), part in zip(share.parts, split(tile, PART), strict=True):
-                query = share.block_query + share.wave_query + column + query_tile * TILE
-                first = share.block_value + chunk * PART + value_tile * TILE
-                _store_part(share, query, first, part, both(is_writer, share.queries.holds(query)))
-
-
-def _store_part(
-    share: Share, query: Scalar, first: Scalar, part: Scalar, is_wanted: Scalar | None
-) -> None:
-    evaluator, length = share.group.evaluator, dividing(share.values.size, PART)
-    for number, run in enumerate(split(part.cast(evaluator.results[0].element), length)):
-        at = first + number * length
-        with guarded(both(is_wanted, share.values.holds(at))):
-            columns = evaluator.variable(at / length) * length + evaluator.lane(length)
-            evaluator.store(0, [*share.batch, evaluator.variable(query), columns], run)

@@ -41,6 +41,14 @@ class PaddedAxis:
         return variables.variable(number, count) * length + variables.lane(length)
 
 
+def query_position(evaluator: Evaluator, row: Linear, members: int) -> Access:
+    """Heads that share their keys take turns in the rows. If there are such, the head is first."""
+    if members == 1:
+        return (row,)
+    number = evaluator.value(row).unsigned()
+    return evaluator.variable(number % members, members), evaluator.variable(number / members)
+
+
 @dataclass(frozen=True)
 class GlobalMatrix:
     """The last two dimensions of a tensor. Rows past its end repeat the last row.
@@ -55,7 +63,8 @@ class GlobalMatrix:
     rows: PaddedAxis
     columns: PaddedAxis
     element: ir.Type  # of the chunks
-    is_turned: bool  # whether its rows are the tensor's columns
+    is_turned: bool = False  # whether its rows are the tensor's columns
+    members: int = 1  # heads that take turns in its rows
 
     @property
     def run(self) -> int:
@@ -64,7 +73,7 @@ class GlobalMatrix:
     @property
     def max_width(self) -> int:
         """More than 1 if it is the rows that are neighbours in memory."""
-        if not isinstance(self.tensor, ir.BlockArgument):
+        if self.members > 1 or not isinstance(self.tensor, ir.BlockArgument):
             return 1
         strides = self.evaluator.site.arguments[self.tensor.arg_number].layout.strides
         stride = strides[-1 if self.is_turned else -2]
@@ -76,10 +85,11 @@ class GlobalMatrix:
     def fetch(self, row: Scalar, chunk: Scalar, width: int = 1) -> list[Scalar]:
         length = self.piece_length(width)
         rows, pieces = self.rows.run(self.evaluator, row, width), []
+        *member, rows = query_position(self.evaluator, rows, self.members)
         for offset in range(0, self.run, length):
             columns = self.columns.run(self.evaluator, chunk * self.run + offset, length)
             position = (columns, rows) if self.is_turned else (rows, columns)
-            piece = self.evaluator.element(self.tensor, (*self.batch, *position))
+            piece = self.evaluator.element(self.tensor, (*self.batch, *member, *position))
             pieces.append(piece.spread(self.evaluator.lanes(*position)))
         return pieces
 

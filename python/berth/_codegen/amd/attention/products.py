@@ -72,7 +72,7 @@ def multiply(core: Core, a: ChunkSource, b: ChunkSource, totals: Tiles, steps: S
 def query_factor(share: Share, element: ir.Type) -> ChunkSource:
     """If this stages the queries, a barrier must come before they are read."""
     tiling, core, group = share.tiling, share.core, share.group
-    queries = share.matrix(share.op.query, share.queries, share.depth, element)
+    queries = share.by_queries(share.op.query, share.depth, element)
     places = core.b_chunks(group.lane)
     if tiling.stages_queries:
         stage = Stage(group, queries, LdsTile(tiling.block_queries, int(tiling.depth_chunks)))

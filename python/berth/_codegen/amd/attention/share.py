@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from mlir import ir
 
+from ...._ir.generic import Linear
 from ...._ir.scalar import Scalar
 from ..cores import concatenate, split
 from ..instructions import TILE
@@ -34,8 +35,10 @@ class Share:
         self.values = PaddedAxis(sizes.values, tiling.value_blocks * tiling.block_values)
         self.depth = PaddedAxis(sizes.depth, tiling.depth_chunks * self.core.run)
 
-        grid = [*evaluator.kernel.shape[:-2], tiling.query_blocks, tiling.value_blocks]
-        *self.batch, query_block, value_block = evaluator.unflatten(group.id, grid)
+        grid = [sizes.batches, tiling.query_blocks, sizes.splits, tiling.value_blocks]
+        batch, query_block, part, value_block = evaluator.unflatten(group.id, grid)
+        self.batch_number, self.split = (evaluator.value(at).unsigned() for at in (batch, part))
+        self.batch = evaluator.unflatten(self.batch_number, sizes.batch_of(evaluator.kernel.shape))
         self.block_query = evaluator.value(query_block * tiling.block_queries).unsigned()
         self.block_value = evaluator.value(value_block * tiling.block_values).unsigned()
 
@@ -52,7 +55,15 @@ class Share:
         # Then a chunk of weights has a part from each of two tiles.
         self._pairs_tiles = self.core.step * self.core.run > TILE
 
-    def matrix(
+    def by_queries(self, tensor: ir.Value, columns: PaddedAxis, element: ir.Type) -> GlobalMatrix:
+        """The queries or the bias."""
+        evaluator, batch = self.group.evaluator, tuple(self.batch)
+        members = self.tiling.sizes.members
+        return GlobalMatrix(
+            evaluator, tensor, batch, self.queries, columns, element, False, members
+        )
+
+    def by_keys(
         self,
         tensor: ir.Value,
         rows: PaddedAxis,
@@ -60,8 +71,9 @@ class Share:
         element: ir.Type,
         turned: bool = False,
     ) -> GlobalMatrix:
-        evaluator, batch = self.group.evaluator, tuple(self.batch)
-        return GlobalMatrix(evaluator, tensor, batch, rows, columns, element, turned)
+        """The keys or the values, which are the same for all members of a group of heads."""
+        batch = (*self.batch, *[Linear()] * (self.tiling.sizes.members > 1))
+        return GlobalMatrix(self.group.evaluator, tensor, batch, rows, columns, element, turned)
 
     def in_wave(self, value: Scalar, combine: Combine) -> Scalar:
         """Combines the values of the lanes that have the same queries."""

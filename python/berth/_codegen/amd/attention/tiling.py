@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import product
 
-from ...._sizes import Size, ceil_div
+from ...._sizes import Shape, Size, ceil_div, indicator, known, maximum, minimum
 from ..alternatives import Estimate
 from ..cores import Core
 from ..instructions import TILE
@@ -18,6 +18,10 @@ _MAX_THREADS_FOR_KEYS = 1024
 _REGISTER_BUDGET = 200
 _MAX_QUERY_REGISTERS = 64
 _MAX_VALUE_TILES = 16
+
+MOST_SPLITS = 32  # a wave has a lane for each
+_FEWEST_KEYS_TO_SPLIT = 1024  # since joining takes a launch
+_KEYS_OF_A_SPLIT = 256  # at least
 
 _SOFTMAX_FLOPS = 24  # per score, counting each instruction as an FMA
 _LDS_BYTES_PER_CYCLE = 128
@@ -32,13 +36,34 @@ class AttentionProblem:
     """A tiling is chosen for one whose open sizes have been estimated, and serves any others."""
 
     batches: Size
-    queries: Size
+    queries: Size  # of all the `members`
     keys: Size
     depth: Size  # of a query and a key
     values: Size  # elements of a value
     loads_vectors: bool  # whether the keys and the values lie in runs of four elements
     has_open_depth: bool = False  # then neither queries nor keys are sure to fit anywhere
     loads_bias_singly: bool = False
+    has_bias_by_query: bool = False
+    members: int = 1  # heads that share their keys and values: the last dimension of the batch
+    narrowing: int = 1  # how many times wider the operands are than the factors
+    units: int = 1  # of the GPU
+
+    def batch_of(self, result: Shape) -> Shape:
+        return result[: -3 if self.members > 1 else -2]
+
+    @cached_property
+    def is_split(self) -> Size:
+        """1 if a few queries would leave most of the GPU idle for many keys, and otherwise 0."""
+        if known(self.keys <= self.queries):
+            return 0
+        has_few = indicator(self.queries <= TILE) * indicator(2 * self.batches <= self.units)
+        return has_few * indicator(self.keys >= _FEWEST_KEYS_TO_SPLIT)
+
+    @cached_property
+    def splits(self) -> Size:
+        """How many workgroups take the blocks of keys in turn."""
+        wanted = minimum(self.keys // _KEYS_OF_A_SPLIT, self.units // maximum(self.batches, 1))
+        return maximum(self.is_split * minimum(wanted, MOST_SPLITS), 1)
 
     def at(self, estimate: Estimate) -> "AttentionProblem":
         sizes = map(estimate, (self.batches, self.queries, self.keys, self.depth, self.values))
@@ -96,7 +121,7 @@ class AttentionTiling:
 
     @property
     def workgroups(self) -> Size:
-        return self.sizes.batches * self.query_blocks * self.value_blocks
+        return self.sizes.batches * self.query_blocks * self.value_blocks * self.sizes.splits
 
     @property
     def depth_steps(self) -> Size:
@@ -137,6 +162,8 @@ class AttentionTiling:
         chunks = self.stages_queries * self.block_queries * int(self.depth_chunks)
         if not self.holds_weights:
             chunks += self.block_queries * self.block_keys // self.core.run
+        if self.sizes.has_bias_by_query:  # each wave shares five words in the search for masks
+            chunks += 2 * self.query_waves * self.key_waves
         # The merge exchanges every total, and two floats for each of a lane's queries.
         merged = self.block_queries * self.key_waves * (self.block_values + 2 * 4) * 4
         return self._staged_bytes + chunks * ACCESS_BYTES + merged * (self.key_waves > 1)
@@ -150,13 +177,16 @@ class AttentionTiling:
         staged = self._staged_bytes // 4 // self.threads * 5 // 2
         if not self.sizes.loads_vectors:
             staged = staged * self.core.run * 3 // 10  # a register or more for each element
+        else:
+            staged = staged * (3 + 2 * self.sizes.narrowing) // 5
         fragments = max(self.key_tiles, self.value_tiles) * len(self.core.a_chunks(0)) * 4
         queries = self.holds_queries * self._query_registers
         return totals + staged + min(fragments, 64) + queries
 
     def cycles(self, target: Target) -> float:
         core, waves = self.core, self.query_waves * self.key_waves
-        depth_steps, key_blocks = int(self.depth_steps), int(self.key_blocks)
+        depth_steps = int(self.depth_steps)
+        key_blocks = int(ceil_div(self.key_blocks, self.sizes.splits))
         fragments = self.key_tiles * depth_steps
         fragments += self.value_tiles * self.wave_key_chunks // core.step
         softmax = self.key_tiles * TILE * TILE * _SOFTMAX_FLOPS / target.vector_flops
@@ -182,9 +212,12 @@ class AttentionTiling:
 
 @cache
 def choose_tiling(sizes: AttentionProblem, core: Core, target: Target) -> AttentionTiling:
-    return min(
-        candidates(sizes, core, target), key=lambda each: (each.cycles(target), each.threads)
-    )
+    def rank(tiling: AttentionTiling) -> tuple[int, float, int]:
+        """A few queries wait for memory, and each block of the values reads all keys again."""
+        readings = int(tiling.value_blocks) if sizes.queries <= TILE else 1
+        return readings, tiling.cycles(target), tiling.threads
+
+    return min(candidates(sizes, core, target), key=rank)
 
 
 def candidates(sizes: AttentionProblem, core: Core, target: Target) -> Iterator[AttentionTiling]:

@@ -1,17 +1,16 @@
 """What a kernel makes of its loops: addresses, which are linear in them, and anything else."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from mlir import ir
 from mlir.dialects import linalg, tensor
 
-from ..._ir.generic import Linear
-from ..._ir.kernel import Read, payload
-from ..._sizes import Size
-from ..backend import Site
-from ..indexing import address
-from .loops import Box
+from .._ir.generic import Linear
+from .._ir.kernel import Read, payload
+from .._sizes import Size
+from .backend import Site
+from .indexing import address
 
 
 class Walks:
@@ -48,7 +47,7 @@ class Walks:
     def are_contiguous(self, loop: int) -> bool:
         return all(at.coefficient(loop) in (0, 1) for at in self._addresses)
 
-    def merged(self, box: Box) -> Box:
+    def merged(self, box: Mapping[int, Size]) -> dict[int, Size]:
         """Where a loop only continues the next in every buffer, the next one takes all its steps.
 
         It then runs past the end of its dimension, to the right addresses, and the other stays 0.
