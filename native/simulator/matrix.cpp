@@ -7,7 +7,7 @@
 namespace berth {
 namespace {
 
-constexpr uint32_t kMaxDepth = 32;
+constexpr uint32_t kMaxDepth = 64;
 
 template <uint32_t Size>
 void multiply(const MatrixLayout &layout, float *const *lanes, uint32_t distinct_lanes,

@@ -29,7 +29,9 @@ def simulate(compiled, target, feeds):
     variant = compiled.variant
     inputs = [_stored(feeds[spec.name]) for spec in variant.inputs]
     weights = [_stored(weight.pack()) for weight in compiled.weights]
-    outputs = [_stored(np.full(spec.shape, np.nan, spec.dtype)) for spec in variant.outputs]
+    outputs = [_stored(np.empty(spec.shape, spec.dtype)) for spec in variant.outputs]
+    for output in outputs:
+        output.reshape(-1).view(np.uint8).fill(0xFF)
     arena = _stored(np.full(variant.arena_bytes + 1, 0xFF, np.uint8))
     addresses = ([array.ctypes.data for array in arrays] for arrays in (inputs, outputs, weights))
     executable = find_device("sim").load(

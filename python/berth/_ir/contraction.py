@@ -101,6 +101,18 @@ def _factor(op: linalg.GenericOp, loops: Loops, element: ir.Value) -> Factor | N
     return Factor(value, value, access, (0,) * len(access))
 
 
+def integer_bits(contraction: Contraction, factor: Factor) -> int | None:
+    """The size of the signed integers that the factor's elements are promised to be."""
+    if factor.is_byte:
+        return 9
+    for op in payload(contraction.op):
+        if isinstance(op, arith.ExtFOp) and "berth.integer_bits" in op.attributes:
+            source = contraction.op.inputs[op.operands[0].arg_number]
+            if source == factor.tensor:
+                return int(op.attributes["berth.integer_bits"].value)
+    return None
+
+
 def find_contraction(kernel: KernelFunction) -> Contraction | None:
     """The kernel's contraction, if its factors are arguments and the rest is its epilogue.
 

@@ -14,7 +14,7 @@ from mlir import ir
 from mlir.dialects import vector
 
 from ..._ir.scalar import Scalar, constant, fma
-from ..._ir.types import f32, itemsize
+from ..._ir.types import f32, i, itemsize
 from ..backend import Site
 from ..indexing import assemble, extract
 from ..precision import may_round_to_bf16
@@ -91,7 +91,8 @@ class MatrixCore(Core):
         return [(lane % TILE, group * count + n) for n in range(count)]
 
     def multiply(self, a: Sequence[Scalar], b: Sequence[Scalar], total: Scalar) -> Scalar:
-        parts = (split(concatenate(chunks), self.instruction.inputs) for chunks in (a, b))
+        lanes = self.instruction.inputs * (a[0].lanes or 1) // self.run
+        parts = (split(concatenate(chunks), lanes) for chunks in (a, b))
         for a_part, b_part in zip(*parts, strict=True):
             total = self.instruction.multiply(a_part, b_part, total)
         return total
@@ -148,6 +149,11 @@ def factor_type(site: Site, target: Target, stored: ir.Type, total: ir.Type) -> 
     bfloat = ir.BF16Type.get()
     wanted = bfloat if stored == f32() and may_round_to_bf16(site) else stored
     return wanted if target.instruction(wanted) else total
+
+
+def held_as(element: ir.Type) -> ir.Type:
+    """A chunk of bytes is moved as words, since LLVM would give each byte a register."""
+    return i(32) if element == i(8) else element
 
 
 def core_for(target: Target, element: ir.Type) -> Core:

@@ -10,7 +10,7 @@ from functools import reduce
 
 from ..._ir.control import as_index, when
 from ..._ir.generic import Access, splat_value
-from ..._ir.scalar import Scalar
+from ..._ir.scalar import Scalar, select
 from ..._sizes import ceil_div
 from ..indexing import Buffer
 from . import atomics
@@ -37,6 +37,7 @@ class _Piece:
     line: Scalar  # of the exchange
     number: Scalar  # in that line
     width: int
+    correction: Scalar | None  # of a sum of bytes
 
 
 class Epilogue:
@@ -52,6 +53,7 @@ class Epilogue:
         self.group, self.tiling, self.place, self.lds = group, tiling, place, lds
         self.evaluator, self.core = group.evaluator, tiling.problem.core
         self.statistics, self.op = statistics, matrices[0].contraction.op
+        self._bytes = next((matrix for matrix in matrices if matrix.is_packed_as_bytes), None)
         across, self.down = (matrix.rows for matrix in matrices)
         kernel = self.evaluator.kernel
         # Atomics take one element each.
@@ -66,7 +68,7 @@ class Epilogue:
         self.lines = tiling.exchange.rows // tiling.slices  # in a round
         self.pieces_across = tiling.block(0).rows // self.across.width
         self.turns = ceil_div(self.lines * self.pieces_across, group.size)  # of a thread in a round
-        waits = final_reads(kernel) and not is_scalar
+        waits = (final_reads(kernel) or self._bytes) and not is_scalar
         self.together = min(self.turns, _LOADS_IN_FLIGHT) if waits else 1
         self._pieces: list[_Piece] = []
 
@@ -109,7 +111,7 @@ class Epilogue:
                 across = {self.across.loops[0]: evaluator.variable(column, self.leftover) + first}
                 parts = self.place.batch, across, self.down.locate(evaluator, row)
                 position = position_in(len(evaluator.kernel.shape), *parts)
-                self._finish([_Piece(position, None, line, column + first_in_block, 1)])
+                self._finish([self._piece(position, None, line, column + first_in_block, 1)])
 
     def _hand_over(self, totals: Sequence[Scalar]) -> None:
         tiling, place, run = self.tiling, self.place, self.core.total_run
@@ -141,9 +143,16 @@ class Epilogue:
                 box.locate(evaluator, at if exists is None else at.minimum(box.pieces - 1))
             )
             inside = both(inside, exists)
-        return _Piece(
-            position_in(len(evaluator.kernel.shape), *parts), inside, line, piece, self.across.width
-        )
+        position = position_in(len(evaluator.kernel.shape), *parts)
+        return self._piece(position, inside, line, piece, self.across.width)
+
+    def _piece(
+        self, position: Access, inside: Scalar | None, line: Scalar, number: Scalar, width: int
+    ) -> _Piece:
+        correction = self._bytes.correction(self.evaluator, position) if self._bytes else None
+        if correction is not None and self.tiling.splits > 1:
+            correction = select(self.place.first_step.eq(0), correction, 0)
+        return _Piece(position, inside, line, number, width, correction)
 
     def _total(self, piece: _Piece) -> Scalar:
         evaluator, run, width = self.evaluator, self.core.total_run, piece.width
@@ -152,7 +161,8 @@ class Epilogue:
         first = evaluator.variable(self.tiling.exchange.slot(piece.line, piece.number / per_chunk))
         slots = (first + number * self.lines for number in range(self.tiling.slices))
         parts = [self.lds.load(slot * run + within + evaluator.lane(width)) for slot in slots]
-        return reduce(Scalar.__add__, parts)
+        parts += [] if piece.correction is None else [piece.correction]
+        return reduce(Scalar.__add__, parts).cast(self.op.result.type.element_type)
 
     def _finish(self, pieces: Sequence[_Piece]) -> None:
         evaluator = self.evaluator

@@ -1,8 +1,9 @@
 """A contraction's factors as matrices: which loops make their rows, and how they lie in memory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf
+from math import inf, prod
 
 from mlir import ir
 from mlir.dialects import linalg, tensor
@@ -11,13 +12,16 @@ from ..._ir.contraction import Contraction, Factor
 from ..._ir.generic import Access, Linear, loop
 from ..._ir.kernel import KernelFunction
 from ..._ir.padding import padding_value
-from ..._ir.types import shape_of
-from ..._sizes import typical
+from ..._ir.scalar import Scalar
+from ..._ir.types import i, itemsize, shape_of
+from ..._sizes import fixed, typical
 from ..backend import Port
-from ..indexing import address
+from ..evaluator import Evaluator
+from ..indexing import address, extract
 from .base import dividing
 from .box import LoopBox
-from .packing import Fragments, Numbers
+from .instructions import TILE, reinterpreted
+from .packing import AS_BYTES, Fragments, Numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,29 @@ class FactorMatrix:
         """How it is packed, if it is."""
         packing = self.port.packing
         return Fragments.from_parameters(*packing.parameters) if packing else None
+
+    @property
+    def is_packed_as_bytes(self) -> bool:
+        return self.port.packing is not None and self.port.packing.recipe == AS_BYTES
+
+    def number_in(self, dimensions: Numbers, loops: Mapping[int, Linear]) -> Linear:
+        """The row-major number of a position in these dimensions of a weight."""
+        number = Linear()
+        for dim, own in zip(dimensions, self.loops_of(dimensions), strict=True):
+            number = number * self.port.layout.shape[dim] + loops[own]
+        return number
+
+    def correction(self, evaluator: Evaluator, position: Access) -> Scalar:
+        """What the results at `position` lack, if this weight is packed as bytes."""
+        assert self.fragments
+        loops, size = dict(enumerate(position)), itemsize(self.port.element)
+        shape = self.fragments.packed_shape(fixed(self.port.layout.shape), 1)
+        batch, row = (self.number_in(d, loops) for d in (self.fragments.batch, self.fragments.rows))
+        first = (batch * (shape[1] * TILE) + evaluator.in_lane(row, 0)) * (4 // size)
+        lanes = evaluator.lanes(row)
+        at = first + prod(shape) // size + evaluator.lane((lanes or 1) * 4 // size)
+        words = reinterpreted(evaluator.arguments[self.factor.argument].load(at), i(32))
+        return words if lanes else extract(words, 0)
 
     @property
     def is_computed(self) -> bool:

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import amdgpu
+from mlir.dialects import amdgpu, vector
 
-from ..._ir.scalar import Scalar, constant
-from ..._ir.types import f32
+from ..._ir.scalar import Scalar, shaped
+from ..._ir.types import i, itemsize
 
 TILE = 16
 
 
 @dataclass(frozen=True)
 class MatrixInstruction:
-    """`D[row, column] += sum(A[row, k] * B[column, k])` for a 16 x 16 tile of f32.
+    """`D[row, column] += sum(A[row, k] * B[column, k])` for a 16 x 16 tile of f32 or i32.
 
     Lane `l` holds elements of A's row, B's column and D's column `l % 16`. Which of them depends
     on its *group*, `l // 16`. A lane's elements of A and B have the same `k`s, and their order
@@ -38,12 +38,22 @@ class MatrixInstruction:
         """How many groups hold different `k`s. Any further group must repeat the first."""
         return self.depth // self.inputs
 
-    def zeros(self) -> Scalar:
-        return constant(0, f32(), self.results)
-
     def multiply(self, a: Scalar, b: Scalar, total: Scalar) -> Scalar:
-        """Every lane of the wave must get here. One input element is a scalar, not a vector."""
+        """Every lane of the wave must get here. One input element is a scalar, not a vector.
+
+        Bytes are signed, and come four to a word.
+        """
+        if not a.is_float:
+            a, b = (reinterpreted(words, i(8)) for words in (a, b))
         return Scalar(self.build(TILE, TILE, self.depth, a.value, b.value, total.value))
+
+
+def reinterpreted(value: Scalar, element: ir.Type) -> Scalar:
+    """The same bits as a vector of other elements."""
+    if value.element == element:
+        return value
+    lanes = (value.lanes or 1) * itemsize(value.element) // itemsize(element)
+    return Scalar(vector.bitcast(shaped(element, lanes), value.spread(1).value))
 
 
 def mfma(depth: int, cycles: int) -> MatrixInstruction:

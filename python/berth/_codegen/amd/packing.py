@@ -5,6 +5,7 @@ from math import ceil, prod
 from typing import Self
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from ..._ir.layout import Packing
 from ..._tiles import Digit
@@ -14,7 +15,12 @@ from .targets import ACCESS_BYTES
 
 Numbers = tuple[int, ...]
 
-_RECIPE = "amd_fragments"
+# Recipes: the weight's own elements, those rounded to bf16, and whole numbers as bytes.
+AS_STORED, AS_BFLOATS, AS_BYTES = "amd_fragments", "amd_bfloat_fragments", "amd_byte_fragments"
+# The matrix instructions take signed bytes, so this is taken off unsigned ones. After the
+# fragments of a weight of bytes comes, for each of its rows, the i32 that makes up for it.
+BYTE_OFFSET = 128
+
 _CHUNK_MULTIPLE = 4  # no core takes more at once
 
 
@@ -29,8 +35,8 @@ class Fragments:
     rows: Numbers
     depth: Numbers
 
-    def packing(self) -> Packing:
-        return Packing(_RECIPE, (len(self.batch), len(self.rows), *sum(astuple(self), ())))
+    def packing(self, recipe: str) -> Packing:
+        return Packing(recipe, (len(self.batch), len(self.rows), *sum(astuple(self), ())))
 
     @classmethod
     def from_parameters(cls, batch: int, rows: int, *order: int) -> Self:
@@ -72,4 +78,25 @@ def _digits(shape: Numbers, itemsize: int, *parameters: int) -> list[Digit] | No
     return [Digit(row, TILE, tiles), Digit(k, run, chunks), Digit(row, 1, TILE), Digit(k, 1, run)]
 
 
-RECIPES[_RECIPE] = Recipe(_pack, _nbytes, _digits)
+def _pack_bfloats(array: np.ndarray, *parameters: int) -> np.ndarray:
+    return _pack(array.astype(bfloat16), *parameters)
+
+
+def _nbytes_of_bfloats(shape: Numbers, _: int, *parameters: int) -> int:
+    return _nbytes(shape, 2, *parameters)
+
+
+def _pack_bytes(array: np.ndarray, *parameters: int) -> np.ndarray:
+    fragments = _pack(array.astype(np.int8), *parameters)
+    corrections = BYTE_OFFSET * fragments.sum((2, 4), np.int32)
+    return np.concatenate([fragments.ravel(), corrections.ravel().view(np.int8)])
+
+
+def _nbytes_of_bytes(shape: Numbers, _: int, *parameters: int) -> int:
+    batch, tiles, chunks, rows, run = Fragments.from_parameters(*parameters).packed_shape(shape, 1)
+    return batch * tiles * rows * (chunks * run + 4)
+
+
+RECIPES[AS_STORED] = Recipe(_pack, _nbytes, _digits)
+RECIPES[AS_BFLOATS] = Recipe(_pack_bfloats, _nbytes_of_bfloats)
+RECIPES[AS_BYTES] = Recipe(_pack_bytes, _nbytes_of_bytes)

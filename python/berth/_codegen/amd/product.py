@@ -12,10 +12,10 @@ from math import inf
 from mlir import ir
 from mlir.dialects import linalg
 
-from ..._ir.contraction import Contraction
+from ..._ir.contraction import Contraction, integer_bits
 from ..._ir.generic import Access
 from ..._ir.layout import Layout, Packing
-from ..._ir.types import itemsize
+from ..._ir.types import i, itemsize
 from ..._sizes import Size, ceil_div, known, maximum, typical
 from ..backend import Site
 from ..long_sums import drifts
@@ -24,14 +24,14 @@ from . import atomics
 from .alternatives import Estimate, choose_by_work
 from .base import Alternative, AmdEmitter, at_least, vector_width
 from .box import LoopBox
-from .cores import core_for
+from .cores import core_for, factor_type, held_as
 from .depth_loop import DepthLoop
 from .epilogue import Epilogue
 from .factors import FactorMatrix
-from .packing import Numbers
+from .packing import AS_BFLOATS, AS_BYTES, AS_STORED, Numbers
 from .statistics import RowStatistics
 from .supplies import PackedSupply, StagedSupply, Supply, WavePlace
-from .targets import Target
+from .targets import ACCESS_BYTES, Target
 from .tiling import LAUNCH_CYCLES, ProductProblem, Side, Tiling, best_tiling, candidates, cycles
 from .workgroup import Workgroup
 
@@ -71,10 +71,13 @@ class ProductEmitter(AmdEmitter):
             )
             for f, rows in ((contraction.lhs, contraction.m), (contraction.rhs, contraction.n))
         )
-        self.total_type: ir.Type = contraction.op.result.type.element_type
-        stored = contraction.lhs.tensor.type.element_type
-        is_native = stored == self.rhs.port.element and target.instruction(stored)
-        self.element = stored if is_native and itemsize(self.total_type) == 4 else self.total_type
+        total, stored = contraction.op.result.type.element_type, self.rhs.port.element
+        # A float of any type holds a byte exactly.
+        are_alike = contraction.lhs.is_byte or contraction.lhs.tensor.type.element_type == stored
+        self.element = factor_type(site, target, stored if are_alike else total, total)
+        self.total_type: ir.Type = total
+        if self.rhs.is_packed_as_bytes:
+            self.element, self.total_type = i(8), i(32)
         self.core = core_for(target, self.element)
 
     def _reduction_box(self, op: linalg.GenericOp) -> LoopBox:
@@ -100,14 +103,25 @@ class ProductEmitter(AmdEmitter):
             fragments = matrix.fragments or matrix.fragments_for(self._depth)
             if not fragments or len(list(matrix.factor.source.uses)) > 1:
                 continue
-            if self.core.reads_once and matrix.port.element == self.element:
-                layouts[matrix.factor.argument] = fragments.packing()
+            if recipe := self._recipe(matrix):
+                layouts[matrix.factor.argument] = fragments.packing(recipe)
             else:
                 shape = matrix.port.layout.shape
                 order = fragments.batch + fragments.rows + fragments.depth
                 units = tuple(dim for dim in range(len(shape)) if dim not in order)
                 layouts[matrix.factor.argument] = Layout.dense(shape, units + order)
         return layouts
+
+    def _recipe(self, weight: FactorMatrix) -> str | None:
+        """None if the core would not take its fragments straight from memory."""
+        contraction = self.contraction
+        are_bytes = contraction.lhs.is_byte and integer_bits(contraction, weight.factor) == 8
+        is_short = known(contraction.size(contraction.k) <= _MOST_NARROW_TERMS)
+        if are_bytes and is_short and self.target.instruction(i(8)):
+            return AS_BYTES
+        if self.core.reads_once and weight.port.element == self.element:
+            return AS_STORED
+        return AS_BFLOATS if isinstance(self.element, ir.BF16Type) else None
 
     def further_counts(self) -> list[Size]:
         """Buffer loads count bytes, and their range is twice that limit."""
@@ -151,6 +165,9 @@ class ProductEmitter(AmdEmitter):
                 is_packed=m.fragments is not None,
                 loads=run // m.load_width(self._depth, run),
                 row_run=m.row_run(self._depth, run),
+                narrowing=1
+                if m.fragments
+                else max(itemsize(m.port.element) * run // ACCESS_BYTES, 1),
                 sources=max(len(m.reads(self.site.kernel)), 2) if m.is_computed else 1,
                 statistics_chunks=pieces if m is self.lhs else 0,
                 statistics_bytes=nbytes if m is self.lhs else 0,
@@ -235,14 +252,14 @@ class ProductEmitter(AmdEmitter):
         statistics: RowStatistics,
     ) -> list[Supply]:
         supplies: list[Supply] = []
-        offset = 0
+        offset, held = 0, held_as(self.element)
         for side, matrix in enumerate(self._matrices):
+            common = group, tiling, place, side, matrix, self.element
             if matrix.fragments:
-                supplies.append(PackedSupply(group, tiling, place, side, matrix))
+                supplies.append(PackedSupply(*common))
                 continue
             nbytes = tiling.stages * tiling.block(side).nbytes
-            lds = group.shared_view(memory, offset, nbytes // itemsize(self.element), self.element)
-            kind = self.staged_supply(matrix)
-            supplies.append(kind(group, tiling, place, side, matrix, self._depth, lds, statistics))
+            lds = group.shared_view(memory, offset, nbytes // itemsize(held), held)
+            supplies.append(self.staged_supply(matrix)(*common, self._depth, lds, statistics))
             offset += nbytes
         return supplies

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import gcd
 
+from mlir import ir
 from mlir.dialects import arith
 
 from ..._ir.generic import Access, Linear
@@ -18,14 +19,16 @@ from ..._sizes import Size, fixed, multiple_of
 from ..indexing import Buffer, address, extract
 from .box import LoopBox, below, both, position_in
 from .checked_loads import load_or_zeros
-from .cores import concatenate
+from .cores import concatenate, held_as
 from .factors import FactorMatrix
-from .instructions import TILE
-from .packing import Numbers
+from .instructions import TILE, reinterpreted
+from .packing import BYTE_OFFSET, Numbers
 from .statistics import RowStatistics
 from .targets import ACCESS_BYTES
 from .tiling import Tiling
 from .workgroup import Workgroup
+
+_SIGN_BITS = int.from_bytes([BYTE_OFFSET] * 4, signed=True)  # flipping them takes the offset off
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,15 @@ class Load:
 
 class Supply(ABC):
     def __init__(
-        self, group: Workgroup, tiling: Tiling, place: WavePlace, side: int, matrix: FactorMatrix
+        self,
+        group: Workgroup,
+        tiling: Tiling,
+        place: WavePlace,
+        side: int,
+        matrix: FactorMatrix,
+        element: ir.Type,
     ) -> None:
+        self.element = element  # in which the core multiplies
         self.group, self.tiling, self.place = group, tiling, place
         self.side, self.matrix = side, matrix
         self.evaluator, self.core = group.evaluator, tiling.problem.core
@@ -78,13 +88,12 @@ class PackedSupply(Supply):
     """Each wave loads its own fragments, 16 contiguous bytes a lane, and needs no LDS."""
 
     def fetch(self, step: Scalar) -> list[Load]:
-        tiling, evaluator, run = self.tiling, self.evaluator, self.core.run
+        tiling, evaluator = self.tiling, self.evaluator
+        run = ACCESS_BYTES // itemsize(self.source.element)  # in the type that the buffer claims
         fragments, shape = self.matrix.fragments, fixed(self.matrix.port.layout.shape)
         assert fragments
-        _, tiles, chunks, _, _ = fragments.packed_shape(shape, itemsize(self.source.element))
-        batch = Linear()
-        for dim, number in zip(fragments.batch, self.matrix.loops_of(fragments.batch), strict=True):
-            batch = batch * shape[dim] + self.place.batch[number]
+        _, tiles, chunks, _, _ = fragments.packed_shape(shape, ACCESS_BYTES // self.core.run)
+        batch = self.matrix.number_in(fragments.batch, self.place.batch)
         starts = [(batch * tiles + tile) * chunks for tile in self._tiles(tiles)]
         in_fragment = [evaluator.variable(chunk * TILE + row) for row, chunk in self.needed]
         base = step * self.block.chunks + self.place.slice * tiling.depth
@@ -100,7 +109,9 @@ class PackedSupply(Supply):
             for start in starts:
                 for part in in_fragment:
                     at = ((start + chunk) * TILE + part) * run + evaluator.lane(run)
-                    loads.append(Load(self.source.load(at), inside))
+                    loads.append(
+                        Load(reinterpreted(self.source.load(at), held_as(self.element)), inside)
+                    )
         return loads
 
     def _tiles(self, count: int) -> list[Linear]:
@@ -139,11 +150,12 @@ class StagedSupply(Supply):
         place: WavePlace,
         side: int,
         matrix: FactorMatrix,
+        element: ir.Type,
         depth: Numbers,
         lds: Buffer,
         statistics: RowStatistics,
     ) -> None:
-        super().__init__(group, tiling, place, side, matrix)
+        super().__init__(group, tiling, place, side, matrix, element)
         self.lds, self.statistics = lds, statistics
         width = matrix.load_width(depth, self.core.run)
         self.depth = LoopBox.of(depth, matrix.contraction.extents, width)
@@ -238,12 +250,14 @@ class StagedSupply(Supply):
         return is_aligned and is_offered and self.matrix.is_padded_with_zeros
 
     def land(self, loads: Sequence[Load], stage: Scalar) -> list[Scalar]:
-        parts = [self._element(load).unsigned().cast(self.lds.element) for load in loads]
+        parts = [self._element(load).unsigned().cast(self.element) for load in loads]
         count, run = len(parts) // len(self.ahead), self.rows.width
         for number, (rows, chunks) in enumerate(self.ahead):
             own = parts[number * count : (number + 1) * count]
             for row in range(run):
                 chunk = concatenate([extract(part, row) for part in own] if run > 1 else own)
+                if not chunk.is_float:
+                    chunk = reinterpreted(chunk, self.lds.element) ^ _SIGN_BITS
                 slot = self.block.slot_ahead(
                     self.evaluator, self.row * run, self.chunk, rows * run + row, chunks
                 )
@@ -276,7 +290,7 @@ class StagedSupply(Supply):
         return [self.lds.load(self._address(slot, stage)) for slot in slots]
 
     def _address(self, slot: Linear, stage: Scalar) -> Linear:
-        evaluator, run = self.evaluator, self.core.run
+        evaluator, run = self.evaluator, ACCESS_BYTES // itemsize(self.lds.element)
         start = evaluator.variable(stage) * (self.block.rows * self.block.chunks)
         return (start + slot) * run + evaluator.lane(run)
 
@@ -285,4 +299,6 @@ def _masked(value: Scalar, condition: Scalar | None, otherwise: Scalar) -> Scala
     """One condition for a whole vector, which takes a select per register and not per element."""
     if condition is None:
         return value
-    return Scalar(arith.select(condition.value, value.value, otherwise.value))
+    held = held_as(value.element) if (value.lanes or 1) % 4 == 0 else value.element
+    pair = (reinterpreted(each, held).value for each in (value, otherwise))
+    return reinterpreted(Scalar(arith.select(condition.value, *pair)), value.element)

@@ -45,6 +45,7 @@ class Side:
     is_packed: bool  # and so goes straight to registers, not through LDS
     loads: int  # instructions for a chunk
     row_run: int = 1  # how many neighbouring rows one instruction could load instead
+    narrowing: int = 1  # how many times wider its elements are in memory than in the core
     sources: int = 1  # tensors that are loaded; if it is computed, more than one
     statistics_chunks: Size = 0  # that a workgroup reads for each row, to normalise it
     statistics_bytes: int = 0  # that it then keeps for each row
@@ -187,7 +188,7 @@ class Tiling:
             else:
                 count += self.fragment_chunks(number) * _CHUNK_REGISTERS
                 loads = self.loads(number)
-                count += max(loads, loaded) * self.ahead * side.sources + 3 * loads
+                count += max(loads, loaded * side.narrowing) * self.ahead * side.sources + 3 * loads
             count += min(self.statistics_loads(number), UNROLLED_PIECES) * _STATISTICS_REGISTERS
         return count
 
@@ -207,7 +208,7 @@ def cycles(tiling: Tiling, target: Target) -> float:
         addresses += tiling.threads * tiling.loads(number) * side.sources
         multiplying += loaded * normalizing * (side.sources > 1)
         statistics += tiling.statistics_loads(number)
-        fetched += tiling.block(number).nbytes
+        fetched += tiling.block(number).nbytes * side.narrowing
         if not side.is_packed:
             lds_chunks += tiling.threads * (loaded + tiling.fragment_chunks(number) * core_steps)
     computing = multiplying * ceil_div(resident * tiling.wave_count, SIMDS)

@@ -3,10 +3,8 @@
 from functools import cached_property
 
 import numpy as np
-from mlir.dialects import arith
 
-from ..._ir.contraction import Contraction, Factor
-from ..._ir.kernel import payload
+from ..._ir.contraction import integer_bits
 from ..._ir.layout import Packing
 from ..._ir.scalar import Scalar
 from ..._ir.types import i
@@ -18,18 +16,6 @@ from .loops import Steps
 from .machine import VNNI
 from .narrow import NarrowEmitter, grouped
 from .patch import Patch
-
-
-def integer_bits(contraction: Contraction, factor: Factor) -> int | None:
-    """The size of the signed integers that the factor's elements are promised to be."""
-    if factor.is_byte:
-        return 9
-    for op in payload(contraction.op):
-        if isinstance(op, arith.ExtFOp) and "berth.integer_bits" in op.attributes:
-            source = contraction.op.inputs[op.operands[0].arg_number]
-            if source == factor.tensor:
-                return int(op.attributes["berth.integer_bits"].value)
-    return None
 
 
 def _pack(array: np.ndarray, group: int, size: int, *parameters: int) -> np.ndarray:

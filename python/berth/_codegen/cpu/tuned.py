@@ -5,7 +5,7 @@ from dataclasses import replace
 from mlir import ir
 
 from ..._ir import ops
-from ..._ir.contraction import Contraction, find_contraction
+from ..._ir.contraction import Contraction, find_contraction, integer_bits
 from ..._ir.generic import loop
 from ..._ir.quantized import find_quantized_product
 from ..._ir.types import compute_type, itemsize, shape_of
@@ -20,7 +20,7 @@ from .machine import BF16, Machine
 from .narrow import BfloatEmitter
 from .panel_attention import PanelAttentionEmitter
 from .product import ProductEmitter
-from .quantized import ByteEmitter, WordEmitter, integer_bits
+from .quantized import ByteEmitter, WordEmitter
 from .query_attention import QueryAttentionEmitter
 from .shared_keys import SharedKeysEmitter
 from .winograd import WinogradEmitter

@@ -257,9 +257,47 @@ def _swap_rows(module: Intrinsics, call: Call, width: str) -> str:
 def _multiply(
     module: Intrinsics, call: Call, family: str, tile: str, depth: str, element: str
 ) -> str:
-    size, wave_size = int(tile[:2]), 64 if family == "mfma" else 32
-    inputs, results = (lanes_and_element(call.arguments[n].type)[0] for n in (0, 2))
-    modifiers = [_immediate(call, n) for n in range(3, len(call.arguments))]
+    inputs = lanes_and_element(call.arguments[0].type)[0]
+    factors = (_as_floats(call, n, element) for n in (0, 1))
+    product = _product(module, call, family, int(tile[:2]), depth, inputs, 2)
+    return "\n".join(
+        [
+            *factors,
+            f"%start = bitcast {call.result} %a2 to {call.result}",
+            product,
+            f"ret {call.result} %sum",
+        ]
+    )
+
+
+@_rule(r"(mfma|wmma)\.i32\.(16x16|32x32)x(\d+)\.?iu?8")
+def _multiply_bytes(module: Intrinsics, call: Call, family: str, tile: str, depth: str) -> str:
+    """The sums of one instruction are exact in f32. In a WMMA, each factor follows its sign."""
+    *factors, total = (0, 1, 2) if family == "mfma" else (1, 3, 4)
+    inputs, lines = nbytes(call.arguments[factors[0]].type), []
+    for side, n in enumerate(factors):
+        widen = "sitofp" if family == "mfma" or _immediate(call, n - 1) else "uitofp"
+        lines += [
+            f"%bytes{side} = bitcast {call.arguments[n].type} %a{n} to <{inputs} x i8>",
+            f"%floats{side} = {widen} <{inputs} x i8> %bytes{side} to <{inputs} x float>",
+        ]
+    own, floats = call.result, call.result.replace("i32", "float")
+    lines += [
+        f"%start = bitcast {own} zeroinitializer to {floats}",
+        _product(module, call, family, int(tile[:2]), depth, inputs, total),
+        f"%whole = fptosi {floats} %sum to {own}",
+        f"%result = add {own} %whole, %a{total}",
+        f"ret {own} %result",
+    ]
+    return "\n".join(lines)
+
+
+def _product(
+    module: Intrinsics, call: Call, family: str, size: int, depth: str, inputs: int, total: int
+) -> str:
+    """`%sum = %floats0 * %floats1 + %start`. Modifiers follow the argument number `total`."""
+    wave_size, results = 64 if family == "mfma" else 32, lanes_and_element(call.result)[0]
+    modifiers = [_immediate(call, n) for n in range(total + 1, len(call.arguments))]
     if results * wave_size != size * size or any(modifiers):
         raise NotImplementedError(f"several blocks or a modifier in {call.callee}")
     layout = lanes.mfma_layout(size, inputs) if family == "mfma" else lanes.WMMA_LAYOUTS[inputs]
@@ -275,19 +313,20 @@ def _multiply(
         f"{{ i32 {size}, i32 {depth}, i32 {inputs}, i32 {results}, ptr {ks}, ptr {rows} }}"
     )
     return f"""%elements = alloca float, i32 {2 * inputs + results}
-        {_store_as_floats(call, 0, element, 0)}
-        {_store_as_floats(call, 1, element, inputs)}
-        {_store_as_floats(call, 2, "f32", 2 * inputs)}
+        %second = getelementptr float, ptr %elements, i32 {inputs}
+        %third = getelementptr float, ptr %elements, i32 {2 * inputs}
+        store <{inputs} x float> %floats0, ptr %elements, align 4
+        store <{inputs} x float> %floats1, ptr %second, align 4
+        store <{results} x float> %start, ptr %third, align 4
         call void @berth_sim_multiply(i32 %site, ptr {description}, ptr %elements)
-        %result = load {call.result}, ptr %at2, align 4
-        ret {call.result} %result"""
+        %sum = load <{results} x float>, ptr %third, align 4"""
 
 
-def _store_as_floats(call: Call, n: int, element: str, offset: int) -> str:
+def _as_floats(call: Call, n: int, element: str) -> str:
     own = call.arguments[n].type
     count = lanes_and_element(own)[0]
     floats, words = f"<{count} x float>", f"<{count} x i32>"
-    widen = {
+    return {
         "f32": f"%floats{n} = bitcast {own} %a{n} to {floats}",
         "f16": f"%floats{n} = fpext {own} %a{n} to {floats}",
         "bf16": f"""%bits{n} = bitcast {own} %a{n} to <{count} x i16>
@@ -295,6 +334,3 @@ def _store_as_floats(call: Call, n: int, element: str, offset: int) -> str:
             %high{n} = shl {words} %low{n}, splat (i32 16)
             %floats{n} = bitcast {words} %high{n} to {floats}""",
     }[element]
-    return f"""{widen}
-        %at{n} = getelementptr float, ptr %elements, i32 {offset}
-        store {floats} %floats{n}, ptr %at{n}, align 4"""

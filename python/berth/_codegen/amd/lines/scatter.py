@@ -8,10 +8,9 @@ the same bits in every run, which atomics on the result would not.
 from collections.abc import Callable
 from functools import cached_property
 
-from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import arith
 
-from ...._ir.control import counted, when
+from ...._ir.control import counted, fold_while, when
 from ...._ir.generic import Linear
 from ...._ir.scalar import Scalar, constant
 from ...._ir.types import i, index
@@ -66,9 +65,9 @@ class _Claims:
         hashed = key.cast(i(32), signed=False) * _GOLDEN_RATIO >> 32 - _SLOT_BITS
         slot = group.evaluator.variable(hashed.cast(index(), signed=False))
         own = group.thread.cast(i(32))
-        loop = scf.WhileOp([i(1)], [is_wanted.value])
-        with ir.InsertionPoint(block := loop.before.blocks.append(i(1))):
-            waits = Scalar(block.arguments[0])
+
+        def take_turn(carried: list[Scalar]) -> tuple[Scalar, list[Scalar]]:
+            (waits,) = carried
             with when(waits):
                 owners.store(slot, constant(group.size, i(32)))
             group.barrier()
@@ -83,6 +82,6 @@ class _Claims:
             with when(still_waits := waits & ~acts):
                 unfinished.store(Linear(), constant(1, i(32)))
             group.global_barrier()
-            scf.ConditionOp(unfinished.load(Linear()).ne(0).value, [still_waits.value])
-        with ir.InsertionPoint(block := loop.after.blocks.append(i(1))):
-            scf.YieldOp(list(block.arguments))
+            return unfinished.load(Linear()).ne(0), [still_waits]
+
+        fold_while([is_wanted], take_turn)
