@@ -109,7 +109,7 @@ def test_constants_in_every_encoding():
 def test_shape_arithmetic_and_weight_preparation_leave_no_ops():
     nodes = """s = Shape(x) n = Gather(s, Zero) rows = Unsqueeze(n, Axes)
                to = Concat <axis = 0> (rows, Rest) flat = Reshape(x, to)
-               w = DequantizeLinear(Q, Scale) t = Transpose(w) y = MatMul(flat, t)"""
+               f = Cast <to = 1> (Q) w = Mul(f, Scale) t = Transpose(w) y = MatMul(flat, t)"""
     feeds = {"x": normal(2, 3, 4)}
     quantized = np.arange(60, dtype=np.int8).reshape(5, 12)
     model = model_of(nodes, feeds, Zero=0, Axes=[0], Rest=[-1], Q=quantized, Scale=np.float32(0.1))

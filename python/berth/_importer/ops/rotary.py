@@ -46,6 +46,7 @@ def angles_at(table: Tensor, positions: Tensor) -> Tensor:
 def _embed(call: Call, x: Tensor, heads: int, cos: Tensor, sin: Tensor) -> Tensor:
     split = split_heads(x, heads) if x.rank == 3 else x
     turned = call["rotary_embedding_dim"] or split.dims(4)[3]
+    require(turned >= 0, f"it can't turn {turned} elements")
     pairs = Span(0, quotient(turned, 2, f"it can't turn {turned} elements in pairs"))
     require(cos.dims(3)[2] >= pairs.length, f"its caches have fewer than {pairs.length} angles")
     cos, sin = (table.slice({2: pairs}) for table in (cos, sin.conformed(cos.shape)))
