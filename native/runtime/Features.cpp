@@ -7,6 +7,8 @@
 #include <elf.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #else
 #include "Files.h"
 #include <sys/auxv.h>
@@ -21,7 +23,7 @@ constexpr uint16_t ownMachine = EM_X86_64;
 
 enum Register { Eax, Ebx, Ecx, Edx };
 // The registers that the system must save for a thread, as bits of XCR0.
-constexpr uint32_t any = 0, ymm = 0x6, zmm = 0xE6;
+constexpr uint32_t any = 0, ymm = 0x6, zmm = 0xE6, tiles = 0x60000;
 
 constexpr struct {
   const char *name;
@@ -43,7 +45,8 @@ constexpr struct {
     {"avx512_vbmi2", 7, 0, Ecx, 6, zmm}, {"avx512_vnni", 7, 0, Ecx, 11, zmm},
     {"avx512_fp16", 7, 0, Edx, 23, zmm}, {"avx_vnni", 7, 1, Eax, 4, ymm},
     {"avx512_bf16", 7, 1, Eax, 5, zmm},  {"lahf_lm", 0x80000001, 0, Ecx, 0, any},
-    {"abm", 0x80000001, 0, Ecx, 5, any},
+    {"abm", 0x80000001, 0, Ecx, 5, any},    {"amx_bf16", 7, 0, Edx, 22, tiles},
+    {"amx_int8", 7, 0, Edx, 25, tiles},
 };
 
 uint32_t cpuid(uint32_t leaf, uint32_t subleaf, Register where) {
@@ -57,6 +60,10 @@ uint32_t savedState() {
   uint32_t low = 0, high = 0;
   if (cpuid(1, 0, Ecx) >> hasXgetbv & 1)
     asm("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  // Linux ends a process that uses AMX's registers without having asked for them.
+  constexpr int requestState = 0x1023, tileData = 18;
+  if (low & tiles && syscall(SYS_arch_prctl, requestState, tileData) != 0)
+    low &= ~tiles;
   return low;
 }
 

@@ -1,5 +1,6 @@
 """What all CPU emitters share: the entry functions' ABI, tasks and scratch."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -24,7 +25,7 @@ TASK_ELEMENTS = 8192  # less work than this isn't worth another thread
 
 
 def target_features(extension: str) -> ir.Attribute:
-    return ir.Attribute.parse(f'#llvm.target_features<["{EXTENSIONS[extension]}"]>')
+    return ir.Attribute.parse(f"#llvm.target_features<{json.dumps(EXTENSIONS[extension])}>")
 
 
 def units_per_task(unit_work: Size, task_work: int = TASK_ELEMENTS) -> Size:

@@ -15,7 +15,7 @@ from .loops import Box, Steps
 from .tile import Tile
 
 # A row's number times a divisor stays below 2 ** _SHIFT, so a product and a shift divide exactly.
-_SHIFT = 24
+_SHIFT = 40
 
 
 def even_part(extent: Size, limit: Size) -> Size:
@@ -24,6 +24,19 @@ def even_part(extent: Size, limit: Size) -> Size:
         return 1
     extent = maximum(extent, 1)
     return extent if known(extent <= limit) else ceil_div(extent, ceil_div(extent, limit))
+
+
+def unravel(variables: Variables, row: Linear, box: Box) -> dict[int, Linear]:
+    """A row's position, innermost loop first. What is contiguous cancels in an address."""
+    steps: dict[int, Linear] = {}
+    inner: Size = 1
+    moving = [(loop, size) for loop, size in box.items() if size != 1]
+    lines = row
+    for loop, size in reversed(moving[1:]):
+        inner *= size
+        outer = variables.variable(variables.value(row) * ceil_div(1 << _SHIFT, inner) >> _SHIFT)
+        steps[loop], lines = lines + outer * -size, outer
+    return steps | {loop: lines for loop, _ in moving[:1]}
 
 
 @dataclass(frozen=True)
@@ -91,27 +104,20 @@ class Block:
     def __init__(self, blocks: Blocks, variables: Variables, position: Sequence[Linear]) -> None:
         self.blocks, self.variables, self._position = blocks, variables, position
         self.origin: dict[int, Linear] = {}
+        self.sizes: dict[int, Scalar] = {}
         rows = as_index(1)
         for (loop, size), number in zip(blocks.box.items(), position, strict=True):
             self.origin[loop] = number * size
             if blocks.extents[loop] % size == 0:
-                rows *= size
+                self.sizes[loop] = as_index(size)
             else:
-                rows *= variables.value(number * -size + blocks.extents[loop]).minimum(size)
+                rest = variables.value(number * -size + blocks.extents[loop])
+                self.sizes[loop] = rest.minimum(size)
+            rows *= self.sizes[loop]
         self._rows = rows.unsigned()
 
     def steps(self, row: Linear) -> Steps:
-        """A row's position in the block. What is contiguous in memory cancels in an address."""
-        steps: dict[int, Linear] = {}
-        inner: Size = 1
-        moving = [(loop, size) for loop, size in self.blocks.box.items() if size != 1]
-        lines = row
-        for loop, size in reversed(moving[1:]):
-            inner *= size
-            quotient = self.variables.value(row) * ceil_div(1 << _SHIFT, inner) >> _SHIFT
-            outer = self.variables.variable(quotient)
-            steps[loop], lines = lines + outer * -size, outer
-        return steps | {loop: lines for loop, _ in moving[:1]}
+        return unravel(self.variables, row, self.blocks.box)
 
     @contextmanager
     def each_line(self) -> Iterator[tuple["Block", Steps]]:

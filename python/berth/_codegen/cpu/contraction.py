@@ -5,7 +5,7 @@ from functools import cached_property
 
 from ..._ir.contraction import Contraction, Factor
 from ..._ir.control import when
-from ..._ir.generic import Linear, splat_value
+from ..._ir.generic import Linear, loop, splat_value
 from ..._ir.layout import Layout, Order, Packing
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32
@@ -14,13 +14,15 @@ from ..backend import Port, Site
 from ..evaluator import Evaluator
 from ..indexing import address
 from .base import CpuEmitter, Thread
-from .loops import Steps, at_steps, each_width, position, row_major, runs
+from .loops import Box, Steps, at_steps, each_width, position, row_major, runs
 from .machine import Machine
 from .matrix import Matrix, copy_matrix
 from .panels import panel_packing, step_order
 from .place import Place
+from .prefetch import prefetch
 from .tile import Tile
 from .vectors import each_piece, each_vector
+from .walks import Walks
 
 
 class ContractionEmitter(CpuEmitter):
@@ -39,6 +41,27 @@ class ContractionEmitter(CpuEmitter):
     @property
     def panels(self) -> Size:
         return ceil_div(self.columns, self.tile.width)
+
+    @cached_property
+    def rows(self) -> Box:
+        rows, access = self.box(self.contraction.m), self.contraction.lhs.access
+        # A patch takes a loop that has absorbed others for a longer dimension of its source.
+        return (
+            Walks.of_results(self.site).merged(rows)
+            if all(loop(n) in access for n in rows)
+            else rows
+        )
+
+    @property
+    def lhs_layout(self) -> Layout:
+        """As the merged `rows` see it."""
+        lhs = self.contraction.lhs
+        layout = self.port(lhs).layout
+        shape = list(layout.shape)
+        for number, extent in self.box(self.contraction.m).items():
+            if self.rows.get(number, 1) != extent:
+                shape[lhs.access.index(loop(number))] = self.rows.get(number, 1)
+        return Layout(tuple(shape), layout.strides)
 
     @cached_property
     def steps(self) -> dict[int, Size]:
@@ -140,6 +163,12 @@ class ContractionEmitter(CpuEmitter):
         """Yields the panel's columns as a few vectors, with a branch for a ragged last panel."""
         for width in each_width(evaluator, panel, self.columns, self.tile.width):
             yield from each_piece(evaluator, width, self.tile.width)
+
+    def prefetch_results(self, evaluator: Evaluator, row: Steps) -> None:
+        """Where the next task will store this row. Rows lie too far apart for hardware to guess."""
+        width, point = self.tile.width, self.site.kernel.point
+        for buffer, port in zip(evaluator.results, self.site.results, strict=True):
+            prefetch(Place(buffer, address(port.layout, position(point, row))) + width, width)
 
     def store_total(self, evaluator: Evaluator, steps: Steps, total: Scalar) -> None:
         """Runs the epilogue on the sum of the products at one position."""

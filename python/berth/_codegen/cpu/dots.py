@@ -105,11 +105,13 @@ def rounded_to_bfloats(value: Scalar) -> Scalar:
     lanes = value.lanes
     if lanes is None:
         return extract(rounded_to_bfloats(value.spread(_LANES)), 0)
+    assert lanes <= 2 * _LANES
     if lanes > _LANES:
-        low, high = (rounded_to_bfloats(_part(value, n, lanes)) for n in (0, _LANES))
-        return Scalar(vector.shuffle(low.value, high.value, list(range(lanes))))
-    result, name = shaped(ir.BF16Type.get(), _LANES), "llvm.x86.avx512bf16.cvtneps2bf16.512"
-    bits = _call(name, result, _part(value, 0, lanes)).bitcast(i(16))
+        name, parts = "cvtne2ps2bf16", [_part(value, first, lanes) for first in (_LANES, 0)]
+    else:
+        name, parts = "cvtneps2bf16", [_part(value, 0, lanes)]
+    result = shaped(ir.BF16Type.get(), _LANES * len(parts))
+    bits = _call(f"llvm.x86.avx512bf16.{name}.512", result, *parts).bitcast(i(16))
     return Scalar(vector.shuffle(bits.value, bits.value, list(range(lanes))))
 
 

@@ -21,9 +21,14 @@ _X86_LEVELS = {
     "x86-64-v4": ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
 }
 
-BF16, VNNI = "avx512_bf16", "avx512_vnni"
+BF16, VNNI, AMX_BF16, AMX_INT8 = "avx512_bf16", "avx512_vnni", "amx_bf16", "amx_int8"
 # What the host may have beyond its level, with LLVM's names. Only kernels that use one need it.
-EXTENSIONS = {BF16: "+avx512bf16", VNNI: "+avx512vnni"}
+EXTENSIONS = {
+    BF16: ("+avx512bf16",),
+    VNNI: ("+avx512vnni",),
+    AMX_BF16: ("+amx-tile", "+amx-bf16", "+avx512bf16"),
+    AMX_INT8: ("+amx-tile", "+amx-int8", "+avx512vnni"),
+}
 
 
 @dataclass(frozen=True)

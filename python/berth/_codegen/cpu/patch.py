@@ -12,7 +12,7 @@ from ..._ir.generic import Access, Linear
 from ..._ir.layout import Layout
 from ..._ir.scalar import Scalar, constant, select
 from ..._ir.types import f32, i
-from ..._sizes import Size, product, typical
+from ..._sizes import Shape, Size, product, typical
 from ..evaluator import Evaluator
 from ..indexing import address
 from .loops import Box, Steps, position, row_major
@@ -35,6 +35,20 @@ def padded_element(evaluator: Evaluator, factor: Factor, place: Sequence[Linear]
     element, inside = evaluator.element_if_inside(factor.source, place)
     wide = element.widened()
     return wide if inside is None else select(inside, wide, padding_value(evaluator, factor))
+
+
+def source_position(factor: Factor, steps: Steps) -> Access:
+    """In the factor's source, and so outside it where the factor is padding."""
+    at = position(factor.access, steps)
+    return tuple(each + -low for each, low in zip(at, factor.low, strict=True))
+
+
+def is_inside(evaluator: Evaluator, place: Sequence[Linear], shape: Shape) -> Scalar:
+    inside = constant(1, i(1))
+    for at, extent in zip(place, shape, strict=True):
+        if evaluator.may_leave(at, extent):
+            inside &= evaluator.value(at).unsigned() < extent
+    return inside
 
 
 class _Axis(NamedTuple):
@@ -84,10 +98,7 @@ class Patch:
         self, evaluator: Evaluator, origin: Steps, patch: Place, convert: _Convert = lambda x: x
     ) -> None:
         """Copies the patch of the block whose loops start at `origin`."""
-        factor = self.factor
-        first = [
-            at + -low for at, low in zip(position(factor.access, origin), factor.low, strict=True)
-        ]
+        first = list(source_position(self.factor, origin))
         with evaluator.loops(*self._sizes[:-1]) as outer:
             steps = [*outer, Linear()]
             for axis, step in zip(self._axes, steps, strict=True):
@@ -100,10 +111,8 @@ class Patch:
         (along, stride, size, _), shape = self._axes[-1], self.source.shape
         source = Place(evaluator.arguments[self.factor.argument], address(self.source, first))
         step = stride * self.source.strides[along]
-        inside = constant(1, i(1))
-        for dim, (at, extent) in enumerate(zip(first, shape, strict=True)):
-            if dim != along and evaluator.may_leave(at, extent):
-                inside &= evaluator.value(at).unsigned() < extent
+        others = [dim for dim in range(len(shape)) if dim != along]
+        inside = is_inside(evaluator, [first[d] for d in others], tuple(shape[d] for d in others))
         if evaluator.may_leave(first[along], shape[along] - (size - 1) * stride):
             start, stop = self._inside_range(evaluator.value(first[along]))
             is_whole = inside & (stop - start).eq(size)

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from ..._ir.generic import Linear, loop
-from ..._ir.layout import Layout
+from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar
 from ..._sizes import Size, ceil_div, typical
 from ..evaluator import Evaluator
@@ -13,10 +12,10 @@ from ..walks import Walks
 from .base import Thread, each_line, units_per_task
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
-from .loops import Box, Run, Steps, at_steps, position, row_major, runs
+from .loops import Run, Steps, at_steps, row_major, runs
 from .patch import Patch
 from .place import Place
-from .prefetch import prefetch, spread_prefetch, stream_prefetch
+from .prefetch import spread_prefetch, stream_prefetch
 from .scratch import Scratch
 from .tile import multiply
 
@@ -29,27 +28,6 @@ class ProductEmitter(ContractionEmitter):
     # Taller blocks read the weights less often; lower ones keep their rows in the cache.
     max_rows = 108
     has_patch_per_panel = False
-
-    @cached_property
-    def rows(self) -> Box:
-        rows, access = self.box(self.contraction.m), self.contraction.lhs.access
-        # A patch takes a loop that has absorbed others for a longer dimension of its source.
-        return (
-            Walks.of_results(self.site).merged(rows)
-            if all(loop(n) in access for n in rows)
-            else rows
-        )
-
-    @property
-    def lhs_layout(self) -> Layout:
-        """As the merged `rows` see it."""
-        lhs = self.contraction.lhs
-        layout = self.port(lhs).layout
-        shape = list(layout.shape)
-        for number, extent in self.box(self.contraction.m).items():
-            if self.rows.get(number, 1) != extent:
-                shape[lhs.access.index(loop(number))] = self.rows.get(number, 1)
-        return Layout(tuple(shape), layout.strides)
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -164,15 +142,9 @@ class ProductEmitter(ContractionEmitter):
                     (sums + at).store(total)
             for lane in self.each_lanes(evaluator, panel):
                 with block.each_row(tile) as (row, steps):
-                    self._prefetch_results(evaluator, steps)
+                    self.prefetch_results(evaluator, steps)
                     steps = {**steps, self.column: steps[self.column] + lane}
                     self.store_total(evaluator, steps, (sums + row * width + lane).load())
-
-    def _prefetch_results(self, evaluator: Evaluator, row: Steps) -> None:
-        """Where the next task will store this row. Rows lie too far apart for hardware to guess."""
-        width, point = self.tile.width, self.site.kernel.point
-        for buffer, port in zip(evaluator.results, self.site.results, strict=True):
-            prefetch(Place(buffer, address(port.layout, position(point, row))) + width, width)
 
     def lhs(self, evaluator: Evaluator, origin: Steps, scratch: Scratch) -> tuple[Place, Linear]:
         """Where the block's first row starts, and how addresses move with the loops."""

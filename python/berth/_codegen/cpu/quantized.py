@@ -71,9 +71,12 @@ class WordEmitter(NarrowEmitter):
 class ByteEmitter(WordEmitter):
     """Multiplies unsigned bytes with signed ones, four to a lane."""
 
+    @property
+    def has_bytes(self) -> bool:
+        return self.contraction.lhs.is_byte and self.weight_bytes == 1
+
     def applies(self) -> bool:
-        has_bytes = self.contraction.lhs.is_byte and self.weight_bytes == 1
-        return has_bytes and VNNI in self.machine.extensions and super().applies()
+        return self.has_bytes and VNNI in self.machine.extensions and super().applies()
 
     @cached_property
     def dot(self) -> Dot:

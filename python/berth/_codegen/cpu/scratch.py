@@ -29,8 +29,21 @@ def as_memref(pointer: ir.Value, memref: ir.Type) -> ir.Value:
 
 def as_memref_of(flat: ir.Value, element: ir.Type) -> ir.Value:
     """The bytes of what `as_memref` gave, as other elements."""
-    pointer = llvm.extractvalue(llvm.PointerType.get(), flat.owner.operands[0], [1])
-    return as_memref(pointer, ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element))
+    return as_memref(_start(flat), ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element))
+
+
+def pointer_to(place: Place) -> ir.Value:
+    buffer = place.buffer
+    nbytes = buffer.variables.value(place.address * itemsize(buffer.element)).cast(i(64))
+    return _advanced(_start(buffer.flat), nbytes.value)
+
+
+def _start(flat: ir.Value) -> ir.Value:
+    return llvm.extractvalue(llvm.PointerType.get(), flat.owner.operands[0], [1])
+
+
+def _advanced(pointer: ir.Value, nbytes: ir.Value) -> ir.Value:
+    return llvm.GEPOp(pointer.type, pointer, [nbytes], [_OPEN_INDEX], i(8), "none").result
 
 
 def _offsets(sizes: Mapping[str, Size], element: ir.Type) -> list[Size]:
@@ -71,7 +84,6 @@ class Scratch:
             yield
 
     def _view(self, offset: Size, element: ir.Type) -> Buffer:
-        pointer, skipped = self._memory.type, constant(offset, i(64)).value
-        start = llvm.GEPOp(pointer, self._memory, [skipped], [_OPEN_INDEX], i(8), "none").result
+        start = _advanced(self._memory, constant(offset, i(64)).value)
         flat = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element)
         return Buffer(self._variables, as_memref(start, flat), ALIGNMENT)

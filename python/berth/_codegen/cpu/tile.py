@@ -24,7 +24,7 @@ _IN_FLIGHT = 8  # independent sums that keep two FMA units with a latency of fou
 _MAX_HEIGHT = 8  # each row may need an address register
 _LOOP_FMAS = 48  # enough to hide the cost of a loop; more only take longer to compile
 # Only sums that may be longer than any layer's are taken in blocks, which costs a few percent.
-_LONGEST_PLAIN_SUM, _SUM_BLOCK = 1 << 15, 256
+LONGEST_PLAIN_SUM, _SUM_BLOCK = 1 << 15, 256
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def multiply(
 
     zeros = [constant(0, tile.element, variables.lanes(piece)) for piece in lanes]
     initial = zeros * height * tile.sets(height)
-    if known(product(extents) * unroll <= _LONGEST_PLAIN_SUM):
+    if known(product(extents) * unroll <= LONGEST_PLAIN_SUM):
         totals = variables.fold(extents, initial, add_steps)
     else:
         totals = sum_nest(variables, extents, initial, add_steps, _SUM_BLOCK // unroll)

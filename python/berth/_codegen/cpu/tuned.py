@@ -12,6 +12,8 @@ from ..._ir.types import compute_type, itemsize, shape_of
 from ..._sizes import indicator, known
 from ..backend import Emitter, Site
 from ..precision import may_round_to_bf16
+from .amx import Factors
+from .amx_product import MatrixEmitter
 from .bfloat_attention import BfloatAttentionEmitter
 from .choice import either
 from .code_product import CodeProductEmitter
@@ -45,23 +47,40 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
         return depthwise if depthwise.applies() else None
     if not contraction.n or not contraction.k:
         return None
-    for kind in (ByteEmitter, WordEmitter):
-        if (quantized := kind(site, machine, contraction)).applies():
-            return quantized
     direct = ProductEmitter(site, machine, contraction)
     # Any further rounding would spoil sums of integers, and the point of f64.
-    if machine.float_bytes == 4 and not integer_bits(contraction, contraction.rhs):
-        bfloat = BfloatEmitter(site, machine, contraction)
-        factors = contraction.lhs.tensor, contraction.rhs.tensor
-        has_bfloats = _may_use_bfloats(site, machine, *factors) and bfloat.has_groups_of(2)
-        if (winograd := WinogradEmitter(site, machine, contraction)).applies(
-            2 if has_bfloats else 1
-        ):
-            return winograd
-        if has_bfloats:
-            return bfloat
+    if integer_bits(contraction, contraction.rhs):
+        narrow = _integer_emitter(site, machine, contraction)
+    else:
+        narrow = _float_emitter(site, machine, contraction) if machine.float_bytes == 4 else None
     is_low = known(contraction.size(contraction.m) < _MIN_ROWS)
-    return None if is_low and not direct.can_pack else direct
+    return narrow or (None if is_low and not direct.can_pack else direct)
+
+
+def _integer_emitter(site: Site, machine: Machine, contraction: Contraction) -> Emitter | None:
+    of_bytes, of_words = (kind(site, machine, contraction) for kind in (ByteEmitter, WordEmitter))
+    matrices = MatrixEmitter(site, machine, contraction, Factors(1))
+    if of_bytes.has_bytes and matrices.applies(4 if of_bytes.applies() else 1):
+        return matrices
+    return next((each for each in (of_bytes, of_words) if each.applies()), None)
+
+
+def _float_emitter(site: Site, machine: Machine, contraction: Contraction) -> Emitter | None:
+    """One that beats direct tiles of f32."""
+    tensors = contraction.lhs.tensor, contraction.rhs.tensor
+    if contraction.lhs.is_byte:
+        return None
+    may_round = _may_use_bfloats(site, machine, *tensors)
+    factors = (
+        Factors(2) if may_round else Factors.of_floats(*(t.type.element_type for t in tensors))
+    )
+    if (matrices := MatrixEmitter(site, machine, contraction, factors)).applies():
+        return matrices
+    bfloat = BfloatEmitter(site, machine, contraction)
+    has_bfloats = may_round and bfloat.has_groups_of(2)
+    if (winograd := WinogradEmitter(site, machine, contraction)).applies(2 if has_bfloats else 1):
+        return winograd
+    return bfloat if has_bfloats else None
 
 
 def _attention_emitter(site: Site, machine: Machine) -> Emitter:

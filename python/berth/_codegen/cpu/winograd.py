@@ -19,9 +19,9 @@ from ..indexing import reduce_lanes
 from .base import Thread
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
-from .loops import Run, Steps, at_steps, row_major
+from .loops import Run, Steps, row_major
 from .panels import step_order
-from .patch import padded_element
+from .patch import padded_element, source_position
 from .place import Place
 from .prefetch import spread_prefetch
 from .scratch import Scratch
@@ -183,8 +183,7 @@ class WinogradEmitter(ContractionEmitter):
     def _input(self, evaluator: Evaluator, steps: Steps) -> Scalar:
         """Unlike the evaluator, this allows for squares that reach beyond the padding."""
         lhs = self.contraction.lhs
-        position = [at_steps(at, steps) + -low for at, low in zip(lhs.access, lhs.low, strict=True)]
-        return padded_element(evaluator, lhs, position)
+        return padded_element(evaluator, lhs, source_position(lhs, steps))
 
     def _multiply(self, thread: Thread, block: Block, weights: Place) -> None:
         evaluator, scratch = thread
