@@ -7,8 +7,12 @@ import onnx
 
 from berth._api import hooks
 from berth._plan import launches
+from berth._runtime.machine import cpu_features
 
 from .graphs import assert_close, normal, open_session, parse_model, run_onnxruntime
+
+# The host without AMX, which would take the larger cases from the vector emitters.
+VECTORS = "cpu:x86-64-v4" if "amx_bf16" in cpu_features() else "cpu"
 
 
 @dataclass

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import berth
-from support.cases import assert_cases_match, case
+from support.cases import VECTORS, assert_cases_match, case
 from support.graphs import normal
 
 
@@ -116,7 +116,7 @@ def test_unusual_convolutions(cases):
 
 @pytest.mark.parametrize(
     ("target", "dtype"),
-    [("cpu", np.float32), ("cpu", np.float16), ("cpu:x86-64-v2", np.float32)],
+    [("cpu", np.float32), (VECTORS, np.float16), ("cpu:x86-64-v2", np.float32)],
     ids=["f32", "f16", "sse"],
 )
 def test_common_convolutions(target, dtype):

@@ -36,7 +36,7 @@ _HEIGHT = 2 * SIDE
 _MOST_ROWS, _MOST_WINDOW_ROWS = 256, 512
 _SLICE_STEPS = 32  # of weights that wait in scratch as parts
 _TASK_STEPS = 32  # fewer aren't worth another thread
-_LEAST_CYCLES = 4096  # of a product that repays setting AMX up
+_LEAST_CYCLES = 16384  # of a product that repays setting AMX up
 
 
 class _Round(NamedTuple):
@@ -62,17 +62,17 @@ class MatrixEmitter(ContractionEmitter):
     def extension(self) -> str:
         return self.factors.extension
 
-    def applies(self, vector_speed: float = 1) -> bool:
-        """Where it beats vector tiles that are so many times as fast as those of f32.
+    def speed(self) -> float:
+        """An estimate, in times that of direct tiles of f32; 0 where it doesn't apply.
 
         The costs are cycles for one panel. They don't depend on any layout.
         """
         if self.extension not in self.machine.extensions or not self.can_pack:
-            return False
+            return 0
         rows = {n: max(typical(size), 1) for n, size in self.box(self.contraction.m).items()}
         windows = Windows.of(self.contraction.lhs, rows, self.steps, self.factors)
         if not windows or not known(self.depth <= LONGEST_PLAIN_SUM):
-            return False
+            return 0
         blocks, panels = Blocks.of(rows, _MOST_WINDOW_ROWS), typical(self.panels)
         patch, parts = MatrixPatch(windows, blocks.box), self.factors.lhs_parts
         matrices = ceil_div(typical(patch.rows), SIDE) * self.tile.vectors
@@ -80,8 +80,8 @@ class MatrixEmitter(ContractionEmitter):
         own += typical(patch.pixels) * windows.depth.chunks * 4 * parts // panels
         if self._splits_weights:
             own += windows.depth.count * SIDE * 8 * self.tile.vectors
-        other = typical(blocks.rows * self.depth) * self.tile.vectors * 0.6 / vector_speed
-        return own < other and other * panels * typical(product(blocks.grid)) >= _LEAST_CYCLES
+        other = typical(blocks.rows * self.depth) * self.tile.vectors * 0.6
+        return other / own if other * panels * typical(product(blocks.grid)) >= _LEAST_CYCLES else 0
 
     @cached_property
     def tile(self) -> Tile:

@@ -26,7 +26,7 @@ _Convert = Callable[[Scalar], Scalar]
 def padding_value(evaluator: Evaluator, factor: Factor) -> Scalar:
     pad = factor.tensor.owner
     if not isinstance(pad, tensor.PadOp):
-        return constant(0, f32())
+        return constant(0, i(8) if factor.is_byte else f32())
     return evaluator.padding(pad).widened()
 
 

@@ -8,7 +8,6 @@ from ..._ir.scalar import Scalar
 from ..._sizes import Size, ceil_div, typical
 from ..evaluator import Evaluator
 from ..indexing import address
-from ..walks import Walks
 from .base import Thread, each_line, units_per_task
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter

@@ -60,7 +60,7 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
 def _integer_emitter(site: Site, machine: Machine, contraction: Contraction) -> Emitter | None:
     of_bytes, of_words = (kind(site, machine, contraction) for kind in (ByteEmitter, WordEmitter))
     matrices = MatrixEmitter(site, machine, contraction, Factors(1))
-    if of_bytes.has_bytes and matrices.applies(4 if of_bytes.applies() else 1):
+    if of_bytes.has_bytes and matrices.speed() > (4 if of_bytes.applies() else 1):
         return matrices
     return next((each for each in (of_bytes, of_words) if each.applies()), None)
 
@@ -74,13 +74,18 @@ def _float_emitter(site: Site, machine: Machine, contraction: Contraction) -> Em
     factors = (
         Factors(2) if may_round else Factors.of_floats(*(t.type.element_type for t in tensors))
     )
-    if (matrices := MatrixEmitter(site, machine, contraction, factors)).applies():
-        return matrices
-    bfloat = BfloatEmitter(site, machine, contraction)
-    has_bfloats = may_round and bfloat.has_groups_of(2)
-    if (winograd := WinogradEmitter(site, machine, contraction)).applies(2 if has_bfloats else 1):
-        return winograd
-    return bfloat if has_bfloats else None
+    matrices, bfloat = (
+        MatrixEmitter(site, machine, contraction, factors),
+        BfloatEmitter(site, machine, contraction),
+    )
+    winograd = WinogradEmitter(site, machine, contraction)
+    speeds = {
+        None: 1,
+        bfloat: 2 if may_round and bfloat.has_groups_of(2) else 0,
+        matrices: matrices.speed(),
+        winograd: winograd.speed(),
+    }
+    return max(speeds, key=speeds.__getitem__)
 
 
 def _attention_emitter(site: Site, machine: Machine) -> Emitter:

@@ -76,22 +76,23 @@ class WinogradEmitter(ContractionEmitter):
     def channels(self) -> int:
         return int(self.contraction.extents[self.channel])
 
-    def applies(self, direct_speed: float = 1) -> bool:
-        """To a dense 3x3 convolution with stride 1, where it beats direct tiles of that speed."""
+    def applies(self) -> bool:
+        """To a dense 3x3 convolution with stride 1."""
         contraction = self.contraction
         if contraction.batch or len(contraction.n) != 1 or len(contraction.k) != 3:
             return False
         if len(self.axes) != 2 or loop(self.channel) not in contraction.lhs.access:
             return False
-        if not isinstance(contraction.extents[self.channel], int):
-            return False
-        return self.channels % self.machine.lanes == 0 and self._pays(direct_speed)
+        channels = contraction.extents[self.channel]
+        return isinstance(channels, int) and channels % self.machine.lanes == 0
 
-    def _pays(self, direct_speed: float) -> bool:
-        """Compares the costs per channel and vector of columns, in FMAs, for one image.
+    def speed(self) -> float:
+        """In times that of direct tiles, by the FMAs per channel and vector of columns.
 
         The batch stays out of it, so that all batch sizes share their packed weights.
         """
+        if not self.applies():
+            return 0
         sides = [typical(self.contraction.extents[row]) for row in self.axes.values()]
         squares = product(ceil_div(side, _SIDE) for side in sides)
         filters = _FILTER_COST * ceil_div(squares, _MAX_SQUARES)
@@ -100,7 +101,7 @@ class WinogradEmitter(ContractionEmitter):
         )
         products = max(squares, 4)  # a lower tile waits for its own sums
         cost = _POINTS**2 * (products + filters + inputs_and_outputs)
-        return cost * direct_speed < _TAPS**2 * product(sides)
+        return _TAPS**2 * product(sides) / cost
 
     @cached_property
     def squares(self) -> dict[int, Size]:
