@@ -13,6 +13,7 @@ from ..._sizes import Size, ceil_div, product
 from ..backend import Port, Site
 from ..evaluator import Evaluator
 from ..indexing import address
+from ..walks import Walks
 from .base import CpuEmitter, Thread
 from .loops import Box, Steps, at_steps, each_width, position, row_major, runs
 from .machine import Machine
@@ -22,7 +23,6 @@ from .place import Place
 from .prefetch import prefetch
 from .tile import Tile
 from .vectors import each_piece, each_vector
-from .walks import Walks
 
 
 class ContractionEmitter(CpuEmitter):
