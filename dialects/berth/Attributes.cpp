@@ -118,7 +118,7 @@ LogicalResult BerthDialect::verifyOperationAttribute(Operation *op, NamedAttribu
                   .Case("berth.lower_bound_bytes", Rule{"func.func", isCount, "a count of bytes"})
                   .Case("berth.planned", Rule{"func.func", is<UnitAttr>, "without a value"})
                   .Case("berth.integer_bits", Rule{"arith.extf", isCount, "a count of bits"})
-                  .Case("berth.integer_span", Rule{"arith.extf", isCount, "a count"})
+                  .Case("berth.is_e4m3", Rule{"arith.extf", is<UnitAttr>, "without a value"})
                   .Case("berth.may_quantize", Rule{"arith.mulf", is<UnitAttr>, "without a value"})
                   .Case("berth.code", Rule{"berth.launch", is<FlatSymbolRefAttr>, "a symbol"})
                   .Case("berth.fills", Rule{"berth.launch", is<TypedAttr>, "a number"})

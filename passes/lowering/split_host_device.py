@@ -16,11 +16,10 @@ from berth._codegen.backend import Backend, Port, Site
 from berth._codegen.device_module import CODE, describe_kernel
 from berth._codegen.emitters import Emitters
 from berth._ir import ops
-from berth._ir.contraction import find_contraction
 from berth._ir.layout import Layout
 from berth._ir.locations import node_names
 from berth._ir.sizes import write_dims
-from berth._ir.types import dtype_name, itemsize
+from berth._ir.types import itemsize
 from berth._plan import Kernel
 from berth._sizes import (
     Claim,
@@ -65,12 +64,6 @@ def _bytes_moved(site: Site) -> Size:
     return total
 
 
-def _arithmetic_type(site: Site) -> str:
-    if contraction := find_contraction(site.kernel):
-        return dtype_name(contraction.lhs.tensor.type.element_type)
-    return dtype_name(site.results[0].element)
-
-
 def _emit(site: Site, backend: Backend, name: str) -> list[Claim]:
     emitter = backend.emitter(site)
     device_module = backend.create_device_module(name)
@@ -81,7 +74,7 @@ def _emit(site: Site, backend: Backend, name: str) -> list[Claim]:
     kernel = Kernel(
         name, emitter.name, entries, site.kernel.flops, _bytes_moved(site), sizes=(*emitter.sizes,)
     )
-    describe_kernel(device_module, kernel, _arithmetic_type(site))
+    describe_kernel(device_module, kernel, str(emitter.arithmetic_type))
     return emitter.conditions()
 
 

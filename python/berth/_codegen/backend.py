@@ -100,6 +100,11 @@ class Emitter(ABC):
         """
         return {}
 
+    @property
+    def arithmetic_type(self) -> ir.Type:
+        """Whose peak rate bounds the kernel's speed."""
+        return self.site.results[0].element
+
     def workspace_bytes(self) -> Size:
         return 0
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
+from ml_dtypes import float8_e4m3fn
 from mlir import ir
 from mlir.dialects import arith
 
@@ -28,6 +29,11 @@ def _unsigned(x: Tensor) -> Tensor:
     return x if x.dtype == UINT8 else elementwise(lambda x: x.to(UINT8) ^ 128, x, dtype=UINT8)
 
 
+def _is_e4m3(x: Tensor, zero: Tensor | None) -> bool:
+    is_centered = zero is None or (zero.array is not None and not zero.array.astype(FLOAT32).any())
+    return x.dtype == float8_e4m3fn and is_centered
+
+
 class Codes(NamedTuple):
     """They stand for `(values - zero) * scale`. The last two are shaped to broadcast."""
 
@@ -44,7 +50,8 @@ class Decoded(Tensor):
 
     @classmethod
     def from_codes(cls, plain: Tensor, codes: Codes) -> Tensor:
-        is_byte = bits(codes.values.dtype) == 8 and not is_float(codes.values.dtype)
+        own = codes.values.dtype
+        is_byte = _is_e4m3(codes.values, codes.zero) or (bits(own) == 8 and not is_float(own))
         is_f32 = plain.dtype == codes.scale.dtype == FLOAT32
         return cls(**vars(plain), codes=codes) if is_byte and is_f32 else plain
 
@@ -57,10 +64,14 @@ class IntegerFactors:
     rhs: Tensor
     zero: Tensor | None = None
     scales: tuple[Tensor, ...] = ()  # of the input, and of each column
+    promises: Literal["integers", "e4m3", "nothing"] = "integers"  # the others are float8
 
     @classmethod
     def of(cls, x: Tensor, zero: Tensor | None, weight: Tensor, weight_zero: Tensor | None) -> Self:
         rhs, zero = centered(weight, weight_zero, FLOAT16), zero or full((), 0, x.dtype)
+        if is_float(x.dtype) or is_float(weight.dtype):
+            are_e4m3 = _is_e4m3(x, zero) and _is_e4m3(weight, weight_zero)
+            return cls(centered(x, zero, FLOAT16), rhs, promises="e4m3" if are_e4m3 else "nothing")
         if x.ssa is None or rhs.array is None or not same(zero.size, 1):
             return cls(centered(x, zero, FLOAT16), rhs)
         return cls(_unsigned(x), rhs, _unsigned(zero.scalar()))
@@ -83,12 +94,15 @@ class IntegerFactors:
         )
 
     def product(self, a: Element, b: Element) -> Element:
-        """Tells the back ends that they may multiply these floats as integers."""
+        """Tells the back ends that they may multiply these floats as integers, or as float8."""
         array = self.rhs.array
         is_byte = array is not None and bool(np.all((array >= -128) & (array < 128)))
         for factor, size in ((a, 9), (b, 8 if is_byte else 9)):
             if factor.is_symbolic and isinstance(widening := factor.raw.value.owner, arith.ExtFOp):
-                widening.attributes["berth.integer_bits"] = ir.IntegerAttr.get(i(64), size)
+                if self.promises == "integers":
+                    widening.attributes["berth.integer_bits"] = ir.IntegerAttr.get(i(64), size)
+                elif self.promises == "e4m3":
+                    widening.attributes["berth.is_e4m3"] = ir.UnitAttr.get()
         return a.to(FLOAT32) * b
 
     def pad(self, window: Window, x: Tensor) -> Tensor:

@@ -105,11 +105,21 @@ def integer_bits(contraction: Contraction, factor: Factor) -> int | None:
     """The size of the signed integers that the factor's elements are promised to be."""
     if factor.is_byte:
         return 9
+    bits = _promise(contraction, factor, "berth.integer_bits")
+    return None if bits is None else int(bits.value)
+
+
+def is_e4m3(contraction: Contraction, factor: Factor) -> bool:
+    """Whether its elements are promised to be numbers of the type `float8_e4m3fn`."""
+    return _promise(contraction, factor, "berth.is_e4m3") is not None
+
+
+def _promise(contraction: Contraction, factor: Factor, name: str) -> ir.Attribute | None:
     for op in payload(contraction.op):
-        if isinstance(op, arith.ExtFOp) and "berth.integer_bits" in op.attributes:
+        if isinstance(op, arith.ExtFOp) and name in op.attributes:
             source = contraction.op.inputs[op.operands[0].arg_number]
             if source == factor.tensor:
-                return int(op.attributes["berth.integer_bits"].value)
+                return op.attributes[name]
     return None
 
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16
+from ml_dtypes import bfloat16, float8_e4m3fn
 
 from support.amd import FAMILIES, compile_here, simulate
 from support.graphs import normal, parse_model, run_onnxruntime
@@ -20,7 +20,7 @@ def instructions(compiled):
         assert kernel.statistics["spills"] == kernel.statistics["scratch_bytes"] == 0
     text = "".join(compiled.code.llvm_ir)
     return set(
-        re.findall(r"amdgcn\.(?:mfma|wmma)\.\w+\.\d+x\d+x\d+\.?(?:iu?(?=8))?(b?f\d+|8)", text)
+        re.findall(r"amdgcn\.(?:mfma|wmma)\.\w+\.\d+x\d+x\d+\.?(?:iu?(?=8))?(b?fp?\d+|8)", text)
     )
 
 
@@ -81,3 +81,27 @@ def test_precision_bf16_rounds_the_factors_of_products_and_attention(target):
     np.testing.assert_allclose(z, run_onnxruntime(model, {"x": x})[1], atol=5e-3)
     assert instructions(compiled) == {"bf16"}
     assert compiled.weights[0].pack().nbytes == 48 * 96 * 2
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1100", "gfx1201"])
+def test_float8_over_its_whole_range(target):
+    x, w = (integers(np.uint8, *shape).view(float8_e4m3fn) for shape in ((1, 19, 100), (100, 21)))
+    x[np.isnan(x)], w[np.isnan(w)], x[0, 3, 5] = 0, 0, np.nan
+    x[0, :2] = 0
+    x[0, 0, 0], x[0, 1, 0] = 2**-9, 448
+    model = parse_model(
+        """
+        g (float8e4m3fn[1, 19, 100] x) => (float[1, 19, 21] y) {
+            a = DequantizeLinear (x, scale)
+            b = DequantizeLinear (w, scale)
+            y = MatMul (a, b)
+        }""",
+        w=w,
+        scale=np.float32(0.5),
+    )
+    compiled = compile_here(model, target)
+    (y,) = simulate(compiled, target, {"x": x})
+    expected = x.astype(np.float64) @ w.astype(np.float64) / 4
+    np.testing.assert_array_equal(y[0, :2], expected[0, :2])
+    np.testing.assert_allclose(y, expected, atol=1e-6 * np.nanmax(abs(expected)))
+    assert instructions(compiled) == {"f16" if target == "gfx1100" else "fp8"}

@@ -16,22 +16,21 @@ from ..linker import link
 from ..llvm import LlvmTarget, compile_objects, translate
 from ..serial import serial_kernel
 from . import atomics
-from .attention import AttentionEmitter
+from .attention import AmdAttentionEmitter
 from .base import INDEX_BITS, AmdEmitter
 from .code_object import kernel_statistics, merge_metadata
-from .code_product import CodeProductEmitter, can_unpack
+from .code_product import AmdCodeProductEmitter, can_unpack
 from .lines import line_emitter
-from .pointwise import ElementwiseEmitter, SerialEmitter
-from .product import ProductEmitter, is_worth_tiling
+from .pointwise import AmdSerialEmitter, ElementwiseEmitter
+from .product import AmdProductEmitter, is_worth_tiling
 from .rows import RowsEmitter
 from .targets import ACCESS_BYTES, TARGETS
-from .transpose import TransposeEmitter, find_turn
+from .transpose import AmdTransposeEmitter, find_turn
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 # A vector that starts inside a word is split, so the code suits either mode of the driver.
 _FEATURES = "-unaligned-access-mode"
 _LAUNCH_ELEMENTS = 2048  # for each unit
-_TYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
 
 class AmdBackend(Backend):
@@ -48,20 +47,20 @@ class AmdBackend(Backend):
     def emitter(self, site: Site) -> AmdEmitter:
         kernel = site.kernel
         if isinstance(kernel.root, ops.AttentionOp):
-            return AttentionEmitter(site, self.machine)
+            return AmdAttentionEmitter(site, self.machine)
         if serial := serial_kernel(kernel):
             shared = line_emitter(site, self.machine, serial)
-            return shared or SerialEmitter(site, self.machine, serial)
+            return shared or AmdSerialEmitter(site, self.machine, serial)
         if (contraction := find_contraction(kernel)) and is_worth_tiling(contraction):
-            return ProductEmitter(site, self.machine, contraction)
+            return AmdProductEmitter(site, self.machine, contraction)
         if (codes := find_quantized_product(kernel)) and can_unpack(site, codes):
-            return CodeProductEmitter(site, self.machine, codes)
+            return AmdCodeProductEmitter(site, self.machine, codes)
         if (found := find_normalized_product(kernel)) and is_worth_tiling(found.contraction):
-            return ProductEmitter(site, self.machine, found.contraction, found.statistics)
+            return AmdProductEmitter(site, self.machine, found.contraction, found.statistics)
         if kernel.rows.reductions:
             return RowsEmitter(site, self.machine)
         if turn := find_turn(site):
-            return TransposeEmitter(site, self.machine, turn)
+            return AmdTransposeEmitter(site, self.machine, turn)
         return ElementwiseEmitter(site, self.machine)
 
     def splits_reduction(self, site: Site) -> bool:
@@ -95,6 +94,6 @@ class AmdBackend(Backend):
 
     def estimate(self, flops: int, bytes_moved: int, element: str) -> dict[str, int | float]:
         """The roofline: a time that the card's published peaks allow no kernel to beat."""
-        computing = flops / self.machine.flops_per_second(_TYPE_NAMES.get(element, element))
+        computing = flops / self.machine.flops_per_second(element)
         moving = bytes_moved / (self.machine.gigabytes_per_second * 1e9)
         return {"roofline_estimate_us": round(max(computing, moving) * 1e6, 3)}

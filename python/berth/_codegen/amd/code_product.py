@@ -25,7 +25,7 @@ from ..indexing import address, reduce_lanes
 from .base import Alternative, next_power_of_two
 from .box import LoopBox, below, both, guarded
 from .factors import FactorMatrix
-from .product import ProductEmitter
+from .product import AmdProductEmitter
 from .supplies import Load, StagedSupply
 from .targets import ACCESS_BYTES, Target
 from .workgroup import Workgroup
@@ -125,7 +125,7 @@ def _flat_rows(site: Site, found: QuantizedProduct) -> Layout | None:
     return layout.reshaped((*shape[:-1], product(extents[-3:])))
 
 
-class CodeProductEmitter(ProductEmitter):
+class AmdCodeProductEmitter(AmdProductEmitter):
     name = "quantized-weights"
 
     def __init__(self, site: Site, target: Target, found: QuantizedProduct) -> None:

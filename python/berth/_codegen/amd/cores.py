@@ -6,8 +6,9 @@ as an `int` as well, so that tests can count bank conflicts.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 from mlir import ir
@@ -21,6 +22,12 @@ from ..precision import may_round_to_bf16
 from .instructions import TILE, MatrixInstruction
 from .lds_tile import Index
 from .targets import ACCESS_BYTES, Target
+
+_BYTE_TYPES: dict[str, Callable[[], ir.Type]] = {
+    "i8": partial(i, 8),
+    "f8E4M3FN": ir.Float8E4M3FNType.get,
+    "f8E4M3FNUZ": ir.Float8E4M3FNUZType.get,
+}
 
 
 class Core(ABC):
@@ -64,6 +71,8 @@ class MatrixCore(Core):
 
     instruction: MatrixInstruction
     run: int
+    # Builds the type of factors that are held as words. Cores outlive contexts, and so their types.
+    byte_type: Callable[[], ir.Type] | None = None
 
     def __post_init__(self) -> None:
         instruction = self.instruction
@@ -91,10 +100,11 @@ class MatrixCore(Core):
         return [(lane % TILE, group * count + n) for n in range(count)]
 
     def multiply(self, a: Sequence[Scalar], b: Sequence[Scalar], total: Scalar) -> Scalar:
+        element = self.byte_type() if self.byte_type else a[0].element
         lanes = self.instruction.inputs * (a[0].lanes or 1) // self.run
         parts = (split(concatenate(chunks), lanes) for chunks in (a, b))
         for a_part, b_part in zip(*parts, strict=True):
-            total = self.instruction.multiply(a_part, b_part, total)
+            total = self.instruction.multiply(a_part, b_part, total, element)
         return total
 
 
@@ -153,14 +163,14 @@ def factor_type(site: Site, target: Target, stored: ir.Type, total: ir.Type) -> 
 
 def held_as(element: ir.Type) -> ir.Type:
     """A chunk of bytes is moved as words, since LLVM would give each byte a register."""
-    return i(32) if element == i(8) else element
+    return i(32) if itemsize(element) == 1 else element
 
 
 def core_for(target: Target, element: ir.Type) -> Core:
     """For factors of this type; without a matrix instruction, that must be the total's type."""
     run = ACCESS_BYTES // itemsize(element)
     if instruction := target.instruction(element):
-        return MatrixCore(instruction, run)
+        return MatrixCore(instruction, run, _BYTE_TYPES.get(str(element)))
     return FmaCore(target.wave_size, run, 2 * TILE * TILE * run // target.vector_flops)
 
 

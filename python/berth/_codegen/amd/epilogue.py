@@ -11,6 +11,7 @@ from functools import reduce
 from ..._ir.control import as_index, when
 from ..._ir.generic import Access, splat_value
 from ..._ir.scalar import Scalar, select
+from ..._ir.types import i
 from ..._sizes import ceil_div
 from ..indexing import Buffer
 from . import atomics
@@ -49,11 +50,13 @@ class Epilogue:
         matrices: Sequence[FactorMatrix],
         lds: Buffer,
         statistics: RowStatistics,
+        scale: float,
     ) -> None:
+        self._scale = scale  # of the totals
         self.group, self.tiling, self.place, self.lds = group, tiling, place, lds
         self.evaluator, self.core = group.evaluator, tiling.problem.core
         self.statistics, self.op = statistics, matrices[0].contraction.op
-        self._bytes = next((matrix for matrix in matrices if matrix.is_packed_as_bytes), None)
+        self._bytes = next((matrix for matrix in matrices if matrix.is_packed_as(i(8))), None)
         across, self.down = (matrix.rows for matrix in matrices)
         kernel = self.evaluator.kernel
         # Atomics take one element each.
@@ -162,7 +165,8 @@ class Epilogue:
         slots = (first + number * self.lines for number in range(self.tiling.slices))
         parts = [self.lds.load(slot * run + within + evaluator.lane(width)) for slot in slots]
         parts += [] if piece.correction is None else [piece.correction]
-        return reduce(Scalar.__add__, parts).cast(self.op.result.type.element_type)
+        total = reduce(Scalar.__add__, parts).cast(self.op.result.type.element_type)
+        return total if self._scale == 1 else total * self._scale
 
     def _finish(self, pieces: Sequence[_Piece]) -> None:
         evaluator = self.evaluator

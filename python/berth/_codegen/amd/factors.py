@@ -21,7 +21,7 @@ from ..indexing import address, extract
 from .base import dividing
 from .box import LoopBox
 from .instructions import TILE, reinterpreted
-from .packing import AS_BYTES, Fragments, Numbers
+from .packing import Fragments, Numbers, recipe_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +37,8 @@ class FactorMatrix:
         packing = self.port.packing
         return Fragments.from_parameters(*packing.parameters) if packing else None
 
-    @property
-    def is_packed_as_bytes(self) -> bool:
-        return self.port.packing is not None and self.port.packing.recipe == AS_BYTES
+    def is_packed_as(self, element: ir.Type) -> bool:
+        return self.port.packing is not None and self.port.packing.recipe == recipe_for(element)
 
     def number_in(self, dimensions: Numbers, loops: Mapping[int, Linear]) -> Linear:
         """The row-major number of a position in these dimensions of a weight."""

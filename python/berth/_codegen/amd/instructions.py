@@ -7,7 +7,7 @@ from mlir import ir
 from mlir.dialects import amdgpu, vector
 
 from ..._ir.scalar import Scalar, shaped
-from ..._ir.types import i, itemsize
+from ..._ir.types import itemsize
 
 TILE = 16
 
@@ -38,13 +38,12 @@ class MatrixInstruction:
         """How many groups hold different `k`s. Any further group must repeat the first."""
         return self.depth // self.inputs
 
-    def multiply(self, a: Scalar, b: Scalar, total: Scalar) -> Scalar:
+    def multiply(self, a: Scalar, b: Scalar, total: Scalar, element: ir.Type) -> Scalar:
         """Every lane of the wave must get here. One input element is a scalar, not a vector.
 
-        Bytes are signed, and come four to a word.
+        Elements of one byte come four to a word. Integers are signed.
         """
-        if not a.is_float:
-            a, b = (reinterpreted(words, i(8)) for words in (a, b))
+        a, b = (reinterpreted(factor, element) for factor in (a, b))
         return Scalar(self.build(TILE, TILE, self.depth, a.value, b.value, total.value))
 
 
@@ -62,3 +61,4 @@ def mfma(depth: int, cycles: int) -> MatrixInstruction:
 
 WMMA_RDNA3 = MatrixInstruction(amdgpu.wmma, 16, 16, 8, cycles=32, interleaves_rows=True)
 WMMA_RDNA4 = MatrixInstruction(amdgpu.wmma, 16, 8, 8, cycles=16)
+WMMA_RDNA4_BYTES = MatrixInstruction(amdgpu.wmma, 16, 8, 8, cycles=8)

@@ -1,27 +1,33 @@
 """Stores a product's weight in the order in which the lanes of a wave load it."""
 
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from math import ceil, prod
 from typing import Self
 
 import numpy as np
 from ml_dtypes import bfloat16
+from mlir import ir
 
 from ..._ir.layout import Packing
 from ..._tiles import Digit
 from ..._weights import RECIPES, Recipe
+from .float8 import as_e4m3, as_halved_fnuz
 from .instructions import TILE
 from .targets import ACCESS_BYTES
 
 Numbers = tuple[int, ...]
 
-# Recipes: the weight's own elements, those rounded to bf16, and whole numbers as bytes.
-AS_STORED, AS_BFLOATS, AS_BYTES = "amd_fragments", "amd_bfloat_fragments", "amd_byte_fragments"
 # The matrix instructions take signed bytes, so this is taken off unsigned ones. After the
 # fragments of a weight of bytes comes, for each of its rows, the i32 that makes up for it.
 BYTE_OFFSET = 128
 
 _CHUNK_MULTIPLE = 4  # no core takes more at once
+
+
+def recipe_for(element: ir.Type | str | None) -> str:
+    """Which converts a weight's elements to this type; with None, which keeps them."""
+    return "amd_fragments" if element is None else f"amd_fragments_{element}"
 
 
 @dataclass(frozen=True)
@@ -78,12 +84,11 @@ def _digits(shape: Numbers, itemsize: int, *parameters: int) -> list[Digit] | No
     return [Digit(row, TILE, tiles), Digit(k, run, chunks), Digit(row, 1, TILE), Digit(k, 1, run)]
 
 
-def _pack_bfloats(array: np.ndarray, *parameters: int) -> np.ndarray:
-    return _pack(array.astype(bfloat16), *parameters)
-
-
-def _nbytes_of_bfloats(shape: Numbers, _: int, *parameters: int) -> int:
-    return _nbytes(shape, 2, *parameters)
+def _converting(convert: Callable[[np.ndarray], np.ndarray], itemsize: int) -> Recipe:
+    return Recipe(
+        lambda array, *parameters: _pack(convert(array), *parameters),
+        lambda shape, _, *parameters: _nbytes(shape, itemsize, *parameters),
+    )
 
 
 def _pack_bytes(array: np.ndarray, *parameters: int) -> np.ndarray:
@@ -97,6 +102,8 @@ def _nbytes_of_bytes(shape: Numbers, _: int, *parameters: int) -> int:
     return batch * tiles * rows * (chunks * run + 4)
 
 
-RECIPES[AS_STORED] = Recipe(_pack, _nbytes, _digits)
-RECIPES[AS_BFLOATS] = Recipe(_pack_bfloats, _nbytes_of_bfloats)
-RECIPES[AS_BYTES] = Recipe(_pack_bytes, _nbytes_of_bytes)
+RECIPES[recipe_for(None)] = Recipe(_pack, _nbytes, _digits)
+RECIPES[recipe_for("i8")] = Recipe(_pack_bytes, _nbytes_of_bytes)
+RECIPES[recipe_for("bf16")] = _converting(lambda array: array.astype(bfloat16), 2)
+RECIPES[recipe_for("f8E4M3FN")] = _converting(as_e4m3, 1)
+RECIPES[recipe_for("f8E4M3FNUZ")] = _converting(as_halved_fnuz, 1)

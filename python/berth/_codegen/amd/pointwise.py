@@ -53,7 +53,7 @@ class ElementwiseEmitter(_ThreadPerPiece):
         group.evaluator.store_results(position_in(len(self.site.kernel.shape), position))
 
 
-class SerialEmitter(_ThreadPerPiece):
+class AmdSerialEmitter(_ThreadPerPiece):
     """A thread for each line of a scatter, scan or top-k, if those are short or many."""
 
     name = "serial"

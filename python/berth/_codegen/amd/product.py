@@ -12,7 +12,7 @@ from math import inf
 from mlir import ir
 from mlir.dialects import linalg
 
-from ..._ir.contraction import Contraction, integer_bits
+from ..._ir.contraction import Contraction, integer_bits, is_e4m3
 from ..._ir.generic import Access
 from ..._ir.layout import Layout, Packing
 from ..._ir.types import i, itemsize
@@ -28,7 +28,8 @@ from .cores import core_for, factor_type, held_as
 from .depth_loop import DepthLoop
 from .epilogue import Epilogue
 from .factors import FactorMatrix
-from .packing import AS_BFLOATS, AS_BYTES, AS_STORED, Numbers
+from .float8 import factor_scale, is_float8
+from .packing import Numbers, recipe_for
 from .statistics import RowStatistics
 from .supplies import PackedSupply, StagedSupply, Supply, WavePlace
 from .targets import ACCESS_BYTES, Target
@@ -51,7 +52,7 @@ def is_worth_tiling(contraction: Contraction) -> bool:
     return terms >= _FEWEST_TERMS and (columns >= _FEWEST_COLUMNS or 1 < columns < rows)
 
 
-class ProductEmitter(AmdEmitter):
+class AmdProductEmitter(AmdEmitter):
     name = "product"
 
     def __init__(
@@ -76,14 +77,19 @@ class ProductEmitter(AmdEmitter):
         are_alike = contraction.lhs.is_byte or contraction.lhs.tensor.type.element_type == stored
         self.element = factor_type(site, target, stored if are_alike else total, total)
         self.total_type: ir.Type = total
-        if self.rhs.is_packed_as_bytes:
-            self.element, self.total_type = i(8), i(32)
+        if self._byte_type and self.rhs.is_packed_as(self._byte_type):
+            self.element = self._byte_type
+            self.total_type = total if is_float8(self.element) else i(32)
         self.core = core_for(target, self.element)
 
     def _reduction_box(self, op: linalg.GenericOp) -> LoopBox:
         kernel = self.site.kernel
         extents, element = kernel.loops[op].reduced, self.site.results[0].element
         return LoopBox.of(range(len(extents)), extents, vector_width(kernel, extents[-1], element))
+
+    @property
+    def arithmetic_type(self) -> ir.Type:
+        return self.element
 
     def result_order(self) -> Numbers:
         """Channels last after a convolution, so that the next one loads whole vectors of `k`."""
@@ -114,14 +120,22 @@ class ProductEmitter(AmdEmitter):
 
     def _recipe(self, weight: FactorMatrix) -> str | None:
         """None if the core would not take its fragments straight from memory."""
-        contraction = self.contraction
-        are_bytes = contraction.lhs.is_byte and integer_bits(contraction, weight.factor) == 8
-        is_short = known(contraction.size(contraction.k) <= _MOST_NARROW_TERMS)
-        if are_bytes and is_short and self.target.instruction(i(8)):
-            return AS_BYTES
+        if weight is self.rhs and self._byte_type:
+            return recipe_for(self._byte_type)
         if self.core.reads_once and weight.port.element == self.element:
-            return AS_STORED
-        return AS_BFLOATS if isinstance(self.element, ir.BF16Type) else None
+            return recipe_for(None)
+        return recipe_for(self.element) if isinstance(self.element, ir.BF16Type) else None
+
+    @cached_property
+    def _byte_type(self) -> ir.Type | None:
+        """In which the target can multiply these factors, once the weight is packed for that."""
+        contraction, types = self.contraction, []
+        if contraction.lhs.is_byte and integer_bits(contraction, contraction.rhs) == 8:
+            types = [i(8)]
+        elif is_e4m3(contraction, contraction.lhs) and is_e4m3(contraction, contraction.rhs):
+            types = [ir.Float8E4M3FNType.get(), ir.Float8E4M3FNUZType.get()]
+        is_short = known(contraction.size(contraction.k) <= _MOST_NARROW_TERMS)
+        return next(filter(self.target.instruction, types), None) if is_short else None
 
     def further_counts(self) -> list[Size]:
         """Buffer loads count bytes, and their range is twice that limit."""
@@ -216,7 +230,8 @@ class ProductEmitter(AmdEmitter):
         rows = tiling.block(side).rows
         first = place.block[side] * rows
         statistics = RowStatistics(group, self._statistics, self.lhs.rows, first, rows)
-        epilogue = Epilogue(group, tiling, place, self._matrices, exchange, statistics)
+        scale = factor_scale(self.element) ** -2
+        epilogue = Epilogue(group, tiling, place, self._matrices, exchange, statistics, scale)
         supplies = self._supplies(tiling, group, place, memory, statistics)
         loop = DepthLoop(group, tiling, place.first_step, supplies, self.total_type)
         epilogue.emit(loop.totals(statistics.compute, epilogue.start_loads))

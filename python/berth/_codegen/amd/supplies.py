@@ -21,6 +21,7 @@ from .box import LoopBox, below, both, position_in
 from .checked_loads import load_or_zeros
 from .cores import concatenate, held_as
 from .factors import FactorMatrix
+from .float8 import encoded, is_float8
 from .instructions import TILE, reinterpreted
 from .packing import BYTE_OFFSET, Numbers
 from .statistics import RowStatistics
@@ -250,13 +251,17 @@ class StagedSupply(Supply):
         return is_aligned and is_offered and self.matrix.is_padded_with_zeros
 
     def land(self, loads: Sequence[Load], stage: Scalar) -> list[Scalar]:
-        parts = [self._element(load).unsigned().cast(self.element) for load in loads]
+        parts = [self._element(load).unsigned() for load in loads]
+        if not is_float8(self.element):
+            parts = [part.cast(self.element) for part in parts]
         count, run = len(parts) // len(self.ahead), self.rows.width
         for number, (rows, chunks) in enumerate(self.ahead):
             own = parts[number * count : (number + 1) * count]
             for row in range(run):
                 chunk = concatenate([extract(part, row) for part in own] if run > 1 else own)
-                if not chunk.is_float:
+                if is_float8(self.element):
+                    chunk = encoded(chunk, self.element)
+                elif not chunk.is_float:
                     chunk = reinterpreted(chunk, self.lds.element) ^ _SIGN_BITS
                 slot = self.block.slot_ahead(
                     self.evaluator, self.row * run, self.chunk, rows * run + row, chunks

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from ..._sizes import Size, known
-from .instructions import TILE, WMMA_RDNA3, WMMA_RDNA4, MatrixInstruction, mfma
+from .instructions import TILE, WMMA_RDNA3, WMMA_RDNA4, WMMA_RDNA4_BYTES, MatrixInstruction, mfma
 
 SIMDS = 4  # in a unit
 ACCESS_BYTES = 16  # the most that a lane loads or stores with one instruction
@@ -77,7 +77,7 @@ class Target:
 def _radeon(
     name: str,
     card: str,
-    wmma: MatrixInstruction | None,
+    matrix: Mapping[str, MatrixInstruction],
     units: int,
     gigahertz: float,
     gigabytes_per_second: int,
@@ -88,7 +88,7 @@ def _radeon(
         name,
         card,
         wave_size=32,
-        matrix=dict.fromkeys(("f16", "bf16", "i8"), wmma) if wmma else {},
+        matrix=matrix,
         units=units,
         gigahertz=gigahertz,
         gigabytes_per_second=gigabytes_per_second,
@@ -101,6 +101,14 @@ def _radeon(
         max_waves=16,
     )
 
+
+_RDNA3 = dict.fromkeys(("f16", "bf16", "i8"), WMMA_RDNA3)
+_RDNA4 = {
+    "f16": WMMA_RDNA4,
+    "bf16": WMMA_RDNA4,
+    "i8": WMMA_RDNA4_BYTES,
+    "f8E4M3FN": WMMA_RDNA4_BYTES,
+}
 
 _ROWS = (
     Target(
@@ -148,6 +156,7 @@ _ROWS = (
             "f16": mfma(16, cycles=16),
             "bf16": mfma(16, cycles=16),
             "i8": mfma(32, cycles=16),
+            "f8E4M3FNUZ": mfma(32, cycles=16),
         },
         units=304,
         gigahertz=2.1,
@@ -164,6 +173,7 @@ _ROWS = (
             "f16": mfma(32, cycles=16),
             "bf16": mfma(32, cycles=16),
             "i8": mfma(64, cycles=16),
+            "f8E4M3FN": mfma(32, cycles=16),
         },
         units=256,
         gigahertz=2.4,
@@ -173,14 +183,14 @@ _ROWS = (
         unit_lds_bytes=160 << 10,
         workgroup_lds_bytes=160 << 10,
     ),
-    _radeon("gfx1030", "RX 6900 XT", None, 40, 2.25, 512, registers=1024, vector_flops=64),
-    _radeon("gfx1100", "RX 7900 XTX", WMMA_RDNA3, 48, 2.5, 960),
-    _radeon("gfx1101", "RX 7800 XT", WMMA_RDNA3, 30, 2.43, 624),
-    _radeon("gfx1102", "RX 7600", WMMA_RDNA3, 16, 2.66, 288, registers=1024),
-    _radeon("gfx1150", "Radeon 890M", WMMA_RDNA3, 8, 2.9, 120, registers=1024),
-    _radeon("gfx1151", "Radeon 8060S", WMMA_RDNA3, 20, 2.9, 256),
-    _radeon("gfx1200", "RX 9060 XT", WMMA_RDNA4, 16, 3.13, 320),
-    _radeon("gfx1201", "RX 9070 XT", WMMA_RDNA4, 32, 2.97, 640),
+    _radeon("gfx1030", "RX 6900 XT", {}, 40, 2.25, 512, registers=1024, vector_flops=64),
+    _radeon("gfx1100", "RX 7900 XTX", _RDNA3, 48, 2.5, 960),
+    _radeon("gfx1101", "RX 7800 XT", _RDNA3, 30, 2.43, 624),
+    _radeon("gfx1102", "RX 7600", _RDNA3, 16, 2.66, 288, registers=1024),
+    _radeon("gfx1150", "Radeon 890M", _RDNA3, 8, 2.9, 120, registers=1024),
+    _radeon("gfx1151", "Radeon 8060S", _RDNA3, 20, 2.9, 256),
+    _radeon("gfx1200", "RX 9060 XT", _RDNA4, 16, 3.13, 320),
+    _radeon("gfx1201", "RX 9070 XT", _RDNA4, 32, 2.97, 640),
 )
 
 TARGETS = {target.name: target for target in _ROWS}

@@ -50,7 +50,7 @@ def find_turn(site: Site) -> Turn | None:
     return None
 
 
-class TransposeEmitter(AmdEmitter):
+class AmdTransposeEmitter(AmdEmitter):
     name = "transpose"
 
     def __init__(self, site: Site, target: Target, turn: Turn) -> None:

@@ -56,7 +56,7 @@ def build_library(request: Request) -> bytes:
     ):
         whole.triple, whole.data_layout = machine.triple, str(machine.target_data)
         for text in request.modules:
-            whole.link_in(_host_module(text, request.check_memory, machine, context))
+            whole.link_in(_host_module(text, request, machine, context))
         if request.optimize:
             passes = binding.create_new_module_pass_manager()
             passes.add_always_inliner_pass()
@@ -68,7 +68,7 @@ def build_library(request: Request) -> bytes:
 
 
 def _host_module(
-    text: str, check_memory: bool, machine: binding.TargetMachine, context: binding.ContextRef
+    text: str, request: Request, machine: binding.TargetMachine, context: binding.ContextRef
 ) -> binding.ModuleRef:
     try:
         original = binding.parse_assembly(text, context)
@@ -81,7 +81,7 @@ def _host_module(
             if str(variable.type) == "ptr addrspace(3)"
         }
         try:
-            retargeted = retarget(str(original), lds_sizes, check_memory)
+            retargeted = retarget(str(original), lds_sizes, request.target, request.check_memory)
         except NotImplementedError as missing:
             kernels = ", ".join(each.name for each in original.functions if not each.is_declaration)
             raise UnsupportedError(f"the simulator can't run {missing}, in {kernels}") from None

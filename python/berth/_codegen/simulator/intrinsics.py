@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 
 from . import lanes
-from .llvm_text import Call, constant_array, lanes_and_element, nbytes
+from .llvm_text import LlvmCall, constant_array, lanes_and_element, nbytes
 
 PREFIX = "llvm.amdgcn."
 BUFFER = "<2 x i64>"  # in place of a buffer's descriptor: its address and its number of bytes
@@ -27,16 +27,16 @@ _LANE = "%lane = call i32 @berth_sim_coordinate(i32 6)"
 class Intrinsics:
     """Replaces the calls of one module, and collects the definitions that they need."""
 
-    def __init__(self, check_memory: bool) -> None:
-        self.check_memory = check_memory
+    def __init__(self, target: str, check_memory: bool) -> None:
+        self.target, self.check_memory = target, check_memory
         self._names: dict[str, str] = {}
         self._sites = 0
 
-    def replace(self, call: Call) -> str:
+    def replace(self, call: LlvmCall) -> str:
         name = call.callee.removeprefix(PREFIX)
-        for pattern, rule in _RULES:
+        for pattern, build in _RULES:
             if match := pattern.fullmatch(name):
-                body = rule(self, call, *match.groups())
+                body = build(self, call, *match.groups())
                 break
         else:
             raise NotImplementedError(f"the intrinsic {call.callee}")
@@ -60,29 +60,29 @@ _Rule = Callable[..., str]
 _RULES: list[tuple[re.Pattern[str], _Rule]] = []
 
 
-def _rule(pattern: str) -> Callable[[_Rule], _Rule]:
+def rule(pattern: str) -> Callable[[_Rule], _Rule]:
     """The rule gets the pattern's groups. The suffix that names an overload's types is skipped."""
 
-    def register(rule: _Rule) -> _Rule:
-        _RULES.append((re.compile(pattern + r"(?:\.(?:v\d+)?(?:[ifp]|bf)\d+)*"), rule))
-        return rule
+    def register(build: _Rule) -> _Rule:
+        _RULES.append((re.compile(pattern + r"(?:\.(?:v\d+)?(?:[ifp]|bf)\d+)*"), build))
+        return build
 
     return register
 
 
-def _immediate(call: Call, number: int) -> int:
+def immediate(call: LlvmCall, number: int) -> int:
     text = call.arguments[number].text
     return int({"true": "1", "false": "0"}.get(text, text))
 
 
-@_rule(r"work(item|group)\.id\.([xyz])")
-def _coordinate(module: Intrinsics, call: Call, level: str, axis: str) -> str:
+@rule(r"work(item|group)\.id\.([xyz])")
+def _coordinate(module: Intrinsics, call: LlvmCall, level: str, axis: str) -> str:
     which = "xyz".index(axis) + 3 * (level == "group")
     return f"%id = call i32 @berth_sim_coordinate(i32 {which})\nret i32 %id"
 
 
-@_rule(r"mbcnt\.(lo|hi)")
-def _count_lower_lanes(module: Intrinsics, call: Call, half: str) -> str:
+@rule(r"mbcnt\.(lo|hi)")
+def _count_lower_lanes(module: Intrinsics, call: LlvmCall, half: str) -> str:
     return f"""{_LANE}
         %wide = zext i32 %lane to i64
         %own = shl i64 1, %wide
@@ -95,24 +95,24 @@ def _count_lower_lanes(module: Intrinsics, call: Call, half: str) -> str:
         ret i32 %total"""
 
 
-@_rule(r"s\.barrier(?:\.wait)?")
-def _barrier(module: Intrinsics, call: Call) -> str:
+@rule(r"s\.barrier(?:\.wait)?")
+def _barrier(module: Intrinsics, call: LlvmCall) -> str:
     return "call void @berth_sim_barrier(i32 %site)\nret void"
 
 
-@_rule(r"wave\.barrier")
-def _wave_barrier(module: Intrinsics, call: Call) -> str:
+@rule(r"wave\.barrier")
+def _wave_barrier(module: Intrinsics, call: LlvmCall) -> str:
     return "call void @berth_sim_wave_barrier(i32 %site)\nret void"
 
 
-@_rule(r"(?:s\.barrier\.signal|sched\.(?:group\.)?barrier|iglp\.opt|s\.(?:setprio|nop|wait.+))")
-def _timing_only(module: Intrinsics, call: Call) -> str:
+@rule(r"(?:s\.barrier\.signal|sched\.(?:group\.)?barrier|iglp\.opt|s\.(?:setprio|nop|wait.+))")
+def _timing_only(module: Intrinsics, call: LlvmCall) -> str:
     return "ret void"
 
 
-@_rule(r"make\.buffer\.rsrc")
-def _describe_buffer(module: Intrinsics, call: Call) -> str:
-    if _immediate(call, 1):
+@rule(r"make\.buffer\.rsrc")
+def _describe_buffer(module: Intrinsics, call: LlvmCall) -> str:
+    if immediate(call, 1):
         raise NotImplementedError("a buffer with a stride")
     return f"""%address = ptrtoint {call.arguments[0].type} %a0 to i64
         %half = insertelement {BUFFER} poison, i64 %address, i32 0
@@ -120,9 +120,9 @@ def _describe_buffer(module: Intrinsics, call: Call) -> str:
         ret {BUFFER} %both"""
 
 
-@_rule(r"raw\.ptr\.buffer\.load")
-def _load_from_buffer(module: Intrinsics, call: Call) -> str:
-    if _immediate(call, 2):
+@rule(r"raw\.ptr\.buffer\.load")
+def _load_from_buffer(module: Intrinsics, call: LlvmCall) -> str:
+    if immediate(call, 2):
         raise NotImplementedError("a buffer load with a scalar offset")
     size = nbytes(call.result)
     check = f"call void @berth_sim_check_global(i64 %address, i64 {size}, i32 4, i32 0)"
@@ -141,8 +141,8 @@ def _load_from_buffer(module: Intrinsics, call: Call) -> str:
         ret {call.result} zeroinitializer"""
 
 
-@_rule(r"(rcp|rsq|sqrt|exp2|log)")
-def _float_function(module: Intrinsics, call: Call, name: str) -> str:
+@rule(r"(rcp|rsq|sqrt|exp2|log)")
+def _float_function(module: Intrinsics, call: LlvmCall, name: str) -> str:
     own = call.result
     generic = {"rcp": "canonicalize", "rsq": "sqrt", "log": "log2"}.get(name, name)
     return f"""%plain = call {own} @llvm.{generic}.f{8 * nbytes(own)}({own} %a0)
@@ -150,7 +150,7 @@ def _float_function(module: Intrinsics, call: Call, name: str) -> str:
         ret {own} {"%inverse" if name in ("rcp", "rsq") else "%plain"}"""
 
 
-def _shuffle(call: Call, value: str, find_source: str, finish: str = "") -> str:
+def _shuffle(call: LlvmCall, value: str, find_source: str, finish: str = "") -> str:
     """Moves a value of any width from the lane `%source`, 32 bits at a time, into `%moved`."""
     own, bits = call.result, 8 * nbytes(call.result)
     words = f"<{-(-bits // 32)} x i32>"
@@ -184,25 +184,25 @@ def _look_up(module: Intrinsics, name: str, by_lane: list[int]) -> str:
     )
 
 
-@_rule(r"ds\.bpermute")
-def _permute(module: Intrinsics, call: Call) -> str:
+@rule(r"ds\.bpermute")
+def _permute(module: Intrinsics, call: LlvmCall) -> str:
     return _shuffle(call, "%a1", "%source = lshr i32 %a0, 2")
 
 
-@_rule(r"read(first)?lane")
-def _read_lane(module: Intrinsics, call: Call, first: str | None) -> str:
+@rule(r"read(first)?lane")
+def _read_lane(module: Intrinsics, call: LlvmCall, first: str | None) -> str:
     return _shuffle(call, "%a0", f"%source = add i32 0, {0 if first else '%a1'}")
 
 
-@_rule(r"ds\.swizzle")
-def _swizzle(module: Intrinsics, call: Call) -> str:
-    sources = [lanes.swizzle_source(_immediate(call, 1), lane) for lane in range(64)]
+@rule(r"ds\.swizzle")
+def _swizzle(module: Intrinsics, call: LlvmCall) -> str:
+    sources = [lanes.swizzle_source(immediate(call, 1), lane) for lane in range(64)]
     return _shuffle(call, "%a0", f"{_LANE}\n{_look_up(module, '%source', sources)}")
 
 
-@_rule(r"update\.dpp")
-def _dpp(module: Intrinsics, call: Call) -> str:
-    control, row_mask, bank_mask, zero_if_missing = (_immediate(call, n) for n in range(2, 6))
+@rule(r"update\.dpp")
+def _dpp(module: Intrinsics, call: LlvmCall) -> str:
+    control, row_mask, bank_mask, zero_if_missing = (immediate(call, n) for n in range(2, 6))
     keeps_old, gets_zero = -1, -2
 
     def source(lane: int) -> int:
@@ -221,8 +221,8 @@ def _dpp(module: Intrinsics, call: Call) -> str:
     return _shuffle(call, "%a1", f"{_LANE}\n{table}", choose)
 
 
-@_rule(r"permlane(x?)16")
-def _permute_rows(module: Intrinsics, call: Call, across: str) -> str:
+@rule(r"permlane(x?)16")
+def _permute_rows(module: Intrinsics, call: LlvmCall, across: str) -> str:
     find_source = f"""{_LANE}
         %is_upper = and i32 %lane, 8
         %is_lower = icmp eq i32 %is_upper, 0
@@ -237,8 +237,8 @@ def _permute_rows(module: Intrinsics, call: Call, across: str) -> str:
     return _shuffle(call, "%a1", find_source)
 
 
-@_rule(r"permlane(16|32)\.swap")
-def _swap_rows(module: Intrinsics, call: Call, width: str) -> str:
+@rule(r"permlane(16|32)\.swap")
+def _swap_rows(module: Intrinsics, call: LlvmCall, width: str) -> str:
     """Swaps the odd rows of the first operand with the even rows of the second."""
     return f"""{_LANE}
         %row = and i32 %lane, {width}
@@ -251,86 +251,3 @@ def _swap_rows(module: Intrinsics, call: Call, width: str) -> str:
         %half = insertvalue {{ i32, i32 }} poison, i32 %first, 0
         %both = insertvalue {{ i32, i32 }} %half, i32 %second, 1
         ret {{ i32, i32 }} %both"""
-
-
-@_rule(r"(mfma|wmma)\.f32\.(16x16|32x32)x(\d+)\.?(f32|f16|bf16)(?:\.1k)?")
-def _multiply(
-    module: Intrinsics, call: Call, family: str, tile: str, depth: str, element: str
-) -> str:
-    inputs = lanes_and_element(call.arguments[0].type)[0]
-    factors = (_as_floats(call, n, element) for n in (0, 1))
-    product = _product(module, call, family, int(tile[:2]), depth, inputs, 2)
-    return "\n".join(
-        [
-            *factors,
-            f"%start = bitcast {call.result} %a2 to {call.result}",
-            product,
-            f"ret {call.result} %sum",
-        ]
-    )
-
-
-@_rule(r"(mfma|wmma)\.i32\.(16x16|32x32)x(\d+)\.?iu?8")
-def _multiply_bytes(module: Intrinsics, call: Call, family: str, tile: str, depth: str) -> str:
-    """The sums of one instruction are exact in f32. In a WMMA, each factor follows its sign."""
-    *factors, total = (0, 1, 2) if family == "mfma" else (1, 3, 4)
-    inputs, lines = nbytes(call.arguments[factors[0]].type), []
-    for side, n in enumerate(factors):
-        widen = "sitofp" if family == "mfma" or _immediate(call, n - 1) else "uitofp"
-        lines += [
-            f"%bytes{side} = bitcast {call.arguments[n].type} %a{n} to <{inputs} x i8>",
-            f"%floats{side} = {widen} <{inputs} x i8> %bytes{side} to <{inputs} x float>",
-        ]
-    own, floats = call.result, call.result.replace("i32", "float")
-    lines += [
-        f"%start = bitcast {own} zeroinitializer to {floats}",
-        _product(module, call, family, int(tile[:2]), depth, inputs, total),
-        f"%whole = fptosi {floats} %sum to {own}",
-        f"%result = add {own} %whole, %a{total}",
-        f"ret {own} %result",
-    ]
-    return "\n".join(lines)
-
-
-def _product(
-    module: Intrinsics, call: Call, family: str, size: int, depth: str, inputs: int, total: int
-) -> str:
-    """`%sum = %floats0 * %floats1 + %start`. Modifiers follow the argument number `total`."""
-    wave_size, results = 64 if family == "mfma" else 32, lanes_and_element(call.result)[0]
-    modifiers = [_immediate(call, n) for n in range(total + 1, len(call.arguments))]
-    if results * wave_size != size * size or any(modifiers):
-        raise NotImplementedError(f"several blocks or a modifier in {call.callee}")
-    layout = lanes.mfma_layout(size, inputs) if family == "mfma" else lanes.WMMA_LAYOUTS[inputs]
-    ks, rows = (
-        module.define(f"@@ = private constant {constant_array('i8', table)}")
-        for table in (
-            [layout.k(lane, item) for lane in range(wave_size) for item in range(inputs)],
-            [layout.row(lane, item) for lane in range(wave_size) for item in range(results)],
-        )
-    )
-    description = module.define(
-        "@@ = private constant { i32, i32, i32, i32, ptr, ptr } "
-        f"{{ i32 {size}, i32 {depth}, i32 {inputs}, i32 {results}, ptr {ks}, ptr {rows} }}"
-    )
-    return f"""%elements = alloca float, i32 {2 * inputs + results}
-        %second = getelementptr float, ptr %elements, i32 {inputs}
-        %third = getelementptr float, ptr %elements, i32 {2 * inputs}
-        store <{inputs} x float> %floats0, ptr %elements, align 4
-        store <{inputs} x float> %floats1, ptr %second, align 4
-        store <{results} x float> %start, ptr %third, align 4
-        call void @berth_sim_multiply(i32 %site, ptr {description}, ptr %elements)
-        %sum = load <{results} x float>, ptr %third, align 4"""
-
-
-def _as_floats(call: Call, n: int, element: str) -> str:
-    own = call.arguments[n].type
-    count = lanes_and_element(own)[0]
-    floats, words = f"<{count} x float>", f"<{count} x i32>"
-    return {
-        "f32": f"%floats{n} = bitcast {own} %a{n} to {floats}",
-        "f16": f"%floats{n} = fpext {own} %a{n} to {floats}",
-        "bf16": f"""%bits{n} = bitcast {own} %a{n} to <{count} x i16>
-            %low{n} = zext <{count} x i16> %bits{n} to {words}
-            %high{n} = shl {words} %low{n}, splat (i32 16)
-            %floats{n} = bitcast {words} %high{n} to {floats}""",
-    }[element]

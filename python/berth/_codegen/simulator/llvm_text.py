@@ -33,7 +33,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Call:
+class LlvmCall:
     assignment: str  # "%x = ", or nothing
     result: str
     callee: str
@@ -45,12 +45,12 @@ def callee(instruction: str) -> str:
     return match[3] if match else ""
 
 
-def parse_call(instruction: str) -> Call:
+def parse_call(instruction: str) -> LlvmCall:
     match = _CALL.match(instruction)
     assert match is not None
     head = match[2].rstrip()
     result = head[head.index("{") :] if head.endswith("}") else _TYPE.findall(head)[-1]
-    return Call(match[1] or "", result, match[3], tuple(map(Value.parse, split(match[4]))))
+    return LlvmCall(match[1] or "", result, match[3], tuple(map(Value.parse, split(match[4]))))
 
 
 def leading_type(text: str) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 
 from ..._runtime.devices.sim.translator import DESCRIPTION_SUFFIX
-from . import intrinsics
+from . import intrinsics, matrices  # noqa: F401 (it adds its rules)
 from .llvm_text import Value, callee, constant_array, leading_type, nbytes, parse_call, split
 
 _LDS = "ptr addrspace(3)"
@@ -36,13 +36,13 @@ _POINTER_OPERAND = {"load": 1, "store": 1, "atomicrmw": 0, "cmpxchg": 0}
 _HINTS = re.compile(r",? ![\w.-]+ !\d+| #\d+| section \"[^\"]*\"")
 
 
-def retarget(module: str, lds_sizes: Mapping[str, int], check_memory: bool) -> str:
+def retarget(module: str, lds_sizes: Mapping[str, int], target: str, check_memory: bool) -> str:
     """`module` is as LLVM prints it, and `lds_sizes` gives the bytes of each global in LDS.
 
     Raises NotImplementedError with what it can't translate.
     """
     module = _HINTS.sub("", module).replace("ptr addrspace(8)", intrinsics.BUFFER)
-    replacements = intrinsics.Intrinsics(check_memory)
+    replacements = intrinsics.Intrinsics(target, check_memory)
     parts = [_DECLARATIONS, intrinsics.DECLARATIONS]
     for line in _FUNCTION.sub("", module).splitlines():
         # The parser declares LLVM's intrinsics by itself.

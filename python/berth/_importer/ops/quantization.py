@@ -7,7 +7,6 @@ import numpy as np
 from ..._sizes import ceil_div, equals, most, same
 from .. import structure
 from ..dtypes import (
-    FLOAT16,
     FLOAT32,
     INT32,
     UINT8,
@@ -188,10 +187,7 @@ def _requantized(total: Tensor, zero: Tensor, *scales: Tensor) -> Tensor:
 def qlinear_matmul(call: Call, *operands: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
     a_zero = _per_row(a_zero, a)
-    if is_float(a.dtype) or is_float(b.dtype):
-        total = matmul(centered(a, a_zero, FLOAT16), centered(b, b_zero, FLOAT16))
-    else:
-        total = multiply_integers(IntegerFactors.of(a, a_zero, b, b_zero))
+    total = multiply_integers(IntegerFactors.of(a, a_zero, b, b_zero))
     y_scale, y_zero = _per_row(y_scale, total), _per_row(y_zero, total)
     return _requantized(total, y_zero, _per_row(a_scale, a), b_scale, y_scale)
 

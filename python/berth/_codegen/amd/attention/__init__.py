@@ -1,5 +1,5 @@
 """Fused attention: the scores never leave the registers of the wave that computes them."""
 
-from .emitter import AttentionEmitter
+from .emitter import AmdAttentionEmitter
 
-__all__ = ["AttentionEmitter"]
+__all__ = ["AmdAttentionEmitter"]

@@ -22,7 +22,7 @@ from ..lds_tile import LdsTile
 from ..workgroup import Workgroup
 from . import results
 from .masked_keys import live_blocks
-from .operands import Stage
+from .operands import TileCopier
 from .products import ChunkSource, key_factor, multiply, query_factor, value_factor, weight_factor
 from .share import PART, Share, Tiles, grouped, parts_of
 from .softmax import Running
@@ -31,7 +31,7 @@ from .tiling import AttentionProblem, AttentionTiling, candidates, choose_tiling
 _PLENTY_OF_QUERIES = 512  # for each unit
 
 
-class AttentionEmitter(AmdEmitter):
+class AmdAttentionEmitter(AmdEmitter):
     name = "attention"
 
     @cached_property
@@ -86,6 +86,10 @@ class AttentionEmitter(AmdEmitter):
         layout = self.site.arguments[tensor.arg_number].layout
         return any(layout.strides[dim] == 1 and layout.shape[dim] % PART == 0 for dim in (-2, -1))
 
+    @property
+    def arithmetic_type(self) -> ir.Type:
+        return self.element
+
     def result_order(self) -> tuple[int, ...] | None:
         """That of the queries, so that heads which were split off a row merge without a copy."""
         query, last = self.site.kernel.root.query, len(self.site.kernel.shape) - 1
@@ -134,9 +138,11 @@ class _KeyLoop:
         self._key_stage = None
         if tiling.stages_keys:
             tile = LdsTile(tiling.block_keys, int(tiling.depth_chunks))
-            self._key_stage = Stage(group, self._keys, tile, share.key_row)
+            self._key_stage = TileCopier(group, self._keys, tile, share.key_row)
         values = share.by_keys(share.op.value, share.values, share.keys, element, turned=True)
-        self._value_stage = Stage(group, values, LdsTile(tiling.block_values, self._block_chunks))
+        self._value_stage = TileCopier(
+            group, values, LdsTile(tiling.block_values, self._block_chunks)
+        )
 
     def run(self) -> list[Running]:
         """What the lane knows of each of its queries once its wave has seen all its keys."""

@@ -139,7 +139,7 @@ class SharedMatrix:
         self._buffer.store(address + self._variables.lane(length), part)
 
 
-class Stage:
+class TileCopier:
     """Copies tiles of a global matrix to LDS, with all threads. `place` rearranges the rows."""
 
     def __init__(

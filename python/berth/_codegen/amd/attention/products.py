@@ -11,7 +11,7 @@ from ...._sizes import Size
 from ..cores import Core, concatenate, split
 from ..instructions import TILE
 from ..lds_tile import LdsTile
-from .operands import GlobalMatrix, SharedMatrix, Stage
+from .operands import GlobalMatrix, SharedMatrix, TileCopier
 from .share import PART, Share, Tiles, grouped, parts_of
 
 _Places = Sequence[tuple[Scalar, Scalar]]  # the row and chunk of each of a lane's parts of a tile
@@ -75,7 +75,7 @@ def query_factor(share: Share, element: ir.Type) -> ChunkSource:
     queries = share.by_queries(share.op.query, share.depth, element)
     places = core.b_chunks(group.lane)
     if tiling.stages_queries:
-        stage = Stage(group, queries, LdsTile(tiling.block_queries, int(tiling.depth_chunks)))
+        stage = TileCopier(group, queries, LdsTile(tiling.block_queries, int(tiling.depth_chunks)))
         stage.commit(stage.fetch(share.block_query, 0), 0)
         return ChunkSource.in_memory(core, stage.shared, places, share.wave_query)
     factor = ChunkSource.in_memory(core, queries, places, share.block_query + share.wave_query)

@@ -10,7 +10,7 @@ from ...._native import load_library
 from ...._plan import Entry, Operand
 
 
-class _Operand(ctypes.Structure):
+class _CheckedRange(ctypes.Structure):
     _fields_ = (("nbytes", ctypes.c_uint64), ("written", ctypes.c_bool))
 
 
@@ -18,7 +18,7 @@ class _Launch(ctypes.Structure):
     _fields_ = (
         ("kernel", ctypes.c_void_p),
         ("pointers", ctypes.POINTER(ctypes.c_void_p)),
-        ("operands", ctypes.POINTER(_Operand)),
+        ("operands", ctypes.POINTER(_CheckedRange)),
         ("operand_count", ctypes.c_uint32),
         ("grid", ctypes.c_uint32 * 3),
         ("block", ctypes.c_uint32 * 3),
@@ -59,7 +59,7 @@ def launch(
     description = _Launch(
         kernel,
         (ctypes.c_void_p * count)(*addresses),
-        (_Operand * count)(*map(_describe, operands)),
+        (_CheckedRange * count)(*map(_describe, operands)),
         count,
         tuple(entry.grid),
         tuple(entry.block),
@@ -77,9 +77,9 @@ def launch(
     return None if succeeded else message.value.decode()
 
 
-def _describe(operand: Operand) -> _Operand:
+def _describe(operand: Operand) -> _CheckedRange:
     # The span of an operand with no elements may come out below 0.
-    return _Operand(0 if 0 in operand.shape else operand.region.nbytes, operand.written)
+    return _CheckedRange(0 if 0 in operand.shape else operand.region.nbytes, operand.written)
 
 
 def _take_workers(threads: int) -> int:

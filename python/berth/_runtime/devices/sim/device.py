@@ -72,7 +72,7 @@ class SimDevice(HostDevice):
         kernels = [typical.kernels[launch.kernel] for launch in launches(typical.commands)]
         work = sum(int(kernel.flops + kernel.bytes_moved) for kernel in kernels)
         optimize = work > _WORTH_OPTIMIZING * len(variant.kernels)
-        request = Request(code.llvm_ir, check_memory, optimize, core.library()._name)
+        request = Request(code.llvm_ir, target, check_memory, optimize, core.library()._name)
         library = SharedLibrary(self._translator.translate(request))
         try:
             return SimExecutable(target, variant, library, pool.threads, check_memory)

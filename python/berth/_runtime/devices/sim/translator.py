@@ -26,6 +26,7 @@ _MAIN = f"import sys; sys.path[:] = sys.argv[1:]; import {_SERVER} as m; m.serve
 @dataclass(frozen=True)
 class Request:
     modules: tuple[str, ...]
+    target: str
     check_memory: bool
     optimize: bool
     runtime_path: str  # of the library that defines what the kernels call
