@@ -3,13 +3,14 @@
 import gc
 import io
 from contextlib import redirect_stdout
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import berth
 from berth._runtime import devices
-from berth.tools._cli.self_test import self_test
+from berth.tools._cli import self_test
 from support.blocks import convolution_block, transformer_block
 from support.graphs import assert_close, normal, parse_model, random_feeds, run_onnxruntime
 from support.hip.emulator import HAS_EMULATOR, NEEDS, emulate
@@ -24,9 +25,11 @@ each_target = pytest.mark.parametrize(
 
 def passes_the_self_test(target):
     devices._open.cache_clear()
-    hip = StandIn([target], emulate)
-    with redirect_stdout(io.StringIO()) as report:
-        is_well = self_test("hip")
+    hip, cases = StandIn([target], emulate), self_test._CASES
+    if target == "gfx942":  # the emulator does not know its form of fp8
+        cases = [case for case in cases if "fp8" not in case.title]
+    with redirect_stdout(io.StringIO()) as report, mock.patch.object(self_test, "_CASES", cases):
+        is_well = self_test.self_test("hip")
     gc.collect()
     assert is_well, report.getvalue() + "".join(hip.misuses[:1])
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from ml_dtypes import float8_e4m3fn
 
 import berth
 from berth._runtime.devices import find_device
@@ -33,6 +34,10 @@ class _Case:
 _BOTH = ("float", "float16")
 _LAYER = "p = MatMul (x, W) s = Add (p, B) y = Relu (s)"
 _LAYER_SHAPES = {"x": (70, 300), "W": (300, 200), "B": (200,)}
+_ATTENTION = "s = MatMul (x, k) m = Add (s, mask) p = Softmax (m) y = MatMul (p, v)"
+_QUANTIZED = """q = QuantizeLinear (x, STEP, ZERO)  a = DequantizeLinear (q, STEP, ZERO)
+    b = DequantizeLinear (CODES, STEP)  y = MatMul (a, b)"""
+_BYTES = (np.arange(5120) * 37 % 251).astype(np.uint8).reshape(128, 40)
 _CASES = (
     _Case("Elementwise", "elementwise", "s = Mul (x, B) y = Tanh (s)", {"x": (65, 72), "B": (72,)}),
     _Case("Gather", "elementwise", "y = Gather (W, at)", {"at": (33,), "W": (200, 24)}),
@@ -57,16 +62,47 @@ _CASES = (
     _Case(
         "Attention",
         "attention",
-        "s = MatMul (x, k) m = Add (s, mask) p = Softmax (m) y = MatMul (p, v)",
+        _ATTENTION,
         {"x": (2, 40, 16), "k": (2, 16, 150), "mask": (40, 150), "v": (2, 150, 32)},
         types=_BOTH,
+    ),
+    _Case(
+        "One query",
+        "attention",
+        _ATTENTION,
+        {"x": (1, 1, 16), "k": (1, 16, 1100), "mask": (1, 1100), "v": (1, 1100, 16)},
+    ),
+    _Case(
+        "Causal attention",
+        "attention",
+        "mask = Trilu (LOWEST, ONE) " + _ATTENTION,
+        {"x": (1, 256, 8), "k": (1, 8, 256), "v": (1, 256, 8)},
+        {"LOWEST": np.full((256, 256), -1e9, np.float32), "ONE": 1},
+    ),
+    _Case(
+        "int8 product",
+        "product",
+        _QUANTIZED,
+        {"x": (35, 128)},
+        {"STEP": np.float32(2**-5), "ZERO": np.uint8(99), "CODES": _BYTES.view(np.int8)},
+    ),
+    _Case(
+        "fp8 product",
+        "product",
+        _QUANTIZED,
+        {"x": (35, 128)},
+        {
+            "STEP": np.float32(2**-5),
+            "ZERO": float8_e4m3fn(0),
+            "CODES": (_BYTES & 0xBF).view(float8_e4m3fn),
+        },
     ),
     _Case(
         "4-bit weights",
         "quantized-weights",
         "y = com.microsoft.MatMulNBits <K = 128, N = 40, block_size = 32> (x, CODES, SCALES)",
         {"x": (1, 128), "SCALES": (40, 4)},
-        {"CODES": (np.arange(2560) * 37 % 251).astype(np.uint8).reshape(40, 4, 16)},
+        {"CODES": _BYTES[:64].reshape(40, 4, 16)},
         open_rows=(50,),
     ),
     _Case("Short scan", "serial", "y = CumSum (x, AXIS)", {"x": (9, 50)}, {"AXIS": 0}),

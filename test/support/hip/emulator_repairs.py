@@ -2,7 +2,8 @@
 
 The instructions that are supplied here are not independently checked. Those that it is known to
 get wrong are refused, but for three that depend on their operands: DPP in place,
-`ds_load_u16_d16_hi`, and a store of a word at an address that is not aligned.
+`ds_load_u16_d16_hi`, and a store of a word at an address that is not aligned. It also
+flushes subnormal numbers of fp8, and of f16 in a matrix instruction.
 """
 
 import ctypes
@@ -10,6 +11,7 @@ import mmap
 import struct
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
@@ -72,6 +74,15 @@ def decode(emu, stock, kernel_registers, address, family):
         return _supplied(emu, following, swap), instruction
     if _is_wrong(instruction, name, first, second, kernel_registers):
         raise NotImplementedError(f"the emulator can't be trusted with {instruction!r}")
+    if "MFMA_I32" in name:  # it stores signed numbers in an unsigned array, which clang refuses
+        store, types = emu.UOp.store, emu.dtypes
+
+        def as_unsigned(place, value, *rest):
+            is_signed = value.dtype == types.int32
+            return store(place, value.cast(types.uint32) if is_signed else value, *rest)
+
+        with mock.patch.object(emu.UOp, "store", as_unsigned):
+            return stock(address, family)
     return stock(address, family)
 
 

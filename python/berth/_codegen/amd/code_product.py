@@ -240,6 +240,6 @@ def _dot(a: Scalar, b: Scalar) -> Scalar:
     """In pairs, for the GPUs that have an instruction for two f32 at once."""
     total = constant(0, f32(), 2)
     for first in range(0, b.lanes or 1, 2):
-        pair = (Scalar(vector.shuffle(v.value, v.value, [first, first + 1])) for v in (a, b))
-        total = fma(*pair, total)
+        x, y = (Scalar(vector.shuffle(v.value, v.value, [first, first + 1])) for v in (a, b))
+        total = fma(x, y, total)
     return reduce_lanes(total, Scalar.__add__)

@@ -56,7 +56,7 @@ class TopKEmitter(LineEmitter[TopK]):
             digits, wanted = carried
             shift = (width - _DIGIT_BITS - number * _DIGIT_BITS).cast(key_type)
 
-            def count(steps: list[Step], _: list[Scalar]) -> list[Scalar]:
+            def count(steps: list[Step], unused: list[Scalar]) -> list[Scalar]:
                 keys = [self._key(each) >> shift for each in self._elements(group, line, steps)]
                 for key, (_, exists) in zip(keys, steps, strict=True):
                     with when(exists & (key >> _DIGIT_BITS).eq(digits)):
