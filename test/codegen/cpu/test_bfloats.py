@@ -5,7 +5,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import berth
-from berth._codegen.cpu.machine import BF16, machine_for
+from berth._codegen.cpu.machine import AMX_BF16, BF16, machine_for
 from support.cases import case, merged
 from support.graphs import assert_close, normal, open_session, run_onnxruntime
 from support.open_cases import emitters_by_case
@@ -40,8 +40,11 @@ def test_products_are_those_of_the_rounded_factors():
         assert_close(actual, right)
 
 
-def test_attention_at_odd_and_even_lengths():
-    shapes = {"q": (1, 2, 41, 6), "k": (1, 2, 43, 6), "v": (1, 2, 43, 19), "mask": (41, 43)}
+@pytest.mark.parametrize("size", [6, 40])
+def test_attention_at_odd_and_even_lengths(size):
+    has_matrices = size > 16 and AMX_BF16 in machine_for("cpu").extensions
+    emitter = "amx-attention" if has_matrices else "bf16-attention"
+    shapes = {"q": (1, 2, 41, size), "k": (1, 2, 43, size), "v": (1, 2, 43, 19), "mask": (41, 43)}
     model, _ = case(None, "y = Attention(q, k, v, mask)", **shapes).build(np.float32)
     for value in (*model.graph.input, *model.graph.output):
         for dim in value.type.tensor_type.shape.dim:
@@ -49,17 +52,17 @@ def test_attention_at_odd_and_even_lengths():
                 dim.dim_param = name
     dims = {"queries": berth.Dim(typical=64), "keys": berth.Dim(typical=64)}
     with open_session(model, precision="bf16", dims=dims) as session:
-        for queries, keys in (3, 1), (5, 4), (40, 301):
+        for queries, keys in (3, 1), (5, 4), (40, 301), (70, 64):
             is_near = (
                 abs(np.arange(queries)[:, None] + keys // 3 - np.arange(keys)) <= keys // 4 + 4
             )
             feeds = {
-                "q": rounded(normal(1, 2, queries, 6)),
-                "k": rounded(normal(1, 2, keys, 6, seed=1)),
+                "q": rounded(normal(1, 2, queries, size)),
+                "k": rounded(normal(1, 2, keys, size, seed=1)),
                 "v": rounded(normal(1, 2, keys, 19)),
                 "mask": np.where(is_near, 0, -np.inf).astype(np.float32),
             }
-            assert ("Attention_0", "bf16-attention") in emitters_by_case(session, feeds)
+            assert ("Attention_0", emitter) in emitters_by_case(session, feeds)
             # Only the weights are still rounded, each by at most 2 ** -8 of itself.
             (actual,), (right,) = session.run(None, feeds), run_onnxruntime(model, feeds)
             np.testing.assert_allclose(actual, right, atol=2**-8 * np.abs(feeds["v"]).max())

@@ -75,6 +75,9 @@ class BfloatAttentionEmitter(PanelAttentionEmitter):
         with panel.evaluator.loops(self.key_size // 2) as (pair,):
             rows = (panel.row("queries", pair * 2 + n).load() for n in range(2))
             panel.row("queries", pair).store(self.grouped(*rows))
-        top = super().score(panel, start, stop)
+        top = self.score_pairs(panel, start, stop)
         panel.row("scores", Linear((), self.keys)).store(constant(-inf, f32()))
         return top
+
+    def score_pairs(self, panel: QueryPanel, start: Scalar, stop: Scalar) -> Scalar:
+        return super().score(panel, start, stop)

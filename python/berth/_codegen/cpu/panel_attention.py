@@ -88,7 +88,7 @@ class PanelAttentionEmitter(AttentionEmitter):
             (live[1] + (self.group - 1)).unsigned() / self.group,
         )
         top = self.score(panel, start * self.group, stop * self.group)
-        self._weigh_values(panel, start, stop, top)
+        self.weigh_values(panel, start, stop, top)
         panel.write("results", head.result.from_row(first), self.value_size)
 
     def stage_head(self, thread: Thread, head: Head) -> None:
@@ -115,14 +115,14 @@ class PanelAttentionEmitter(AttentionEmitter):
             ahead = stream_prefetch(rows[0] + height * depth, height)
             totals = multiply(self.tile, rows, [Run(depth, 1)], scratch["queries"], ahead)
             for row, total in enumerate(totals.values()):
-                score = self._biased(panel, total * self.op.scale.value, first + row)
+                score = self.biased(panel, total * self.op.scale.value, first + row)
                 panel.row("scores", first + row).store(score)
                 top = larger(score, top)
             return [top]
 
         return fold(start, stop, panel.splat(-inf), score_tile, height)[0]
 
-    def _biased(self, panel: QueryPanel, score: Scalar, key: Linear) -> Scalar:
+    def biased(self, panel: QueryPanel, score: Scalar, key: Linear) -> Scalar:
         if not self.panel_bias:
             return score
         if self.staged_keys != self.keys:
@@ -130,7 +130,7 @@ class PanelAttentionEmitter(AttentionEmitter):
         bias = self.panel_bias.of_key(panel, key)
         return filled(self.op, score + bias, bias)
 
-    def _weigh_values(self, panel: QueryPanel, start: Scalar, stop: Scalar, top: Scalar) -> None:
+    def weigh_values(self, panel: QueryPanel, start: Scalar, stop: Scalar, top: Scalar) -> None:
         """Takes as many steps at a time as stay in the first-level cache while all tiles pass."""
         evaluator = panel.evaluator
         fitting = maximum(self.machine.l1_bytes // (5 * (self.value_size + self.tile.width)), 16)
@@ -139,7 +139,7 @@ class PanelAttentionEmitter(AttentionEmitter):
 
         def add_chunk(first: Scalar, total: list[Scalar]) -> list[Scalar]:
             steps = first, (first + chunk).minimum(stop)
-            weight = self._exponentiate(panel, steps, top)
+            weight = self.exponentiate(panel, steps, top)
             with evaluator.loops(*blocks.grid) as position:
                 elements = Block(blocks, evaluator, position)
                 with elements.each_tile(self.tile) as tile:
@@ -148,12 +148,15 @@ class PanelAttentionEmitter(AttentionEmitter):
             return [total[0] + weight]
 
         panel.clear("results", self.value_size)
-        normalize = self.normalizer(*fold(start, stop, panel.splat(0), add_chunk, chunk))
-        with evaluator.loops(self.value_size) as (number,):
+        self.normalize(panel, *fold(start, stop, panel.splat(0), add_chunk, chunk))
+
+    def normalize(self, panel: QueryPanel, total: Scalar) -> None:
+        normalize = self.normalizer(total)
+        with panel.evaluator.loops(self.value_size) as (number,):
             row = panel.row("results", number)
             row.store(normalize(row.load()))
 
-    def _exponentiate(self, panel: QueryPanel, steps: tuple[Scalar, Scalar], top: Scalar) -> Scalar:
+    def exponentiate(self, panel: QueryPanel, steps: tuple[Scalar, Scalar], top: Scalar) -> Scalar:
         """Turns scores into a row of weights for each step, and returns each query's sum."""
         ahead = min(typical(self.value_size), _MOST_ELEMENTS)
 

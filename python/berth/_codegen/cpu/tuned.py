@@ -13,6 +13,7 @@ from ..._sizes import indicator, known
 from ..backend import Emitter, Site
 from ..precision import may_round_to_bf16
 from .amx import Factors
+from .amx_attention import MatrixAttentionEmitter
 from .amx_product import MatrixEmitter
 from .bfloat_attention import BfloatAttentionEmitter
 from .choice import either
@@ -93,6 +94,8 @@ def _attention_emitter(site: Site, machine: Machine) -> Emitter:
     has_bfloats = _may_use_bfloats(site, machine, op.query, op.key, op.value)
     has_pairs = shape_of(op.key)[-1] % 2 == 0
     many = BfloatAttentionEmitter if has_bfloats and has_pairs else PanelAttentionEmitter
+    if many is BfloatAttentionEmitter and MatrixAttentionEmitter(site, machine).applies():
+        many = MatrixAttentionEmitter
     has_many = indicator(site.kernel.shape[-2] >= _MIN_ROWS)
     shared = SharedKeysEmitter(site, machine)
     few = shared if shared.applies() else QueryAttentionEmitter(site, machine)
