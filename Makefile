@@ -37,11 +37,13 @@ mutants: $(INSTALLED)
 
 models: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/models.py $(MODELS)
+	$(BIN)/python benchmarks/workloads.py $(MODELS)
 
 bench: models
 	$(BIN)/python benchmarks/latency.py --models $(MODELS)
 	$(BIN)/python benchmarks/stream.py --models $(MODELS)
 	$(BIN)/python benchmarks/open_sizes.py --models $(MODELS)
+	$(BIN)/python benchmarks/deployed.py --models $(MODELS)
 	$(BIN)/python benchmarks/operators.py
 	$(BIN)/python benchmarks/thread_split.py --models $(MODELS)
 	$(BIN)/python benchmarks/compile_time.py --models $(MODELS)

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from decoders import decoder_name, fetch
+from workloads import DECODERS, fetch, one_of
 
 BERTH, GENAI, LLAMA = "Berth", "GenAI", "llama.cpp"
 STEPS, PROMPTS = 64, (128, 1024)
@@ -161,8 +161,8 @@ def print_rates(model: str, what: str, rates: Any, share: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", type=decoder_name, help="by default GenAI's two")
-    parser.add_argument("--models", type=Path, required=True, help="the folder of decoders.py")
+    parser.add_argument("names", nargs="*", type=one_of(DECODERS), help="by default GenAI's two")
+    parser.add_argument("--models", type=Path, required=True, help="the folder of workloads.py")
     parser.add_argument("--gguf", type=Path, help="the same model in Q4_0, beside the int4 file")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5, help="turns per engine and prompt")

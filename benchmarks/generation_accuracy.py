@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from decoders import DECODERS, decoder_name, fetch
 from latency import onnxruntime_session
 from models import SENTENCE
+from workloads import DECODERS, fetch, one_of
 
 import berth
 from berth._api import hooks
@@ -108,8 +108,8 @@ def check(folder: Path, steps: int, target: str, device: str | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", type=decoder_name, help="by default all")
-    parser.add_argument("--models", type=Path, required=True, help="the folder of decoders.py")
+    parser.add_argument("names", nargs="*", type=one_of(DECODERS), help="by default all")
+    parser.add_argument("--models", type=Path, required=True, help="the folder of workloads.py")
     parser.add_argument("--steps", type=int, default=64)
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--device")

@@ -25,7 +25,8 @@ generate(BerthOps.cpp.inc -gen-op-defs)
 generate(_berth_ops_gen.py -gen-python-op-bindings -bind-dialect=berth)
 
 add_library(berth_dialect MODULE
-  berth/Dialect.cpp berth/Attributes.cpp berth/BufferOps.cpp berth/KernelOps.cpp ${generated})
+  berth/Dialect.cpp berth/Attributes.cpp berth/BufferOps.cpp berth/ControlOps.cpp
+  berth/KernelOps.cpp ${generated})
 target_include_directories(berth_dialect SYSTEM PRIVATE
   "${mlir_root}/include" "${llvm_root}/include" "${CMAKE_CURRENT_BINARY_DIR}")
 # As the wheels were built: no RTTI, no exceptions, assertions on.

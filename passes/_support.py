@@ -16,6 +16,7 @@ from mlir.rewrite import (
 
 from berth._errors import CompilerError
 from berth._ir import ops
+from berth._ir.flow import with_nested
 from berth._ir.locations import node_names
 
 _Op = TypeVar("_Op", bound=ir.OpView)
@@ -74,12 +75,9 @@ def _is_private(function: func.FuncOp) -> bool:
 
 
 def commands(block: ir.Block) -> Iterator[ir.OpView]:
-    """The ops of `block` in order, each If followed by the ops of its branches."""
+    """The ops of `block` in order, each If or loop followed by the ops that it holds."""
     for op in list(block):
-        yield op
-        if isinstance(op, ops.IfOp) or op.operation.name == "scf.if":
-            for region in op.regions:
-                yield from commands(region.blocks[0])
+        yield from with_nested(op)
 
 
 def host_ops(module: ir.Operation, kind: type[_Op]) -> list[_Op]:

@@ -1,2 +1,3 @@
 include "BufferOps.td"
+include "ControlOps.td"
 include "KernelOps.td"

@@ -183,8 +183,8 @@ def IfOp : Berth_Op<"if", [NoRegionArguments, SingleBlock,
 }
 
 def YieldOp : Berth_Op<"yield", [Pure, Terminator,
-                                 ParentOneOf<["IfOp", "ScanOp", "ScatterOp"]>]> {
-  let summary = "Ends a region of `berth.if`, `berth.scan` or `berth.scatter`";
+    ParentOneOf<["IfOp", "IterateOp", "LoopOp", "ScanOp", "ScatterOp"]>]> {
+  let summary = "Ends a region of a branch, a loop, `berth.scan` or `berth.scatter`";
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }

@@ -1,4 +1,4 @@
-// Works out every size of a run from its inputs' shapes.
+// Works out every size of a run from its inputs' shapes, and then from its late dims.
 
 #include "Plan.h"
 
@@ -34,8 +34,18 @@ bool scale(int64_t size, uint32_t bits, int64_t &result) {
 } // namespace
 
 std::optional<Refusal> Plan::bind(const int64_t *shapes, int64_t words, int64_t *sizes) const {
+  return evaluate(0, shapes, words, sizes);
+}
+
+void Plan::enter(int64_t stage, int64_t *sizes) const {
+  if (auto refusal = evaluate(stage, nullptr, 0, sizes))
+    throw Failure{BERTH_INPUT_ERROR, std::move(refusal->message)};
+}
+
+std::optional<Refusal> Plan::evaluate(int64_t stage, const int64_t *shapes, int64_t words,
+                                      int64_t *sizes) const {
   using Kind = Instruction::Kind;
-  for (Slot slot = 0, end = slots(); slot < end; ++slot) {
+  for (Slot slot : slice(schedule, stages[stage].schedule)) {
     const auto [kind, left, right] = instructions[slot];
     int64_t result = 0;
     bool fits = true;
@@ -46,6 +56,8 @@ std::optional<Refusal> Plan::bind(const int64_t *shapes, int64_t words, int64_t 
     case Kind::Shape:
       result = isIndex(left, words) ? shapes[left] : -1;
       break;
+    case Kind::Late:
+      continue;
     case Kind::Copy:
       result = sizes[left];
       break;

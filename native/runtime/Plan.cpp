@@ -20,6 +20,12 @@ struct StoredIndexCheck {
   Range message;
 };
 
+struct StoredTransfer {
+  int64_t block;
+  Slot nbytes;
+  Range message;
+};
+
 } // namespace
 
 Plan::Plan(std::string_view tables) {
@@ -36,6 +42,12 @@ Plan::Plan(std::string_view tables) {
   steps = reader.table<Step>();
   for (const auto &[word, code, message] : reader.table<StoredIndexCheck>())
     indexChecks.push_back({word, code, std::string(reader.text(message))});
+  schedule = reader.table<Slot>();
+  stages = reader.table<Stage>();
+  blocks = reader.table<BlockSizes>();
+  loops = reader.table<Loop>();
+  for (const auto &[block, nbytes, message] : reader.table<StoredTransfer>())
+    transfers.push_back({block, nbytes, std::string(reader.text(message))});
 
   expect(header.inputs >= 0 && header.weights >= 0 && isIndex(header.statusWords, INT32_MAX) &&
              isIndex(header.arenaBytes, slots()) && isIndex(header.threadScratchBytes, slots()) &&
@@ -44,7 +56,9 @@ Plan::Plan(std::string_view tables) {
   for (const Guard &guard : guards)
     expect(isWithin(guard.message, pieces.size()), "guard");
   for (const Output &output : outputs)
-    expect(isIndex(output.nbytes, slots()) && isWithin(output.shape, slots()), "output");
+    expect(isIndex(output.nbytes, slots()) && isWithin(output.shape, slots()) &&
+               output.block < int64_t(blocks.size()),
+           "output");
   for (const Entry &entry : entries)
     for (Slot extent : entry.grid)
       expect(isIndex(extent, slots()), "grid");
@@ -52,6 +66,7 @@ Plan::Plan(std::string_view tables) {
     expect(isIndex(check.word, header.statusWords), "status word");
   checkInstructions();
   checkOperands();
+  checkStages();
   checkSteps();
 }
 
@@ -61,6 +76,7 @@ void Plan::checkInstructions() const {
     switch (instruction.kind) {
     case Kind::Constant:
     case Kind::Shape:
+    case Kind::Late:
       return true;
     case Kind::Copy:
     case Kind::Scale:
@@ -94,11 +110,29 @@ void Plan::checkOperands() const {
     case Space::Status:
     case Space::Sizes:
       return 1;
+    case Space::Block:
+      return blocks.size();
     }
     return 0;
   };
   for (const auto &[space, index, offset] : operands)
     expect(isIndex(index, count(space)) && isIndex(offset, slots()), "operand");
+}
+
+void Plan::checkStages() const {
+  expect(!stages.empty(), "stage");
+  for (Slot slot : schedule)
+    expect(isIndex(slot, slots()), "schedule");
+  for (const Stage &stage : stages)
+    expect(isWithin(stage.schedule, schedule.size()) && isWithin(stage.dims, slots()), "stage");
+  for (const BlockSizes &block : blocks)
+    expect(isIndex(block.nbytes, slots()) && isIndex(block.threadScratchBytes, slots()), "block");
+  for (const Loop &loop : loops)
+    expect(isIndex(loop.stage, stages.size()) && stages[loop.stage].dims.count == 1 &&
+               isIndex(loop.trips, slots()) && isIndex(loop.exit, steps.size() + 1),
+           "loop");
+  for (const Transfer &transfer : transfers)
+    expect(isIndex(transfer.block, blocks.size()) && isIndex(transfer.nbytes, slots()), "transfer");
 }
 
 void Plan::checkSteps() const {
@@ -112,6 +146,17 @@ void Plan::checkSteps() const {
       return isIndex(step.target, steps.size() + 1);
     case Step::Kind::JumpIfZero:
       return isIndex(step.target, steps.size() + 1) && step.operands.count == 1;
+    case Step::Kind::Measure:
+      return isIndex(step.target, stages.size()) &&
+             step.operands.count == stages[step.target].dims.count;
+    case Step::Kind::Reserve:
+      return isIndex(step.target, blocks.size());
+    case Step::Kind::BeginLoop:
+    case Step::Kind::NextTrip:
+      return isIndex(step.target, loops.size());
+    case Step::Kind::Put:
+    case Step::Kind::Take:
+      return isIndex(step.target, transfers.size()) && step.operands.count == 1;
     }
     return false;
   };

@@ -47,19 +47,27 @@ BERTH_API int berth_py_bind(const BindRequest *request) {
   return isFinal ? status : -1;
 }
 
+/// `numbers` has one for each of the stage's dims.
+BERTH_API berth_status berth_py_enter(const Plan *plan, int64_t stage, const int64_t *numbers,
+                                      int64_t *sizes) {
+  const Range dims = plan->stages[stage].dims;
+  std::memcpy(sizes + dims.first, numbers, dims.count * sizeof *sizes);
+  return reporting([&] { plan->enter(stage, sizes); });
+}
+
 struct RunRequest {
   Run run;
   int64_t begin, end; // the addresses of the inputs, outputs and weights follow
 };
 
-/// Gives the step to go on from, or -1 if memory ran out.
+/// Gives the step to go on from, or the negative of a failure's status.
 BERTH_API int64_t berth_py_run(const RunRequest *request) {
-  int64_t next = -1;
-  reporting([&] {
+  int64_t next = 0;
+  const berth_status status = reporting([&] {
     const auto *tensors = reinterpret_cast<char *const *>(request + 1);
     next = request->run.execute(tensors, request->begin, request->end);
   });
-  return next;
+  return status ? -int64_t(status) : next;
 }
 
 BERTH_API berth_status berth_py_check_status(const Plan *plan, const int32_t *words) {

@@ -39,6 +39,16 @@ std::string bestTarget(const std::vector<Artifact::Variant> &variants) {
   throw Failure{BERTH_ARTIFACT_ERROR, candidates.back().unfitness};
 }
 
+/// Gives the block new memory, at least twice as much, with what it held.
+Block grow(LateBlock &block, Memory &memory) {
+  const int64_t capacity = std::max(block.wanted, 2 * block.capacity);
+  Block larger = memory.allocate(capacity, BERTH_SCRATCH);
+  std::copy_n(block.address, block.used, larger.get());
+  block.address = larger.get();
+  block.capacity = capacity;
+  return larger;
+}
+
 } // namespace
 
 Session::Session(Artifact artifact, const berth_options &options, bool mayKeep)
@@ -112,7 +122,7 @@ Session::Bound Session::bind(const berth_tensor *given) const {
 }
 
 berth_tensor Session::describe(const Bound &bound, size_t output) const {
-  const auto &[nbytes, shape] = bound.variant.plan.outputs[output];
+  const auto &[nbytes, shape, block] = bound.variant.plan.outputs[output];
   if (shape.count > BERTH_MAX_RANK)
     throw Failure{BERTH_ARTIFACT_ERROR,
                   "output '" + outputs[output].name + "' has more axes than BERTH_MAX_RANK"};
@@ -127,6 +137,10 @@ berth_tensor Session::describe(const Bound &bound, size_t output) const {
 void Session::describeOutputs(const berth_tensor *given, berth_tensor *results) const {
   const Bound bound = bind(given);
   for (size_t number = 0; number < outputs.size(); ++number)
+    if (bound.variant.plan.outputs[number].block >= 0)
+      throw Failure{BERTH_INPUT_ERROR, "the shape of output '" + outputs[number].name +
+                                           "' depends on the data; let berth_run allocate it"};
+  for (size_t number = 0; number < outputs.size(); ++number)
     results[number] = describe(bound, number);
 }
 
@@ -139,10 +153,11 @@ void Session::run(Bound &bound, const berth_tensor *given, berth_tensor *results
   Buffers buffers;
   for (size_t number = 0; number < inputs.size(); ++number)
     buffers.addInput(inputs[number], given[number]);
-  std::vector<berth_tensor> written;
+  std::vector<char *> tensors = buffers.addresses();
+  std::vector<berth_tensor> written(outputs.size());
   std::vector<Block> allocated;
-  for (size_t number = 0; number < outputs.size(); ++number) {
-    berth_tensor &output = written.emplace_back(describe(bound, number));
+  auto placeOutput = [&](size_t number) {
+    berth_tensor &output = written[number] = describe(bound, number);
     const size_t needed = output.nbytes;
     if (results[number].data) {
       output.data = results[number].data;
@@ -151,14 +166,18 @@ void Session::run(Bound &bound, const berth_tensor *given, berth_tensor *results
       output.data = allocated.emplace_back(systemBlock(needed)).get();
     }
     buffers.addOutput(outputs[number], output, needed);
-  }
-  execute(bound, buffers.addresses());
+    return static_cast<char *>(output.data);
+  };
+  for (size_t number = 0; number < outputs.size(); ++number)
+    tensors.push_back(bound.variant.plan.outputs[number].block < 0 ? placeOutput(number) : nullptr);
+  execute(bound, std::move(tensors), placeOutput);
   std::copy(written.begin(), written.end(), results);
   for (Block &block : allocated)
     block.release();
 }
 
-void Session::execute(const Bound &bound, std::vector<char *> tensors) {
+void Session::execute(Bound &bound, std::vector<char *> tensors,
+                      const std::function<char *(size_t)> &placeOutput) {
   const auto &[plan, library, entries, weights, growths] = bound.variant;
   const size_t statusBytes = (4 * plan.header.statusWords + BERTH_ALIGNMENT - 1) & -BERTH_ALIGNMENT;
   size_t extraBytes, nbytes;
@@ -171,9 +190,21 @@ void Session::execute(const Bound &bound, std::vector<char *> tensors) {
   char *status = scratch.get(), *extra = status + statusBytes, *arena = extra + extraBytes;
   std::memset(status, 0, statusBytes);
   tensors.insert(tensors.end(), weights.begin(), weights.end());
-  const Run run{entries.data(), &pool, threads, &plan, bound.sizes.data(), arena, status, extra};
-  for (int64_t next = 0, end = plan.steps.size(); next < end;)
+  std::vector<LateBlock> blocks(plan.blocks.size());
+  std::vector<Block> owned(blocks.size());
+  const Run run{entries.data(), &pool,  threads, &plan,        bound.sizes.data(),
+                arena,          status, extra,   blocks.data()};
+  for (int64_t next = 0, end = plan.steps.size(); next < end;) {
     next = run.execute(tensors.data(), next, end);
+    for (size_t number = 0; number < outputs.size(); ++number) {
+      const int64_t block = plan.outputs[number].block;
+      if (block >= 0 && blocks[block].wanted > blocks[block].capacity)
+        blocks[block] = {placeOutput(number), blocks[block].wanted, 0, 0};
+    }
+    for (size_t number = 0; number < blocks.size(); ++number)
+      if (blocks[number].wanted > blocks[number].capacity)
+        owned[number] = grow(blocks[number], memory);
+  }
   plan.checkStatus(reinterpret_cast<int32_t *>(status));
 }
 

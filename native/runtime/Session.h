@@ -49,7 +49,9 @@ private:
   void bindAgain(Bound &bound, const berth_tensor *given, int64_t held, int64_t reserved) const;
   void run(Bound &bound, const berth_tensor *given, berth_tensor *results);
   berth_tensor describe(const Bound &bound, size_t output) const;
-  void execute(const Bound &bound, std::vector<char *> tensors);
+  /// `placeOutput` gives the address of an output whose shape has become known.
+  void execute(Bound &bound, std::vector<char *> tensors,
+               const std::function<char *(size_t)> &placeOutput);
 
   const int threads;
   ThreadPool pool;

@@ -1,19 +1,19 @@
-"""Housekeeping for the blocks of a program on tensors, where no op has a side effect."""
+"""Housekeeping for the blocks of a program on tensors, where only a barrier has a side effect."""
 
 from collections.abc import Iterator, Sequence
 
 from mlir import ir
-from mlir.dialects import scf
+
+from berth._ir.flow import bodies, is_barrier
 
 from .._support import host_functions
 
 
 def program_blocks(module: ir.Operation) -> list[ir.Block]:
-    """The bodies of the programs and of their branches, each before those that it holds."""
+    """The bodies of the programs, branches and loops, each before those that it holds."""
     blocks = [function.entry_block for function in host_functions(module)]
     for block in blocks:
-        branching = (op for op in block if isinstance(op, scf.IfOp))
-        blocks += [region.blocks[0] for op in branching for region in op.regions]
+        blocks += [body for op in block for body in bodies(op)]
     return blocks
 
 
@@ -41,7 +41,7 @@ def is_used(value: ir.Value) -> bool:
 
 def erase_unused(block: ir.Block) -> None:
     for op in reversed(list(block)[:-1]):
-        if not any(map(is_used, op.results)):
+        if not any(map(is_used, op.results)) and not is_barrier(op):
             op.operation.erase()
 
 
@@ -50,12 +50,31 @@ def replace_results(op: ir.OpView, values: Sequence[ir.Value]) -> None:
         old.replace_all_uses_with(new)
 
 
+def postpone_past_barriers(block: ir.Block) -> None:
+    """Leaves before each barrier only what that needs, so that the rest can fuse with its users."""
+    waiting: dict[ir.OpView, int] = {}  # with their places in the block
+    producer: dict[ir.Value, ir.OpView] = {}
+    *body, terminator = block
+    for place, op in enumerate(body if any(map(is_barrier, body)) else ()):
+        waiting[op] = place
+        producer.update(dict.fromkeys(op.results, op))
+        needed, pending = {}, [op] if is_barrier(op) else []
+        while pending:
+            if (each := pending.pop()) in waiting:
+                needed[waiting.pop(each)] = each
+                pending += [producer[value] for value in sources(each) if value in producer]
+        for number in sorted(needed):
+            needed[number].move_before(terminator)
+    for op in waiting:
+        op.move_before(terminator)
+
+
 def sort_and_prune(block: ir.Block) -> None:
-    """Erases what the terminator doesn't need, and moves each op up to before its first user."""
+    """Erases what no barrier or terminator needs, and moves each op up to before its first user."""
     *body, terminator = block
     producer = {result: op for op in body for result in op.results}
     needs: dict[ir.OpView, list[ir.OpView]] = {}
-    pending = [terminator]
+    pending = [*filter(is_barrier, body), terminator]
     while pending:
         if (op := pending.pop()) not in needs:
             needs[op] = [producer[value] for value in sources(op) if value in producer]

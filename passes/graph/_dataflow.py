@@ -11,6 +11,7 @@ from mlir.dialects import arith, linalg, tensor
 
 from berth._ir import ops
 from berth._ir.contraction import as_contraction
+from berth._ir.flow import is_barrier
 from berth._ir.generic import Access, identity, point
 from berth._ir.kernel import ROOT_OPS, combiner, payload
 from berth._ir.quantized import as_dequantization
@@ -33,7 +34,7 @@ class Kind(Enum):
     REDUCTION = auto()
     CONTRACTION = auto()
     ROOT = auto()  # attention, scatter, scan and top-k
-    HOST = auto()  # stays in the program: a concat, a branch, the terminator
+    HOST = auto()  # stays in the program: a concat, control flow, the terminator
 
 
 @dataclass(eq=False)
@@ -135,7 +136,8 @@ def stands_before_factors(op: ir.OpView | ir.Block) -> bool:
 def read_dataflow(block: ir.Block) -> list[Node]:
     """The nodes that the terminator needs, in order. Views and constants are not among them."""
     nodes = []
-    producers: dict[ir.Value, Node] = {}
+    producers: dict[ir.Value, Node] = {}  # since the last barrier
+    earlier: dict[ir.Value, tuple[Node, Node]] = {}  # the producer, and the barrier after it
     for op in block:
         if isinstance(op, (ops.ViewOp, ops.WeightOp, *CONSTANTS)):
             continue
@@ -143,11 +145,18 @@ def read_dataflow(block: ir.Block) -> list[Node]:
         node.edges = _edges(node)
         for edge in node.edges:
             edge.producer = producers.get(edge.source)
+            if edge.source in earlier:
+                # To its user it is like an input, and to its producer like an output.
+                producer, barrier = earlier.pop(edge.source)
+                barrier.edges.append(Edge(barrier, edge.source, None, producer=producer))
+        if is_barrier(op):
+            earlier.update((value, (producer, node)) for value, producer in producers.items())
+            producers = {}
         producers.update(dict.fromkeys(op.results, node))
         nodes.append(node)
     needed = []
     for node in reversed(nodes):
-        if node.users or node is nodes[-1]:
+        if node.users or node is nodes[-1] or is_barrier(node.op):
             needed.append(node)
             for edge in node.edges:
                 if edge.producer:

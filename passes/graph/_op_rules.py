@@ -8,7 +8,7 @@ from mlir.dialects import arith, func, linalg, scf, tensor
 from berth._ir import ops
 from berth._ir.attributes import cached_by_type, read_size
 from berth._ir.generic import Linear, Loops, read_loops, splat_value
-from berth._ir.kernel import payload
+from berth._ir.kernel import payload, yielded
 from berth._ir.padding import low_padding
 from berth._ir.types import shape_of
 from berth._ir.views import View
@@ -69,6 +69,8 @@ def check_op(op: ir.OpView, is_in_kernel: bool = False) -> None:
                 raise PassError(op, "must be a splat; any other constant is a berth.weight")
         case scf.IfOp():
             _check_condition(op)
+        case ops.IterateOp():
+            _check_rows(op)
         case ops.AttentionOp():
             _check_attention(op)
         case ops.ScatterOp():
@@ -180,6 +182,12 @@ def _check_condition(op: scf.IfOp) -> None:
         and test.rhs.owner.value.value == 0
     ):
         raise PassError(op, "needs a condition that compares the element of a tensor<i8> as ne 0")
+
+
+def _check_rows(loop: ops.IterateOp) -> None:
+    rows = zip(yielded(loop.step.blocks[0]), loop.results, strict=True)
+    for row, result in list(rows)[len(loop.initial) :]:
+        _check_same(loop, (read_size(loop.trips), *shape_of(row)), result)
 
 
 def _check_attention(op: ops.AttentionOp) -> None:

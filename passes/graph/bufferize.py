@@ -1,8 +1,9 @@
 """Turns a program on tensors into one on buffers, without trying to save memory.
 
 Every result gets a row-major allocation just before its launch. Views stay views; a reshape that
-has no strided form reads a copy. Each output, each part of a concat and each result of a branch is
-copied to its place, or filled there if it is a splat. The memory passes remove what is needless.
+has no strided form reads a copy. Each output, each part of a concat and each result of a branch or
+a trip is copied to its place, or filled there if it is a splat. The memory passes remove what is
+needless.
 """
 
 from collections import ChainMap
@@ -11,6 +12,7 @@ from mlir import ir
 from mlir.dialects import arith, func, scf, tensor
 
 from berth._ir import buffers, ops, views
+from berth._ir.flow import current_row
 from berth._ir.generic import splat_value
 from berth._ir.layout import Layout
 from berth._ir.state import STATE, State
@@ -91,13 +93,20 @@ class _Scope:
 
     def convert(self, block: ir.Block, destinations: list[ir.Value]) -> list[ir.Value]:
         """Writes what the block yields to `destinations`, and returns the written values."""
+        return self._write_all(self._convert_body(block), destinations)
+
+    def _convert_body(self, block: ir.Block) -> list[ir.Value]:
+        """Gives the tensors that the block yields."""
         *body, terminator = block
         for op in body:
             if not isinstance(op, _DEFERRED):
                 with op.location:
                     self._known.update(zip(op.results, self._command(op), strict=True))
+        return list(terminator.operands)
+
+    def _write_all(self, values: list[ir.Value], destinations: list[ir.Value]) -> list[ir.Value]:
         written = []
-        for value, destination in zip(terminator.operands, destinations, strict=True):
+        for value, destination in zip(values, destinations, strict=True):
             with value.location:
                 written.append(self._write(value, destination))
         return written
@@ -109,6 +118,15 @@ class _Scope:
             return [self._concat(op)]
         if isinstance(op, scf.IfOp):
             return self._branch(op)
+        if isinstance(op, ops.IterateOp):
+            return self._loop(op)
+        if isinstance(op, ops.MeasureOp):
+            return list(ops.MeasureOp(list(map(self._buffer, op.numbers)), op.dims).results)
+        if isinstance(op, ops.PutOp):
+            return list(ops.PutOp(self._stored(op.source), op.box).results)
+        if isinstance(op, ops.TakeOp):
+            destination = _allocate(op.result)
+            return [ops.TakeOp(destination.type, op.box, destination=destination).result]
         raise PassError(op, "is not in a kernel; run fuse-kernels first")
 
     def _launch(self, call: func.CallOp) -> list[ir.Value]:
@@ -141,6 +159,39 @@ class _Scope:
                 scope = _Scope(self._known.new_child(), self._scatters)
                 ops.YieldOp(scope.convert(old.blocks[0], destinations))
         return list(branch.results)
+
+    def _loop(self, op: ops.IterateOp) -> list[ir.Value]:
+        carried, old = list(map(self._stored, op.initial)), op.step.blocks[0]
+        stacks = [_allocate(result) for result in list(op.results)[len(carried) :]]
+        types = [destination.type for destination in carried + stacks]
+        flags = {"conditional": op.conditional, "backward": op.backward}
+        loop = ops.LoopOp(types, op.counter, op.trips, carried + stacks, len(carried), **flags)
+        known = self._known.new_child(dict(zip(old.arguments, carried, strict=True)))
+        with ir.InsertionPoint(loop.step.blocks.append()):
+            rows = [current_row(op, shape_of(stack)).build(stack) for stack in stacks]
+            ops.YieldOp(_Scope(known, self._scatters)._trip(old, carried, rows))
+        return list(loop.results)
+
+    def _trip(
+        self, body: ir.Block, carried: list[ir.Value], rows: list[ir.Value]
+    ) -> list[ir.Value]:
+        """The carried values are overwritten last, when nothing needs their old contents."""
+        results, arguments = self._convert_body(body), list(body.arguments)
+        rows = self._write_all(results[len(carried) :], rows)
+        changed = [n for n, argument in enumerate(arguments) if results[n] != argument]
+        old = (n for n in changed if views.view_chain(results[n])[0] in arguments)
+        saved = {number: self._stored(results[number]) for number in old}
+        written = list(carried)
+        for number in changed:
+            if number in saved:
+                written[number] = buffers.copy(saved[number], carried[number])
+            else:
+                (written[number],) = self._write_all([results[number]], [carried[number]])
+        return written + rows
+
+    def _stored(self, value: ir.Value) -> ir.Value:
+        """A row-major copy that nothing else uses."""
+        return self._write(value, _allocate(value))
 
     def _write(self, value: ir.Value, destination: ir.Value) -> ir.Value:
         if is_empty(shape_of(value)):

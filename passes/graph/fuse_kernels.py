@@ -17,7 +17,7 @@ Every other op is placed after its users, looking through any view that is a lin
 - An op that several kernels read is computed in each if it is cheap and reads little. Otherwise it
   is stored, if possible as one more result of the first kernel that reads it.
 - Attention computes a mask itself if that is cheap and grows with the square of the tokens.
-- A kernel has at most 64 ops and about 24 operands.
+- A kernel has at most 64 ops and about 24 operands, and no `berth.measure` divides it.
 
 Within a kernel, f16 and bf16 values stay f32 unless a Cast narrowed them. A value that some op
 compares or rounds to an integer is narrowed for all its users, so that they agree on it. Equal
@@ -30,7 +30,7 @@ takes open sizes to be typical.
 from mlir import ir
 
 from .._registry import register_pass
-from ._blocks import program_blocks, sort_and_prune
+from ._blocks import postpone_past_barriers, program_blocks, sort_and_prune
 from ._dataflow import read_dataflow
 from ._outline import Outliner
 from ._policy import choose_kernels
@@ -39,12 +39,13 @@ from ._policy import choose_kernels
 @register_pass("fuse-kernels")
 def fuse_kernels(module: ir.Operation) -> None:
     outliner = Outliner(module)
-    # Branches come first, since an unused If is erased with them.
+    # Inner blocks come first, since an unused If or loop is erased with them.
     for block in reversed(program_blocks(module)):
         _fuse(block, outliner)
 
 
 def _fuse(block: ir.Block, outliner: Outliner) -> None:
+    postpone_past_barriers(block)
     nodes = read_dataflow(block)
     order = {node: number for number, node in enumerate(nodes)}
     replacements = []

@@ -3,6 +3,7 @@
 A slice moves above the generic that it reads, if nothing else does, and goes on upwards from there.
 It stops at a generic that checks an index, whose error would be lost, and at one whose operand
 would suffer: a window's, a padded or quantised factor, or a weight at sizes that a run decides.
+A slice by a late dim stays, since that dim may have no value further up.
 """
 
 from dataclasses import replace
@@ -17,6 +18,7 @@ from berth._ir.kernel import payload
 from berth._ir.locations import fused_location
 from berth._ir.types import shape_of
 from berth._ir.views import View
+from berth._sizes import is_late
 
 from .._registry import register_pass
 from ._accesses import plain_loop
@@ -48,7 +50,7 @@ def _narrow(op: linalg.GenericOp, user: ops.ViewOp) -> None:
     generic, view = Generic.of(op), View.of(user)
     cut = {dim for dim, size in enumerate(view.shape) if size != generic.shape[dim]}
     slices = [_slice_of(each, view, cut) for each in generic.inputs]
-    if None in slices or cut & generic.index_loops:
+    if None in slices or cut & generic.index_loops or is_late(*view.starts, *view.shape):
         return
     inputs = (
         replace(each, tensor=viewed(each.tensor, [own]))

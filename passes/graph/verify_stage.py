@@ -11,6 +11,7 @@ from mlir.dialects import arith, func, linalg, scf, tensor
 
 from berth._errors import InputError
 from berth._ir import ops
+from berth._ir.flow import HOST_STEPS
 from berth._ir.kernel import ROOT_OPS, yielded
 from berth._ir.types import shape_of
 
@@ -20,9 +21,10 @@ from ._op_rules import check_op, check_types
 
 _CONSTANTS = (arith.ConstantOp, tensor.EmptyOp, ops.SplatOp, ops.SizeOp)
 _COMPUTATIONS = (linalg.GenericOp, tensor.PadOp, *ROOT_OPS)
-_CONTROL = (scf.IfOp, scf.YieldOp, tensor.ExtractOp, arith.CmpIOp, func.ReturnOp)
+_FLOW = (*HOST_STEPS, ops.YieldOp, func.ReturnOp)
+_CONTROL = (*_FLOW, ops.IterateOp, scf.IfOp, scf.YieldOp, tensor.ExtractOp, arith.CmpIOp)
 _AROUND_KERNELS = (*_CONSTANTS, *_CONTROL, ops.WeightOp, ops.ViewOp, tensor.ConcatOp)
-_COMMANDS = (ops.LaunchOp, ops.FillOp, ops.CopyOp, ops.IfOp, ops.YieldOp, func.ReturnOp)
+_COMMANDS = (ops.LaunchOp, ops.FillOp, ops.CopyOp, ops.IfOp, ops.LoopOp, *_FLOW)
 _STAGES = {
     "graph": ("before fuse-kernels", (*_AROUND_KERNELS, *_COMPUTATIONS)),
     "kernels": ("after fuse-kernels", (*_AROUND_KERNELS, func.CallOp)),

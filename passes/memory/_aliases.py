@@ -2,7 +2,8 @@
 
 Every memref is an alias of one root: an allocation, a weight or an argument. Its type gives its
 exact addresses in that root, so overlap is arithmetic on layouts. Time counts ops in block order,
-and an If's branches follow it as though both ran, which can only lengthen a lifetime.
+and an If's branches follow it as though both ran, which can only lengthen a lifetime. A loop's body
+follows it once, and a buffer from outside that the body touches lives through all of it.
 """
 
 from bisect import bisect_left, bisect_right, insort
@@ -14,8 +15,11 @@ from mlir import ir
 from mlir.dialects import func
 
 from berth._ir import buffers, ops
+from berth._ir.flow import HOST_STEPS, stage_set_by, with_nested
 from berth._ir.layout import Layout
 from berth._ir.state import State
+from berth._ir.types import shape_of
+from berth._sizes import active_dims
 
 from .._support import PassError, commands
 from ._overlap import layouts_overlap
@@ -30,6 +34,8 @@ _UNDERSTOOD = (
     ops.CopyOp,
     ops.LaunchOp,
     ops.IfOp,
+    ops.LoopOp,
+    *HOST_STEPS,
     ops.YieldOp,
     func.ReturnOp,
 )
@@ -37,11 +43,11 @@ _UNDERSTOOD = (
 
 def aliased_operands(op: ir.OpView) -> list[ir.Value]:
     """For each result of `op`, the operand that it aliases. Empty if the results are roots."""
-    if isinstance(op, ops.ViewOp | ops.FillOp | ops.JoinOp):
+    if isinstance(op, ops.ViewOp | ops.FillOp | ops.JoinOp | ops.TakeOp):
         return [op.operands[0]]
     if isinstance(op, ops.CopyOp):
         return [op.destination]
-    if isinstance(op, ops.LaunchOp | ops.IfOp):
+    if isinstance(op, ops.LaunchOp | ops.IfOp | ops.LoopOp):
         return list(op.destinations)
     return []
 
@@ -55,8 +61,8 @@ def aliased(value: ir.Value) -> ir.Value | None:
 def effects(op: ir.OpView) -> tuple[list[int], list[int]]:
     """The numbers of the operands that `op` itself reads, and of those that it writes.
 
-    An If reads only its condition. Its yields stand for its own writes, which end the life of
-    the destinations' older aliases even if a branch changes nothing.
+    An If reads only its condition, and a loop what it carries. Their yields stand for their own
+    writes, which end the life of the destinations' older aliases even if a body changes nothing.
     """
     if isinstance(op, ops.LaunchOp):
         inputs = len(op.inputs)
@@ -64,8 +70,12 @@ def effects(op: ir.OpView) -> tuple[list[int], list[int]]:
         return [*range(inputs), *accumulated], [*range(inputs, len(op.operands))]
     if isinstance(op, ops.CopyOp):
         return [0], [1]
-    if isinstance(op, ops.FillOp):
+    if isinstance(op, ops.FillOp | ops.TakeOp):
         return [], [0]
+    if isinstance(op, ops.MeasureOp | ops.PutOp):
+        return [*range(len(op.operands))], []
+    if isinstance(op, ops.LoopOp):
+        return [*range(op.carried.value)], [*range(len(op.operands))]
     if isinstance(op, ops.IfOp):
         return [0], []
     if isinstance(op, func.ReturnOp | ops.YieldOp):
@@ -112,6 +122,7 @@ class Buffer:
     # Some launch writes it with another type, so its aliases' types don't say where they lie.
     is_stale: bool = False
     moved_to: "Buffer | None" = None
+    loops: list[range] = field(default_factory=list)  # the times of those that begin after its root
 
     def __post_init__(self) -> None:
         # Asked now, since a rewrite may erase the root while its aliases remain.
@@ -124,7 +135,10 @@ class Buffer:
         """The times from its first access to its last; empty if it has none."""
         if not self.accesses:
             return range(0)
-        return range(self.accesses[0].time, self.accesses[-1].time + 1)
+        first, last = self.accesses[0].time, self.accesses[-1].time
+        for loop in self.loops:
+            first, last = loop[0] if first in loop else first, loop[-1] if last in loop else last
+        return range(first, last + 1)
 
     def during(self, times: range) -> list[Access]:
         start, stop = (bisect_left(self.accesses, t, key=_TIME) for t in (times.start, times.stop))
@@ -143,8 +157,15 @@ class Aliases:
         self._buffers = {value: Buffer(value) for f in functions for value in f.arguments}
         self._defined = dict.fromkeys(self._buffers, -1)
         self._roots = list(self._buffers.values())
+        self._stage_starts = {0: -1}
+        self._loops: list[range] = []
         for time, op in enumerate(self.ops):
             self._visit(time, op)
+        for buffer in self._roots if self._loops else ():
+            self._find_loops(buffer)
+
+    def _find_loops(self, buffer: Buffer) -> None:
+        buffer.loops = [loop for loop in self._loops if loop.start > self._defined[buffer.root]]
 
     def _visit(self, time: int, op: ir.OpView) -> None:
         if not isinstance(op, _UNDERSTOOD) and _touches_a_buffer(op):
@@ -153,6 +174,10 @@ class Aliases:
             for operand in operands:
                 access = Access(time, op, operand, is_write)
                 self._buffers[access.value].accesses.append(access)
+        if stage := stage_set_by(op):
+            self._stage_starts[stage] = time
+        if isinstance(op, ops.LoopOp):
+            self._loops.append(range(time, time + len(list(with_nested(op)))))
         sources = aliased_operands(op)
         for number, result in enumerate(op.results):
             if sources:
@@ -202,9 +227,19 @@ class Aliases:
         """The time of the op that defines `value`, or -1 for an argument."""
         return self._defined[value]
 
+    def usable_from(self, value: ir.Value) -> int:
+        """The time at which the run knows its layout, and the size of all its buffer."""
+        if not (dims := active_dims()).has_stages:
+            return -1
+        layout, whole = Layout.of(value), shape_of(self.root(value))
+        stage = dims.stage_of(*layout.shape, *layout.strides, layout.offset, *whole)
+        return self._stage_starts.get(stage, len(self.ops))
+
     def add(self, value: ir.Value, buffer: Buffer, time: int) -> None:
         """Records an alias that a rewrite has built or moved."""
         self._buffers[value], self._defined[value] = buffer, time
+        if self._loops and value == buffer.root:
+            self._find_loops(buffer)
 
     def move(self, guest: Buffer, host: Buffer) -> None:
         """Records that the aliases of `guest` have become aliases of `host`."""

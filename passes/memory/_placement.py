@@ -12,6 +12,7 @@ from mlir.rewrite import PatternRewriter
 
 from berth._ir import buffers, ops
 from berth._ir.arena import is_placed
+from berth._ir.flow import bodies
 from berth._ir.layout import Layout
 from berth._ir.views import View
 
@@ -48,6 +49,8 @@ class Placement:
         if guest.root.owner.operation.block != op.operation.block:
             return None
         if value.type.element_type != target.type.element_type:
+            return None
+        if guest.lifetime.start <= aliases.usable_from(target):
             return None
         whole, seen, layout = Layout.of(guest.root), Layout.of(value), Layout.of(target)
         if not (seen.count == whole.count != 0 and seen.is_dense and whole.is_dense):
@@ -111,12 +114,12 @@ class Placement:
         block = allocation.operation.block
         if (first := next(iter(block))) != allocation:
             allocation.move_before(first)
-        time = self.aliases.time(block.owner) if isinstance(block.owner, ops.IfOp) else -1
+        time = self.aliases.time(block.owner) if bodies(block.owner) else -1
         self.aliases.add(self.host.root, self.host, time)
 
 
 def layouts_below(value: ir.Value, layout: Layout) -> dict[ir.Value, Layout] | None:
-    """The aliases that change if `value` takes `layout`; None if a reshape would need a copy."""
+    """The aliases that change if `value` takes `layout`; None if some user would need a copy."""
     changed = {}
     pending = [(value, layout)]
     while pending:
@@ -126,11 +129,17 @@ def layouts_below(value: ir.Value, layout: Layout) -> dict[ir.Value, Layout] | N
         changed[value] = layout
         for op in map(buffers.user, value.uses):
             followed = View.of(op).layout(layout) if isinstance(op, ops.ViewOp) else layout
-            if followed is None:
+            if followed is None or not _can_take(op, layout):
                 return None
             pairs = zip(aliased_operands(op), op.results, strict=False)
             pending += [(result, followed) for operand, result in pairs if operand == value]
     return changed
+
+
+def _can_take(op: ir.OpView, layout: Layout) -> bool:
+    """A box's bytes are in row-major order."""
+    is_row_major = layout.at_offset(0) == Layout.dense(layout.shape)
+    return is_row_major or not isinstance(op, ops.PutOp | ops.TakeOp)
 
 
 def set_layouts(layouts: dict[ir.Value, Layout]) -> None:

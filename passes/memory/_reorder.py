@@ -7,20 +7,20 @@ from mlir import ir
 from mlir.dialects import func
 
 from berth._ir import ops
+from berth._ir.flow import HOST_STEPS, is_barrier, with_nested
 from berth.packing import lower_bound
 
-from .._support import commands
 from ._aliases import Aliases
 from ._ordering import Task, best_order
 from ._rectangles import rectangles
 
-_COMMANDS = (ops.LaunchOp, ops.FillOp, ops.CopyOp, ops.IfOp)
+_COMMANDS = (ops.LaunchOp, ops.FillOp, ops.CopyOp, ops.IfOp, ops.LoopOp, *HOST_STEPS)
 # These only name memory, and go wherever their first user does.
 _DECLARATIONS = (ops.AllocOp, ops.WeightOp, ops.ViewOp, ops.JoinOp)
 
 
 def reorder_commands(function: func.FuncOp, aliases: Aliases) -> bool:
-    """Says whether it changed anything. An If moves as a whole, and keeps its inner order."""
+    """Says whether it changed anything. An If or a loop moves whole, and keeps its order."""
     *body, terminator = function.entry_block
     if not all(isinstance(op, _COMMANDS + _DECLARATIONS) for op in body):
         return False
@@ -38,7 +38,7 @@ def reorder_commands(function: func.FuncOp, aliases: Aliases) -> bool:
 
 def _tasks(body: list[ir.OpView], aliases: Aliases) -> tuple[list[Task], list[int]]:
     after, task_at = _value_dependencies(body)
-    for earlier, later in _memory_dependencies(aliases, task_at):
+    for earlier, later in (*_memory_dependencies(aliases, task_at), *_barrier_dependencies(body)):
         if earlier != later:
             after[later].add(earlier)
     used: list[set[int]] = [set() for _ in after]
@@ -83,7 +83,7 @@ def _value_dependencies(body: list[ir.OpView]) -> tuple[list[set[int]], list[int
     task_at: list[int] = []
     sources: dict[ir.Value, set[int]] = {}
     for op in body:
-        inner = list(_nested(op))
+        inner = list(with_nested(op))
         needed = {task for each in inner for v in each.operands for task in sources.get(v, ())}
         task_at += [len(after)] * len(inner)
         if isinstance(op, _COMMANDS):
@@ -93,17 +93,21 @@ def _value_dependencies(body: list[ir.OpView]) -> tuple[list[set[int]], list[int
     return after, task_at
 
 
-def _nested(op: ir.OpView) -> Iterator[ir.OpView]:
-    yield op
-    for region in op.regions if isinstance(op, ops.IfOp) else ():
-        yield from commands(region.blocks[0])
+def _barrier_dependencies(body: list[ir.OpView]) -> Iterator[tuple[int, int]]:
+    barrier = -1
+    for task, op in enumerate(op for op in body if isinstance(op, _COMMANDS)):
+        if is_barrier(op):
+            yield from ((earlier, task) for earlier in range(max(barrier, 0), task))
+            barrier = task
+        elif barrier >= 0:
+            yield barrier, task
 
 
 def _move_with_declarations(
     op: ir.OpView, unmoved: dict[ir.Value, ir.OpView], terminator: ir.OpView
 ) -> None:
     def operands(user: ir.OpView) -> Iterator[ir.Value]:
-        return (value for each in _nested(user) for value in each.operands)
+        return (value for each in with_nested(user) for value in each.operands)
 
     stack = [(op, operands(op))]
     while stack:

@@ -32,12 +32,15 @@ def _is_row_major(value: ir.Value) -> bool:
     return Layout.of(value) == Layout.dense(shape_of(value))
 
 
-def _may_stay(guest: Buffer, output: Buffer) -> bool:
+def _may_stay(aliases: Aliases, guest: Buffer, output: Buffer) -> bool:
     return (
         guest.lifetime.stop <= output.lifetime.start
         and guest.root.type.element_type == output.root.type.element_type
         and Layout.of(guest.root).is_dense
         and is_settled(guest)
+        and aliases.usable_from(output.root) < guest.lifetime.start
+        # A trip may write memory from outside only in its destinations.
+        and not any(aliases.defined_at(guest.root) in loop for loop in output.loops)
     )
 
 
@@ -58,7 +61,9 @@ def _choose_guests(function: func.FuncOp) -> dict[ir.Value, tuple[ir.Value, Size
     def is_worth_it(guests: dict[Buffer, int]) -> bool:
         return lower_bound(r for buffer, r in spans.items() if buffer not in guests) < limit
 
-    units = {b: exact_quotient(span_bytes(b.root), unit) for b in spans if _may_stay(b, output)}
+    units = {
+        b: exact_quotient(span_bytes(b.root), unit) for b in spans if _may_stay(aliases, b, output)
+    }
     sizes = {b: size for b, size in units.items() if isinstance(size, int) and 0 < size <= room}
     if not is_worth_it(sizes):
         return {}

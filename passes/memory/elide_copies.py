@@ -5,7 +5,8 @@ lay between, and its launches and readers take the types that follow. The destin
 from the first of those writes, which can raise the peak when a Concat's parts are made far apart.
 
 A copy whose two sides have the same addresses goes too. That is what becomes of the rows that a
-state holds, once their Concat lies in the state's own buffer.
+state holds, once their Concat lies in the state's own buffer. A launch may also write a value
+that a loop carries over its old one, if the kernel can work in place.
 """
 
 from mlir import ir
@@ -17,7 +18,7 @@ from berth._ir.types import shape_of
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, host_functions, rewrite_greedily
-from ._aliases import Aliases, Buffer
+from ._aliases import Access, Aliases, Buffer
 from ._kernels import Kernels
 from ._overlap import are_side_by_side
 from ._placement import Placement
@@ -67,12 +68,26 @@ class _Elider:
             return True
         # If the guest's writes are apart, no other can reach what a needless copy reads.
         are_apart = self._is_written_once(placement.guest)
+
+        def is_in_the_way(access: Access) -> bool:
+            is_needless = are_apart and placement.makes_needless(access)
+            return not is_needless and not self._is_read_in_place(placement, access)
+
         return not (
-            placement.is_target_used(
-                before, lambda a: not (are_apart and placement.makes_needless(a))
-            )
+            placement.is_target_used(before, is_in_the_way)
             or placement.is_target_used(after, lambda access: access.is_write)
         )
+
+    def _is_read_in_place(self, placement: Placement, access: Access) -> bool:
+        """Whether the guest's first writer reads it, and may overwrite it: a loop's update."""
+        launch, (first, *others) = access.op, placement.guest.accesses
+        if access.time != first.time or not isinstance(launch, ops.LaunchOp):
+            return False
+        if buffers.accumulated(launch) or any(other.time == first.time for other in others):
+            return False
+        landing = placement.layouts.get(first.value, Layout.of(first.value))
+        is_allowed = access.operand in self.kernels.overwritable(launch)
+        return is_allowed and landing == Layout.of(access.value)
 
     def _is_written_once(self, buffer: Buffer) -> bool:
         if buffer not in self.written_once:

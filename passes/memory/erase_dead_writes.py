@@ -1,7 +1,7 @@
 """Erase the writes whose data never reaches a `return`, and all that served only them.
 
 A launch stays whole while any of its results is needed, and a join needs all its parts even if
-only a slice of it is read.
+only a slice of it is read. A loop that stays keeps all that it carries.
 """
 
 from mlir import ir
@@ -9,6 +9,7 @@ from mlir.dialects import func
 from mlir.rewrite import PatternRewriter
 
 from berth._ir import buffers, ops
+from berth._ir.flow import HOST_STEPS, carried_count, uses_a_box
 from berth._ir.layout import Layout
 from berth._ir.pipelines import run_upstream
 
@@ -32,10 +33,11 @@ class _Liveness:
     def _visit(self, op: ir.OpView) -> None:
         pairs = list(zip(aliased_operands(op), op.results, strict=False))
         if isinstance(op, ops.YieldOp):
+            self._need_carried(op.parent.opview)
             yielded = zip(op.operands, op.parent.results, strict=True)
             sources = [value for value, result in yielded if result in self.needed]
             self.used.update(op.operands)
-        elif isinstance(op, func.ReturnOp) or any(self._must_stay(*pair) for pair in pairs):
+        elif self._has_an_effect(op) or any(self._must_stay(*pair) for pair in pairs):
             sources = self._sources(op)
             self.kept.update(op.results)
             self.used.update(op.operands)
@@ -43,6 +45,13 @@ class _Liveness:
             sources = []
             self.used.update(operand for operand, result in pairs if result in self.used)
         self.needed.update(sources)
+
+    def _need_carried(self, op: ir.OpView) -> None:
+        if isinstance(op, ops.LoopOp) and (uses_a_box(op) or self.needed.intersection(op.results)):
+            self.needed.update(list(op.results)[: carried_count(op)])
+
+    def _has_an_effect(self, op: ir.OpView) -> bool:
+        return isinstance(op, (func.ReturnOp, *HOST_STEPS)) or uses_a_box(op)
 
     def _must_stay(self, destination: ir.Value, result: ir.Value) -> bool:
         """A stale destination can't stand in for its result, so that launch is left alone."""
@@ -74,19 +83,25 @@ def _bypass(op: ir.OpView, rewriter: PatternRewriter) -> None:
     rewriter.replace_op(op, destinations)
 
 
-def _drop_results(branch: ops.IfOp, kept: list[int], rewriter: PatternRewriter) -> ops.IfOp:
-    destinations = list(branch.destinations)
-    with rewriter.ip, branch.location:
+def _drop_results(op: ir.OpView, kept: list[int], rewriter: PatternRewriter) -> ir.OpView:
+    """For an If or a loop, whose destinations are their last operands."""
+    destinations = list(op.destinations)
+    with rewriter.ip, op.location:
         used = [destinations[number] for number in kept]
-        smaller = ops.IfOp([value.type for value in used], branch.condition, used)
-        for old, new in zip(branch.regions, smaller.regions, strict=True):
+        operands = list(op.operands)[: len(op.operands) - len(destinations)] + used
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        types = [value.type for value in used]
+        smaller = ir.Operation.create(
+            op.operation.name, types, operands, attributes, regions=len(op.regions)
+        )
+        for old, new in zip(op.regions, smaller.regions, strict=True):
             block = old.blocks[0]
             terminator = block.operations[len(block.operations) - 1]
             ops.YieldOp([terminator.operands[n] for n in kept], ip=ir.InsertionPoint(terminator))
             rewriter.erase_op(terminator.operation)
             block.append_to(new)
     replacements = dict(enumerate(destinations)) | dict(zip(kept, smaller.results, strict=True))
-    rewriter.replace_op(branch, list(replacements.values()))
+    rewriter.replace_op(op, list(replacements.values()))
     return smaller
 
 
@@ -100,16 +115,16 @@ def erase_dead_writes(module: ir.Operation) -> None:
         _bypass(op, rewriter)
         return MATCHED
 
-    def shrink_if(branch: ops.IfOp, rewriter: PatternRewriter) -> bool:
-        kept = [number for number, result in enumerate(branch.results) if result in liveness.needed]
-        if not kept:
-            _bypass(branch, rewriter)
-        elif len(kept) < len(branch.results):
-            liveness.needed.update(_drop_results(branch, kept, rewriter).results)
+    def shrink(op: ops.IfOp | ops.LoopOp, rewriter: PatternRewriter) -> bool:
+        kept = [number for number, result in enumerate(op.results) if result in liveness.needed]
+        if not kept and not uses_a_box(op):
+            _bypass(op, rewriter)
+        elif len(kept) < len(op.results):
+            liveness.needed.update(_drop_results(op, kept, rewriter).results)
         else:
             return NO_MATCH
         return MATCHED
 
     writes = dict.fromkeys((ops.LaunchOp, ops.CopyOp, ops.FillOp, ops.JoinOp), erase_write)
-    rewrite_greedily(module, {**writes, ops.IfOp: shrink_if})
+    rewrite_greedily(module, {**writes, ops.IfOp: shrink, ops.LoopOp: shrink})
     run_upstream(module, "symbol-dce")

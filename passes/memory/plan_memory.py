@@ -6,16 +6,19 @@ order changes only if that lowers the bound, and not at all with `reorder=false`
 
 If a size is open, the plan is an order: each allocation gets a slot and the slots that it lies
 above, and the function gets `berth.planned` for `berth.arena_bytes`. The order is chosen to be near
-the bound at small, typical and large sizes.
+the bound at small, typical and large sizes. Each stage of late dims has an arena of its own, for
+the buffers whose sizes become known there.
 
 The packer is `berth.packing.pack`, and `effort` is its argument. The two branches of an If share
 memory, but a buffer that only the second branch reads also stays live through the first.
 """
 
+from itertools import groupby
+
 from mlir import ir
 from mlir.dialects import func
 
-from berth._ir.arena import ARENA_BYTES, LOWER_BOUND_BYTES, PLANNED, clear_plan, set_slot
+from berth._ir.arena import ARENA_BYTES, LOWER_BOUND_BYTES, PLANNED, arena_of, clear_plan, set_slot
 from berth._ir.attributes import is_open, size_attribute
 from berth._ir.layout import span_bytes
 from berth._packing.stacking import stack
@@ -24,7 +27,7 @@ from berth.packing import lower_bound, pack
 
 from .._registry import register_pass
 from .._support import host_functions
-from ._aliases import Aliases
+from ._aliases import Aliases, Buffer
 from ._rectangles import EFFORT, rectangles
 from ._reorder import reorder_commands
 
@@ -48,12 +51,15 @@ def _plan(function: func.FuncOp, aliases: Aliases, effort: float) -> None:
     allocations = [buffer for buffer in aliases.buffers if buffer.is_allocation]
     clear_plan(function, [buffer.root.owner for buffer in allocations])
     if is_open(span_bytes(buffer.root) for buffer in used):
-        probes = [list(rectangles(aliases, probe.value).values()) for probe in _probes()]
-        stacking, buffers = stack(probes, effort), list(used)
-        slots = {number: slot for slot, number in enumerate(stacking.order)}
-        for number, slot in slots.items():
-            above = sorted({slots[lower] for lower in stacking.above[number]})
-            set_slot(buffers[number].root.owner, slot, above)
+        probes, first_slot = [rectangles(aliases, probe.value) for probe in _probes()], 0
+        for _, members in groupby(sorted(used, key=_arena), _arena):
+            buffers = list(members)
+            stacking = stack([[probe[buffer] for buffer in buffers] for probe in probes], effort)
+            slots = {number: slot for slot, number in enumerate(stacking.order, first_slot)}
+            for number, slot in slots.items():
+                above = sorted({slots[lower] for lower in stacking.above[number]})
+                set_slot(buffers[number].root.owner, slot, above)
+            first_slot += len(buffers)
         function.attributes[PLANNED] = ir.UnitAttr.get()
     else:
         offsets = dict(zip(used, pack(used.values(), effort=effort), strict=True))
@@ -64,16 +70,20 @@ def _plan(function: func.FuncOp, aliases: Aliases, effort: float) -> None:
     function.attributes[LOWER_BOUND_BYTES] = size_attribute(lower_bound(used.values()))
 
 
+def _arena(buffer: Buffer) -> int:
+    return arena_of(buffer.root)
+
+
 def _probes() -> list[Sample]:
     """The typical sizes, and then smaller and larger ones that pass the guards."""
     dims = active_dims()
-    points = [dims.values()]
+    points, early = [dims.values()], [g for g in dims.guards if not dims.stage_of(g.size)]
     for scale, single in _PROBES:
         chosen = {}
         for name, dimension in dims.dimensions.items():
             size = int(dimension.typical * scale) if dimension.typical > 1 else single
             chosen[name] = dims.nearest(name, max(size, 1))
         point = dims.values(chosen)
-        if point not in points and all(guard.holds(point) for guard in dims.guards):
+        if point not in points and all(guard.holds(point) for guard in early):
             points.append(point)
     return list(map(Sample, points))

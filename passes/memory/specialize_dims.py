@@ -135,6 +135,10 @@ def _choose(dims: Dims, at: str) -> dict[str, int]:
 
 @register_pass("specialize-dims")
 def specialize_dims(module: ir.Operation, *, at: str = "typical") -> None:
+    if active_dims().has_stages:
+        raise InputError(
+            "specialize-dims can't fix a loop's counter, or a size that depends on data"
+        )
     specializer = _Specializer(_choose(active_dims(), at))
     for op in _children(module):
         specializer.fix(op)

@@ -7,8 +7,9 @@ It shares no decision with the passes that made the plan. It refuses live buffer
 view outside its buffer, a read of unwritten or overwritten data, an accumulation with no fill, a
 write to an input or weight, a destination that overlaps an operand in a way that the kernel can't
 bear, a stale destination, an output that is not wholly written where the caller reads it, and
-scratch or a packed weight that doesn't fit its kernel. `kernels=false` leaves out all that depends
-on the kernels' code, for a module from `specialize-dims`.
+scratch or a packed weight that doesn't fit its kernel. It also refuses a loop whose trips would
+disturb each other, and a size that is used before the run knows it. `kernels=false` leaves out all
+that depends on the kernels' code, for a module from `specialize-dims`.
 """
 
 from mlir import ir
@@ -24,6 +25,7 @@ from ._verifier.kernels import Kernels
 from ._verifier.outputs import check_outputs
 from ._verifier.replay import Replay
 from ._verifier.sizing import sizings
+from ._verifier.stages import StageCheck
 
 
 @register_pass("verify-memory")
@@ -32,6 +34,7 @@ def verify_memory(module: ir.Operation, *, kernels: bool = True) -> None:
     in_place = code.in_place if kernels else lambda launch: frozenset(range(len(launch.inputs)))
     for function in _programs(module):
         replays = [Replay(function, each, in_place) for each in sizings(active_dims())]
+        StageCheck(function, replays[-1].aliases)
         buffers = replays[-1].buffers
         if planned := is_planned(function, buffers):
             check_arena(function, buffers)

@@ -59,14 +59,14 @@ class Space(StrEnum):
     INPUT = "input"
     OUTPUT = "output"
     WEIGHT = "weight"
-    ARENA = "arena"
+    ARENA = "arena"  # `index` is a stage: each has its own
     STATUS = "status"  # one 32-bit word per launch that checks indices, zero when a run starts
     SIZES = "sizes"  # the values of `Kernel.sizes`, each an int64; `index` numbers the kernel
 
 
 @dataclass(frozen=True)
 class Region:
-    """`nbytes` bytes, `offset` bytes into input, output or weight number `index`, or the arena."""
+    """`nbytes` bytes, `offset` bytes into the input, output, weight or arena number `index`."""
 
     space: Space
     index: int
@@ -123,7 +123,7 @@ class Launch:
     `scratch` serves the first CPU thread; the runtime provides as much for each further one.
     """
 
-    step: int  # its number among the variant's launches, in both branches of every If
+    step: int  # its number among the variant's launches, in all branches and loops
     kernel: int
     operands: tuple[Operand, ...]
     nodes: tuple[str, ...]
@@ -136,11 +136,53 @@ class If:
     """Runs `then` if the byte at `condition` is not zero."""
 
     condition: Region
-    then: tuple["Launch | If", ...]
-    otherwise: tuple["Launch | If", ...]
+    then: tuple["Command", ...]
+    otherwise: tuple["Command", ...]
 
 
-Command = Launch | If
+@dataclass(frozen=True)
+class Measure:
+    """Gives the dims of a stage, in their order, the int64 at each of `numbers`.
+
+    When a stage begins, the run checks its guards, and takes its arena and its outputs.
+    """
+
+    stage: int
+    numbers: tuple[Region, ...]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Each trip begins `stage`, whose one dim counts the trips up from 0, or down to it.
+
+    The loop also ends if the byte at `condition` is zero before a trip.
+    """
+
+    stage: int
+    trips: Size
+    body: tuple["Command", ...]
+    condition: Region | None = None
+    is_backward: bool = False
+
+
+@dataclass(frozen=True)
+class Put:
+    """Appends bytes to a box, which is empty when a run starts and grows as needed."""
+
+    box: int
+    source: Region
+
+
+@dataclass(frozen=True)
+class Take:
+    """Empties a box. If that doesn't just fill the destination, the run fails and names `node`."""
+
+    box: int
+    destination: Region
+    node: str
+
+
+Command = Launch | If | Measure | Loop | Put | Take
 
 
 @dataclass(frozen=True)
@@ -157,6 +199,8 @@ class PlannedBuffer:
     strides: Shape
     fills: tuple[str, ...] = ()  # the values that it is filled with
     aliases: tuple[str, ...] = ()  # its views, and the results that take its place
+    stage: int = 0  # whose arena it is in
+    takes_a_box: bool = False  # so it may hold data before its first launch
 
 
 @dataclass(frozen=True)
@@ -200,25 +244,27 @@ class Variant:
     dims: tuple[Dimension, ...] = ()  # each after those that its source names
     guards: tuple[Guard, ...] = ()  # in the order in which they are checked
     growths: tuple[Growth, ...] = ()
+    late_arenas: tuple[Size, ...] = ()  # the bytes of those of stage 1, 2 and so on
 
     def at(self, sizes: Mapping[str, int] | None = None) -> "Variant":
         """The static variant for these sizes of its dims, and typical ones of the others."""
         if not self.dims:
             return self
-        static = _evaluated(replace(self, dims=(), guards=()), Dims(self.dims).values(sizes))
+        static = evaluated(replace(self, dims=(), guards=()), Dims(self.dims).values(sizes))
         changes = [(b.first_step, 1, aligned(b.nbytes)) for b in static.buffers]
         changes += [(b.last_step + 1, 0, -aligned(b.nbytes)) for b in static.buffers]
         live = accumulate(change for *_, change in sorted(changes))
         return replace(static, lower_bound_bytes=max(live, default=0))
 
 
-def _evaluated(part: Any, values: Mapping[str, int]) -> Any:
+def evaluated(part: Any, values: Mapping[str, int]) -> Any:
+    """A part of a plan, with ints for its sizes."""
     if isinstance(part, Polynomial):
         return evaluate(part, values)
     if isinstance(part, tuple):
-        return tuple(_evaluated(each, values) for each in part)
+        return tuple(evaluated(each, values) for each in part)
     if is_dataclass(part):
-        return type(part)(*(_evaluated(getattr(part, f.name), values) for f in fields(part)))  # type: ignore[operator]
+        return type(part)(*(evaluated(getattr(part, f.name), values) for f in fields(part)))  # type: ignore[operator]
     return part
 
 
@@ -231,10 +277,16 @@ class Code:
     llvm_ir: tuple[str, ...] = ()  # the modules that went to AMD's back end; `sim` runs these
 
 
+def all_commands(commands: tuple[Command, ...]) -> Iterator[Command]:
+    """In order, each followed by those that it holds."""
+    for command in commands:
+        yield command
+        if isinstance(command, If):
+            yield from all_commands(command.then + command.otherwise)
+        elif isinstance(command, Loop):
+            yield from all_commands(command.body)
+
+
 def launches(commands: tuple[Command, ...]) -> Iterator[Launch]:
     """Every launch, in order of its step."""
-    for command in commands:
-        if isinstance(command, Launch):
-            yield command
-        else:
-            yield from launches(command.then + command.otherwise)
+    return (command for command in all_commands(commands) if isinstance(command, Launch))

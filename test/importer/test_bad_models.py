@@ -109,7 +109,6 @@ def test_one_error_lists_everything_unsupported():
         berth.Session(model)
     lines = str(caught.value).splitlines()[1:]
     for words in [
-        ("NonZero", "depends on the data", "'NonZero_0'"),
         ("RandomUniformLike", "random numbers", "'RandomUniformLike_1' and 1 more"),
         ("com.acme.Magic", "'Magic_3'"),
         ("Cast", "string", "'Cast_4'"),
@@ -119,11 +118,12 @@ def test_one_error_lists_everything_unsupported():
         assert any(all(word in line for word in words) for line in lines), words
 
 
-def test_shapes_that_depend_on_data_are_listed_together():
-    nodes = "n = ArgMax(x) a = Expand(x, n) b = ConstantOfShape(n) y = Add(a, b)"
+def test_axes_that_depend_on_data_are_listed_together():
+    nodes = "n = ArgMax(x) a = Unsqueeze(x, n) b = ReduceSum(x, n) y = Add(a, b)"
     message = error_of(graph(nodes), berth.UnsupportedError)
-    assert "Expand: a shape that depends on the data (node 'Expand_1')" in message
-    assert "ConstantOfShape: a shape that depends on the data" in message
+    reason = "a rank, an axis or a setting that depends on the data"
+    assert f"Unsqueeze: {reason} (node 'Unsqueeze_1')" in message
+    assert f"ReduceSum: {reason}" in message
 
 
 @pytest.mark.parametrize(("opset", "message"), [(6, "convert the model to 7"), (999, "newer")])
@@ -144,7 +144,7 @@ def call_chain(depth, calls):
 
 
 ENDLESS_LOOP = """y = Loop(N, , x) <body = b (int64 i, bool go, float v) => (bool on, float w) {
-                      on = Identity(go) w = Identity(v) }>"""
+                      on = Identity(go) k = Mod(i, Two) w = CumSum(v, k) }>"""
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ ENDLESS_LOOP = """y = Loop(N, , x) <body = b (int64 i, bool go, float v) => (boo
             graph("c = ConstantOfShape(N) y = MatMul(c, c)", N=[2**17, 2**17]),
             f"{limits.MAX_STEPS:,}",
         ),
-        (graph(ENDLESS_LOOP, N=2**62), f"{limits.MAX_UNROLLED_NODES:,}"),
+        (graph(ENDLESS_LOOP, N=2**62, Two=2), f"{limits.MAX_UNROLLED_NODES:,}"),
     ],
     ids=["nodes", "nesting", "rank", "elements", "steps", "unrolling"],
 )

@@ -117,11 +117,11 @@ def test_shape_arithmetic_and_weight_preparation_leave_no_ops():
     assert_matches_onnxruntime(model, feeds)
 
 
-def test_only_the_values_that_decide_a_shape_are_fixed():
-    feeds = {"x": normal(2, 6), "to": np.array([3, 4]), "rows": np.array([2, 0])}
-    model = model_of("t = Reshape(x, to) y = Gather(t, rows)", feeds)
+def test_only_the_values_that_decide_an_axis_are_fixed():
+    feeds = {"x": normal(3, 6), "to": np.array([0]), "rows": np.array([2, 0])}
+    model = model_of("t = ReduceSum<keepdims=0>(x, to) y = Gather(t, rows)", feeds)
     with berth.Session(model) as session:
-        for changed in ({}, {"to": np.array([4, 3])}):
+        for changed in ({}, {"to": np.array([1])}):
             (y,) = session.run(None, feeds | changed)
             assert_close(y, run_onnxruntime(model, feeds | changed)[0])
         assert list(hooks.variant_for(session, feeds).fixed_values) == ["to"]

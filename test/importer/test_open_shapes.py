@@ -133,9 +133,9 @@ def test_only_what_an_op_cannot_take_is_pinned():
 
 
 def test_a_constant_that_a_size_decides_is_pinned():
-    nodes = f"{SIZE} f = Cast <to = 1> (n) r = Sqrt(f) m = Cast <to = 7> (r) y = Tile(x, m)"
-    (variant,) = import_variants(open_model(nodes, {"x": "n"}, **WEIGHTS), example={"x": (10,)})
-    assert variant.outputs[0].shape == (30,)
+    nodes = f"{SIZE} f = Cast <to = 1> (n) r = Sqrt(f) m = Cast <to = 7> (r) y = Unsqueeze(x, m)"
+    (variant,) = import_variants(open_model(nodes, {"x": "n"}, **WEIGHTS), example={"x": (3,)})
+    assert variant.outputs[0].shape == (3, 1)
 
 
 def test_a_guard_is_required_only_where_the_model_fails():

@@ -178,16 +178,16 @@ def test_dimensions_that_disagree():
 
 def test_a_value_that_decides_a_shape_is_part_of_the_signature(compiles):
     model = parse_model(
-        "g (float[6] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }"
+        "g (float[6] x, int64[1] axes) => (float[?, ?] y) { y = Unsqueeze(x, axes) }"
     )
     with berth.Session(model) as session:
-        for shape in ([2, 3], [3, 2], [2, 3]):
-            (y,) = session.run(None, {"x": normal(6), "shape": shape})
-            np.testing.assert_array_equal(y, normal(6).reshape(shape))
-        with pytest.raises(berth.InputError, match="Reshape_0"):
-            session.run(None, {"x": normal(6), "shape": [4, 4]})
-    assert [list(request.values["shape"]) for request in compiles[1:]] == [[2, 3], [3, 2], [4, 4]]
-    with pytest.raises(berth.InputError, match="value of input 'shape' decides a shape"):
+        for axis in (0, 1, 0):
+            (y,) = session.run(None, {"x": normal(6), "axes": [axis]})
+            np.testing.assert_array_equal(y, np.expand_dims(normal(6), axis), strict=True)
+        with pytest.raises(berth.InputError, match="Unsqueeze_0"):
+            session.run(None, {"x": normal(6), "axes": [4]})
+    assert [list(request.values["axes"]) for request in compiles[1:]] == [[0], [1], [4]]
+    with pytest.raises(berth.InputError, match="value of input 'axes' decides a shape"):
         berth.compile(model)
 
 

@@ -169,7 +169,7 @@ def test_open_sizes_get_usual_values_and_a_note(berth_command, tmp_path):
 
 
 def test_a_shape_operand_is_not_made_up(berth_command, tmp_path):
-    graph = "g (float[6] x, int64[2] to) => (float[?, ?] y) { y = Reshape(x, to) }"
+    graph = "g (float[6] x, int64[1] to) => (float[?, ?] y) { y = Unsqueeze(x, to) }"
     onnx.save(parse_model(graph), tmp_path / "m.onnx")
     outcome = berth_command("run", tmp_path / "m.onnx")
     assert (

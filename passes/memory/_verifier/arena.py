@@ -1,6 +1,7 @@
 """Checks that allocations which are live together never share bytes of the arena."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from mlir.dialects import func
@@ -9,7 +10,7 @@ from berth._ir import ops
 from berth._ir.arena import ARENA_BYTES, PLANNED, is_placed
 from berth._ir.layout import Layout
 from berth._plan import ALIGNMENT
-from berth._sizes import known
+from berth._sizes import active_dims, known
 
 from ..._support import PassError
 from .addresses import has_gaps
@@ -22,6 +23,10 @@ def _allocations(buffers: Sequence[Buffer]) -> list[Buffer]:
 
 def _slot(buffer: Buffer) -> int | None:
     return None if buffer.origin.slot is None else buffer.origin.slot.value
+
+
+def _stage(buffer: Buffer) -> int:
+    return active_dims().stage_of(buffer.nbytes)
 
 
 def is_planned(function: func.FuncOp, buffers: Sequence[Buffer]) -> bool:
@@ -96,9 +101,14 @@ def _check_slots(allocations: Sequence[Buffer], used: Sequence[Buffer]) -> None:
         below[higher] |= below[lower] | bits[lower]
     for higher, lower in reversed(pairs):
         above[lower] |= above[higher] | bits[higher]
+    arenas: Counter[int] = Counter()  # the buffers of each stage, which has memory of its own
+    for buffer in ordered:
+        arenas[_stage(buffer)] |= bits[buffer]
     live = 0
     for is_born, buffer in _births_and_deaths(used):
-        if is_born and (unrelated := live & ~(below[buffer] | above[buffer])):
+        if is_born and (
+            unrelated := live & arenas[_stage(buffer)] & ~(below[buffer] | above[buffer])
+        ):
             other = ordered[unrelated.bit_length() - 1]
             message = (
                 f"writes a buffer in slot {_slot(buffer)} that may overlap a live one in slot "
@@ -113,4 +123,6 @@ def _supports(buffer: Buffer, by_slot: dict[int, Buffer]) -> Iterator[Buffer]:
     for slot in buffer.origin.above or ():
         if slot not in by_slot or slot >= buffer.origin.slot.value:
             raise PassError(buffer.origin, f"lies above {slot}, which is not a lower slot")
+        if _stage(by_slot[slot]) != _stage(buffer):
+            raise PassError(buffer.origin, f"lies above {slot}, which is in another stage's arena")
         yield by_slot[slot]

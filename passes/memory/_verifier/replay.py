@@ -18,6 +18,7 @@ from berth._sizes import Size, known
 
 from ..._support import PassError
 from . import addresses
+from .loops import replay_loop
 from .places import History, Place
 from .sizing import Sizing
 
@@ -87,15 +88,19 @@ class Replay:
                 case ops.JoinOp():
                     self._join(op)
                 case ops.FillOp():
-                    self.aliases[op.result] = self._write(op, self.aliases[op.destination])
+                    self.aliases[op.result] = self.write(op, self.aliases[op.destination])
                 case ops.CopyOp():
                     self._copy(op)
                 case ops.IfOp():
                     self._branch(op)
-                case func.ReturnOp() | ops.YieldOp():
+                case ops.LoopOp():
+                    replay_loop(self, op)
+                case ops.PutOp() | ops.TakeOp():
+                    self._use_box(op)
+                case func.ReturnOp() | ops.YieldOp() | ops.MeasureOp():
                     for value in op.operands:
                         if value in self.aliases:
-                            self._read(op, self.aliases[value])
+                            self.read(op, self.aliases[value])
                 case _ if _touches_a_buffer(op):
                     raise PassError(op, "touches a buffer, but is not a berth op")
 
@@ -184,10 +189,10 @@ class Replay:
         source, destination = self.aliases[op.source], self.aliases[op.destination]
         if source.layout.count != destination.layout.count:
             self.fail(op, f"copies {source.layout.count} elements to {destination.layout.count}")
-        self._read(op, source)
+        self.read(op, source)
         if not coincide(source, destination):
-            self._check_apart(op, source, destination)
-        self.aliases[op.result] = self._write(op, destination)
+            self.check_apart(op, source, destination)
+        self.aliases[op.result] = self.write(op, destination)
 
     def _launch(self, op: ops.LaunchOp) -> None:
         operands, count = [self.aliases[value] for value in op.operands], len(op.inputs)
@@ -196,17 +201,17 @@ class Replay:
             if destination.type != result.type:
                 self._check_not_stale(op, destination, result)
         for alias in inputs:
-            self._read(op, alias)
+            self.read(op, alias)
         for number in accumulated(op):
-            self._read(op, written[number], "accumulates into a buffer that no fill has set")
+            self.read(op, written[number], "accumulates into a buffer that no fill has set")
         for place, destination in enumerate(written):
             for other in written[:place]:
-                self._check_apart(op, other, destination)
+                self.check_apart(op, other, destination)
             for number, alias in enumerate(inputs):
                 is_in_place = place < len(results) and coincide(alias, destination)
                 if not (is_in_place and number in self.in_place(op)):
-                    self._check_apart(op, alias, destination)
-        self.aliases.update(zip(results, [self._write(op, each) for each in written], strict=False))
+                    self.check_apart(op, alias, destination)
+        self.aliases.update(zip(results, [self.write(op, each) for each in written], strict=False))
 
     def _check_not_stale(self, op: ops.LaunchOp, destination: ir.Value, result: ir.Value) -> None:
         alias, stated = self.aliases[destination], self.sizing.layout(result.type)
@@ -217,26 +222,38 @@ class Replay:
             self.fail(op, message, (alias.buffer.origin, "the buffer comes from here"))
 
     def _branch(self, op: ops.IfOp) -> None:
-        self._read(op, self.aliases[op.condition])
+        self.read(op, self.aliases[op.condition])
         destinations = [self.aliases[value] for value in op.destinations]
         before, first_write = self.histories, len(self.writes)
         for region in op.regions:
             self.histories = before.new_child()
-            self._run(block := region.blocks[0])
-            terminator = block.operations[len(block.operations) - 1]
-            for value, destination in zip(terminator.operands, destinations, strict=True):
-                if value not in self.aliases or not coincide(self.aliases[value], destination):
-                    note = (op, "its destinations are named here")
-                    self.fail(terminator, "yields a buffer that is not the destination", note)
+            self.run_body(op, region.blocks[0], destinations)
         # Whatever either branch may have written is gone afterwards.
         self.histories = before
         for number, (_, alias) in enumerate(self.writes[first_write:], first_write):
             if alias.buffer in before:
                 before[alias.buffer] = before[alias.buffer].after(alias.place, number)
         for result, destination in zip(op.results, destinations, strict=True):
-            self.aliases[result] = self._write(op, destination)
+            self.aliases[result] = self.write(op, destination)
 
-    def _read(self, op: ir.OpView, alias: Alias, unwritten: str = "reads unwritten data") -> None:
+    def run_body(self, op: ir.OpView, block: ir.Block, destinations: Sequence[Alias]) -> None:
+        self._run(block)
+        terminator = block.operations[len(block.operations) - 1]
+        for value, destination in zip(terminator.operands, destinations, strict=True):
+            if value not in self.aliases or not coincide(self.aliases[value], destination):
+                note = (op, "its destinations are named here")
+                self.fail(terminator, "yields a buffer that is not the destination", note)
+
+    def _use_box(self, op: ops.PutOp | ops.TakeOp) -> None:
+        alias = self.aliases[op.operands[0]]
+        if not addresses.is_row_major(replace(alias.layout, offset=0)):
+            self.fail(op, f"needs a row-major and dense buffer, not a {op.operands[0].type}")
+        if isinstance(op, ops.PutOp):
+            self.read(op, alias)
+        else:
+            self.aliases[op.result] = self.write(op, alias)
+
+    def read(self, op: ir.OpView, alias: Alias, unwritten: str = "reads unwritten data") -> None:
         alias.buffer.uses[1:] = [(self.time, op)]
         if not _is_written(alias):
             self.fail(op, unwritten, (alias.buffer.origin, "the buffer comes from here"))
@@ -248,7 +265,7 @@ class Replay:
             note = (self.writes[write].op, "overwritten here")
             self.fail(op, "reads data that has been overwritten", note)
 
-    def _write(self, op: ir.OpView, destination: Alias) -> Alias:
+    def write(self, op: ir.OpView, destination: Alias) -> Alias:
         buffer, number = destination.buffer, len(self.writes)
         if not buffer.is_writable:
             self.fail(op, f"writes to {buffer.description}", (buffer.origin, "it comes from here"))
@@ -259,7 +276,7 @@ class Replay:
         self.histories[buffer] = self.histories[buffer].after(destination.place, number)
         return Alias(buffer, destination.layout, destination.place, number, None)
 
-    def _check_apart(self, op: ir.OpView, other: Alias, destination: Alias) -> None:
+    def check_apart(self, op: ir.OpView, other: Alias, destination: Alias) -> None:
         if other.buffer is destination.buffer and other.place.overlaps(destination.place):
             source = self.writes[other.stamp].op if other.stamp >= 0 else other.buffer.origin
             message = "has a destination that overlaps another of its operands"

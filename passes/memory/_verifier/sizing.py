@@ -8,7 +8,7 @@ from mlir import ir
 
 from berth._ir.layout import Layout
 from berth._ir.views import View
-from berth._sizes import HELD, RESERVED, Axis, Dims, Sample, Shape, Size, names_in
+from berth._sizes import HELD, RESERVED, Axis, Dims, Late, Sample, Shape, Size, names_in
 
 from . import addresses
 from .footprints import Footprint
@@ -42,17 +42,22 @@ def at_every_size() -> Sizing:
     return Sizing(None, "can't be proved right at every size: perhaps it {}")
 
 
+def _are_possible(dims: Dims, values: Mapping[str, int]) -> bool:
+    in_range = (size == dims.nearest(name, size) for name, size in values.items())
+    return all(guard.holds(values) for guard in dims.guards) and all(in_range)
+
+
 def sizings(dims: Dims) -> Iterator[Sizing]:
     """The exact ones come first, because they can name sizes at which the fault shows."""
     if not dims.dimensions:
         yield Sizing({})
         return
-    axes = [name for name, each in dims.dimensions.items() if isinstance(each.source, Axis)]
+    axes = [name for name, each in dims.dimensions.items() if isinstance(each.source, Axis | Late)]
     # The least sizes are often 0, which tests little, so 1 is tried too.
     lowest = [{name: dims.nearest(name, size) for name in axes} for size in (0, 1)]
     tried = []
     for values in map(dims.values, ({}, *lowest, _with_state(dims))):
-        if values not in tried and all(guard.holds(values) for guard in dims.guards):
+        if values not in tried and _are_possible(dims, values):
             tried.append(values)
             shown = ", ".join(f"{name}={values[name]}" for name in axes)
             yield Sizing(values, f"{{}}, at the sizes {shown}")
@@ -64,7 +69,7 @@ def _with_state(dims: Dims) -> dict[str, int]:
     names = {each.source: name for name, each in dims.dimensions.items()}
     if HELD not in names:
         return {}
-    sums = ({*names_in(source)} for source in names if not isinstance(source, Axis))
+    sums = ({*names_in(source)} for source in names if not isinstance(source, Axis | Late))
     fed = {name for terms in sums if names[HELD] in terms for name in terms} - {names[HELD]}
     held = min((dims.dimensions[name].typical for name in fed), default=0)
     sizes = {name: dims.dimensions[name].typical - held for name in fed}

@@ -3,14 +3,14 @@
 import copy
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from .._errors import InputError, OutOfMemoryError
 from .._plan import DeclaredTensor, Metadata
-from .._runtime.destinations import read_destinations
+from .._runtime.destinations import check_destination, late_outputs, read_destinations
 from .._runtime.device_tensor import DeviceTensor, stream_handle
 from .._runtime.devices.base import Observer
 from .._runtime.dtypes import onnx_type
@@ -266,9 +266,11 @@ def _run_into(
     observer: Observer | None,
 ) -> list[np.ndarray]:
     """Kernels write straight to a destination that is dense; any other gets a copy."""
+    late = late_outputs(sizes)
     direct = {
         name: array
         for name, array in destinations.items()
+        if name not in late
         if isinstance(array, DeviceTensor) or (array.flags.c_contiguous and array.flags.aligned)
     }
     names = [spec.name for spec in loaded.variant.outputs]
@@ -280,7 +282,12 @@ def _run_into(
     loaded.run(sizes, feeds, written, run, observer)
     outputs = [destinations.get(name, array) for name, array in zip(names, written, strict=True)]
     for number, (output, array) in enumerate(zip(outputs, written, strict=True)):
+        if names[number] in late:
+            spec = replace(loaded.variant.outputs[number], shape=array.shape)
+            check_destination(f"out[{spec.name!r}]", output, spec)
         if isinstance(output, DeviceTensor):
+            if names[number] in late:
+                loaded.memory.device.upload(output.address, array.ctypes.data, array.nbytes)
             outputs[number] = out[names[number]]
         elif output is not array:
             output[...] = array

@@ -1,5 +1,6 @@
 """Reads a fully lowered module into the plan, code and weights of a variant."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -15,8 +16,10 @@ from .._codegen.emitters import Emitters
 from .._codegen.tied_weights import stored_form
 from .._importer import Imported
 from .._ir import ops
-from .._ir.arena import ARENA_BYTES, LOWER_BOUND_BYTES, slot_offsets
+from .._ir.arena import ARENA_BYTES, LOWER_BOUND_BYTES, arena_of, slot_offsets
+from .._ir.attributes import read_size
 from .._ir.buffers import accumulated
+from .._ir.flow import HOST_STEPS, dims_set_by, stage_set_by
 from .._ir.layout import Layout, span_bytes
 from .._ir.locations import node_names
 from .._ir.sizes import read_dims
@@ -24,9 +27,22 @@ from .._ir.state import State
 from .._ir.types import dtype_name, itemsize, shape_of
 from .._ir.views import weight_source
 from .._plan import Region, Space, aligned
-from .._sizes import Atom, Dimension, Dims, Sample, Size, fixed, least, maximum, product, typical
+from .._sizes import (
+    Atom,
+    Dimension,
+    Dims,
+    Sample,
+    Size,
+    active_dims,
+    fixed,
+    least,
+    maximum,
+    product,
+    typical,
+)
 from .._weights import RECIPES, PackedWeight, WeightStore
 from ..passes._support import host_functions, host_ops
+from ..passes.memory._aliases import aliased_operands
 
 
 def assemble(
@@ -37,7 +53,7 @@ def assemble(
     dims = read_dims(module)
     code, kernels = _compile_kernels(module)
     namer = _OffsetNamer(dims)
-    offsets, arena_bytes = slot_offsets(host_ops(module, ops.AllocOp), namer.highest)
+    offsets, (arena_bytes, *late_arenas) = _arenas(module, dims, namer)
     host = _HostReader(store, kernels, offsets, bool(dims.dimensions))
     for number, argument in enumerate(main.arguments):
         output = number - len(imported.inputs)
@@ -65,6 +81,7 @@ def assemble(
         unshared_bytes=_unshared_bytes(module, list(main.arguments)[len(imported.inputs) :]),
         dims=tuple(namer.dims.dimensions.values()),
         guards=tuple(dims.guards),
+        late_arenas=tuple(late_arenas),
         growths=tuple(
             _plan.Growth(s.input, s.output, s.axis, s.capacity)
             for s in map(State.of, main.arguments)
@@ -72,6 +89,17 @@ def assemble(
         ),
     )
     return variant, code, weights
+
+
+def _arenas(
+    module: ir.Operation, dims: Dims, namer: "_OffsetNamer"
+) -> tuple[dict[ir.Value, Size], list[Size]]:
+    """The offset of each allocation that has a slot, and the bytes of each stage's arena."""
+    arenas: list[list[ops.AllocOp]] = [[] for _ in range(dims.last_stage + 1)]
+    for alloc in host_ops(module, ops.AllocOp):
+        arenas[arena_of(alloc.result)].append(alloc)
+    offsets, sizes = zip(*(slot_offsets(arena, namer.highest) for arena in arenas), strict=True)
+    return dict(ChainMap(*offsets)), list(sizes)
 
 
 def _compile_kernels(module: ir.Operation) -> tuple[_plan.Code, tuple[_plan.Kernel, ...]]:
@@ -158,16 +186,43 @@ class _HostReader:
                 self.roots[op.result] = op.result
             elif isinstance(op, ops.ViewOp | ops.JoinOp):
                 self.roots[op.result] = self.roots[op.operands[0]]
-            elif isinstance(op, ops.LaunchOp | ops.IfOp):
-                commands.append(self._launch(op) if isinstance(op, ops.LaunchOp) else self._if(op))
-                for result, destination in zip(op.results, op.destinations, strict=True):
+            elif isinstance(op, (ops.LaunchOp, ops.IfOp, ops.LoopOp, *HOST_STEPS)):
+                commands.append(self._command(op))
+                for result, destination in zip(op.results, aliased_operands(op), strict=True):
                     self.roots[result] = self.roots[destination]
         return tuple(commands)
 
-    def _if(self, op: ops.IfOp) -> _plan.If:
-        condition = self._region(op.condition)
-        then, otherwise = (self.read(region.blocks[0]) for region in op.regions)
-        return _plan.If(condition, then, otherwise)
+    def _command(self, op: ir.OpView) -> _plan.Command:
+        match op:
+            case ops.IfOp():
+                condition = self._region(op.condition)
+                then, otherwise = (self.read(region.blocks[0]) for region in op.regions)
+                return _plan.If(condition, then, otherwise)
+            case ops.LoopOp():
+                return self._loop(op)
+            case ops.MeasureOp():
+                numbers = dict(zip(dims_set_by(op), map(self._region, op.numbers), strict=True))
+                ordered = (numbers[name] for name in active_dims().dimensions if name in numbers)
+                return _plan.Measure(stage_set_by(op), tuple(ordered))
+            case ops.PutOp():
+                return _plan.Put(op.box.value, self._region(op.source))
+            case ops.TakeOp():
+                region, root = self._region(op.destination), self.roots[op.destination]
+                if root in self.buffers:
+                    self.buffers[root] = replace(self.buffers[root], takes_a_box=True)
+                return _plan.Take(op.box.value, region, ", ".join(node_names(op.location)))
+        return self._launch(op)
+
+    def _loop(self, op: ops.LoopOp) -> _plan.Loop:
+        """A buffer from outside that the body uses is in use at all its steps."""
+        outer, first = set(self.roots), self.steps
+        condition = self._region(op.destinations[0]) if op.conditional else None
+        body = self.read(op.step.blocks[0])
+        for root, planned in self.buffers.items():
+            if root in outer and planned.last_step >= first:
+                steps = min(planned.first_step, first), max(planned.last_step, self.steps - 1)
+                self.buffers[root] = replace(planned, first_step=steps[0], last_step=steps[1])
+        return _plan.Loop(stage_set_by(op), read_size(op.trips), body, condition, op.backward)
 
     def _launch(self, op: ops.LaunchOp) -> _plan.Launch:
         values = [name.value for name in op.values or ()] or [""] * len(op.results)
@@ -229,8 +284,9 @@ class _HostReader:
             dtype=dtype_name(buffer.type.element_type),
             shape=shape_of(buffer),
             strides=Layout.of(buffer).strides,
+            stage=arena_of(buffer),
         )
-        return Region(Space.ARENA, 0, planned.offset, planned.nbytes)
+        return Region(Space.ARENA, planned.stage, planned.offset, planned.nbytes)
 
     def _note_write(self, buffer: ir.Value, launch: ops.LaunchOp, name: str) -> None:
         root = self.roots[buffer]

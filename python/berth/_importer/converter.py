@@ -1,23 +1,47 @@
 """Walks a graph, and hands each node to its importer, its function or its schema's body."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from mlir import ir
 
 from .._ir.locations import node_location
-from .._sizes import Undecided
+from .._sizes import Undecided, is_late
 from . import limits
-from .faults import Incomplete, Invalid, NotConstant, Refusals, Sources, Unsupported, blame
+from .faults import (
+    Incomplete,
+    Invalid,
+    NeedsUnrolling,
+    NotConstant,
+    Refusals,
+    Sources,
+    Unsupported,
+    blame,
+)
 from .graph import Attribute, Graph, Node
-from .registry import IMPORTERS, SIZE_IMPORTERS, Call
+from .measuring import allow_measuring, as_sizes, is_measurable
+from .registry import IMPORTERS, SIZE_IMPORTERS, Adapter, Call
 from .sizing import Reformed, active_solver, any_open
 from .support import DATA_DEPENDENT, Functions, qualified_name, supported_schema
 from .tensor import Tensor, constant
 
 # None stands for an input that a function's caller has omitted.
 Values = Mapping[str, Tensor | None]
+
+# Shape arithmetic, which can be done on sizes if its operands are measured. In the second kind of
+# op only the first operand may be computed.
+_ARITHMETIC = ("Add", "Sub", "Mul", "Neg", "Min", "Max", "Equal", "Where", "Cast", "Concat")
+_SELECTIONS = (
+    "Gather",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Unsqueeze",
+    "Reshape",
+    "Flatten",
+    "Transpose",
+)
 
 
 @dataclass(frozen=True)
@@ -73,7 +97,10 @@ class Converter:
         try:
             with blame(str(node)), node_location(name) as location:
                 outputs = self._settled_node(node, values, frame)
-        except NotConstant as fault:
+        except NotConstant as untraced:
+            fault = NotConstant(solver.late.traced(untraced.sources))
+            if is_late(*fault.sizes):
+                raise NeedsUnrolling from None
             if fault.inputs and fault.inputs <= self._fixable:
                 self.needed |= fault.inputs
             elif fault.sizes and not fault.inputs:
@@ -102,7 +129,7 @@ class Converter:
         while True:
             if solver.is_draft:
                 values = {name: (t := values[name]) and t.settled() for name in node.needs}
-            with suppress(Reformed):
+            with suppress(Reformed), solver.late.within(node.outputs):
                 try:
                     return self._node(node, values, frame)
                 except Undecided as undecided:
@@ -114,10 +141,11 @@ class Converter:
         self._steps += 1
         if self._steps > limits.MAX_NODES:
             raise Unsupported(f"expanding it exceeds the limit of {limits.MAX_NODES:,} nodes")
-        results = self._results(node, values, frame)
         sources: Sources = frozenset().union(
             *(t.sources or () for n in node.needs if (t := values[n]))
         )
+        active_solver().late.rests_on = sources
+        results = self._results(node, values, frame)
         outputs = {}
         for number, name in enumerate(node.outputs):
             if name:
@@ -125,9 +153,32 @@ class Converter:
                     raise Invalid(f"it has no output number {number}")
                 limits.check_rank(result.rank)
                 if result.array is None and result.sources is None:
-                    result.sources = sources.union(filter(any_open, result.shape))
+                    result.sources = sources.union(
+                        n for n in result.shape if not isinstance(n, int)
+                    )
+                if is_measurable(result):
+                    allow_measuring(result, number, self._on_sizes(node, values, frame, number))
                 outputs[name] = result
         return outputs
+
+    def _on_sizes(
+        self, node: Node, values: Values, frame: _Frame, output: int
+    ) -> Callable[[], Tensor] | None:
+        """A function that imports the node again with its operands measured, if that may help."""
+        operands = {name: tensor for name in node.needs if (tensor := values[name])}
+        computed = {name for name, tensor in operands.items() if tensor.listed is None}
+        op = qualified_name(node)
+        is_plain = op in _ARITHMETIC or (op in _SELECTIONS and computed.isdisjoint(node.inputs[1:]))
+        if not is_plain or not all(operands[name].measured for name in computed):
+            return None
+
+        def redo() -> Tensor:
+            sizes = {name: as_sizes(tensor).settled() for name, tensor in operands.items()}
+            result = self._results(node, dict.fromkeys(node.needs) | sizes, frame)[output]
+            assert result
+            return result
+
+        return redo
 
     def _results(self, node: Node, values: Values, frame: _Frame) -> Sequence[Tensor | None]:
         operands = [values[name] if name else None for name in node.inputs]
@@ -144,7 +195,7 @@ class Converter:
             body = schema.body(node, attributes, operands)
             return self._call(body, operands, attributes, replace(frame, is_builtin=True))
 
-        def run(graph: Graph, arguments: Sequence[Tensor]) -> list[Tensor]:
+        def run(graph: Graph, arguments: Sequence[Tensor], adapt: Adapter = dict) -> list[Tensor]:
             inputs = graph.inputs
             if len(inputs) > len(arguments):  # before IR version 4, initializers are listed too
                 inputs = tuple(name for name in inputs if name not in graph.initializers)
@@ -155,7 +206,9 @@ class Converter:
             named = dict(zip(inputs, arguments, strict=True))
             solver = active_solver()
             forms = solver.forms
-            outputs = self._graph(graph, named, values, replace(frame, depth=frame.depth + 1))
+            captured = {name: tensor for name in graph.captures if (tensor := values[name])}
+            outer = dict.fromkeys(graph.captures) | adapt(captured)
+            outputs = self._graph(graph, named, outer, replace(frame, depth=frame.depth + 1))
             if solver.forms is not forms:
                 raise Reformed
             return outputs

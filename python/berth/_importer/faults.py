@@ -27,8 +27,13 @@ class NotConstant(Exception):
     """An op needs a value at compile time that is computed in the run."""
 
     def __init__(self, sources: Sources) -> None:
+        self.sources = sources
         self.inputs = frozenset(source for source in sources if isinstance(source, str))
         self.sizes = sorted((s for s in sources if isinstance(s, Polynomial)), key=str)
+
+
+class NeedsUnrolling(Exception):
+    """The innermost loop's body can't be imported for all its trips at once."""
 
 
 class Incomplete(Exception):

@@ -9,17 +9,20 @@ from mlir import ir
 from mlir.dialects import func
 
 from .._errors import InputError, ModelError, ShapeError, ValuesNeeded
+from .._ir.flow import dims_set_by, with_nested
 from .._ir.locations import node_location
 from .._ir.sizes import write_dims
 from .._ir.types import element_type, tensor_type
 from .._plan import TensorSpec
-from .._sizes import OpenAxis, Regime, is_empty
+from .._sizes import Dims, OpenAxis, Regime, is_empty
 from .._weights import WeightStore
 from . import dtypes, limits
 from .constants import ConstantPool
 from .converter import Converter
 from .faults import Incomplete, Invalid, Mismatch, Unsupported, blame
+from .measuring import allow_measuring
 from .model import Model
+from .sizing.late import with_stages
 from .sizing.regimes import Signature
 from .tensor import Tensor, constant, from_ssa, full
 
@@ -48,17 +51,19 @@ def import_model(
     regime = _in_order(model, regime)
     types = {declared.name: np.dtype(declared.dtype) for declared in model.inputs}
     fixable = frozenset(n for n in regime.shapes if _is_fixable(regime, n, types[n], values))
+    flags = frozenset(name for name in fixable if types[name] == dtypes.BOOL)
     fixed: dict[str, np.ndarray] = {}
     signature = Signature(regime)
     while True:
         converter, solver = Converter(model.functions, fixable), signature.solver
         solver.is_draft = False
+        solver.late.start_import(fixable, flags)
         try:
             with solver.active(), ConstantPool(store).active():
                 inputs = tuple(TensorSpec(n, types[n].name, s) for n, s in signature.shapes.items())
                 module, outputs = _build(model, inputs, fixed, converter)
                 if not solver.is_draft:
-                    write_dims(module.operation, solver.dims)
+                    write_dims(module.operation, _dims_in_order(module, solver.dims))
                     hexes = {name: array.tobytes().hex() for name, array in fixed.items()}
                     return Imported(module, inputs, outputs, hexes, signature.others())
         except Invalid as fault:
@@ -78,6 +83,14 @@ def import_model(
         fixed = {name: _fixed_value(values[name], types[name], regime, name) for name in needed}
         shapes = {name: array.shape for name, array in fixed.items()}
         signature = Signature(replace(regime, shapes={**regime.shapes, **shapes}))
+
+
+def _dims_in_order(module: ir.Module, dims: Dims) -> Dims:
+    if not dims.has_stages:
+        return dims
+    (main,) = module.body
+    every = (inner for op in main.entry_block for inner in with_nested(op))
+    return with_stages(dims, [names for op in every if (names := dims_set_by(op))])
 
 
 def _in_order(model: Model, regime: Regime) -> Regime:
@@ -149,6 +162,7 @@ def _argument(spec: TensorSpec, value: ir.Value, fixed: Mapping[str, np.ndarray]
         return full(spec.shape, 0, np.dtype(spec.dtype))
     tensor = from_ssa(value, np.dtype(spec.dtype))
     tensor.sources = frozenset({spec.name})
+    allow_measuring(tensor, spec.name)
     return tensor
 
 

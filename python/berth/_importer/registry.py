@@ -2,13 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from .faults import Invalid
 from .graph import Graph
 from .tensor import Tensor
 
 _Choice = TypeVar("_Choice")
+Adapter = Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
+
+
+class Runner(Protocol):
+    def __call__(
+        self, graph: Graph, arguments: Sequence[Tensor], adapt: Adapter = dict
+    ) -> list[Tensor]:
+        """Imports a subgraph of the node. `adapt` may change the values that it captures."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +27,7 @@ class Call:
     version: int  # the opset that last changed the op
     attributes: Mapping[str, Any]
     outputs: tuple[str, ...]
-    run: Callable[[Graph, Sequence[Tensor]], list[Tensor]]  # imports a subgraph of the node
+    run: Runner
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes.get(name)
@@ -49,20 +57,15 @@ IMPORTERS: dict[str, Importer] = {}  # by the op's name, after its domain if it 
 # For operands that hold open sizes. Such an importer gives None to leave the node to the usual one.
 SIZE_IMPORTERS: dict[str, Callable[..., Tensor | None]] = {}
 REFUSED: dict[str, str] = {}  # why
-CONSTANT_ONLY: set[str] = set()
 
 
-def imports(*op_types: str, constant_only: bool = False) -> Callable[[_Function], _Function]:
-    """Registers an importer. An op without one is expanded to its schema's function body.
-
-    `constant_only` is for an op whose result's shape depends on its operands' values.
-    """
+def imports(*op_types: str) -> Callable[[_Function], _Function]:
+    """Registers an importer. An op without one is expanded to its schema's function body."""
 
     def register(importer: _Function) -> _Function:
         for op_type in op_types:
             assert op_type not in IMPORTERS, f"{op_type} has two importers"
             IMPORTERS[op_type] = importer
-        CONSTANT_ONLY.update(op_types if constant_only else ())
         return importer
 
     return register

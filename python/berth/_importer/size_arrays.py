@@ -3,6 +3,7 @@
 An entry is a number, a size, or for a float a `Real`. A bool is a size that is 0 or 1.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,11 +58,14 @@ def as_size(entry: Any) -> Any:
     return entry.numerator
 
 
-def settled(entry: Any) -> Any:
-    settle = active_solver().settled
+def mapped(entry: Any, change: Callable[[Size], Size]) -> Any:
     if isinstance(entry, Real):
-        return Real(settle(entry.numerator), settle(entry.denominator), entry.factor)
-    return settle(entry) if isinstance(entry, Polynomial) else entry
+        return Real(change(entry.numerator), change(entry.denominator), entry.factor)
+    return change(entry) if isinstance(entry, Polynomial) else entry
+
+
+def settled(entry: Any) -> Any:
+    return mapped(entry, active_solver().settled)
 
 
 def as_number(entry: Any, dtype: np.dtype) -> Any:

@@ -7,13 +7,13 @@ from onnx import defs
 from . import dtypes, limits
 from .faults import Invalid, Refusals, Unsupported, blame
 from .graph import Graph, Node
-from .registry import CONSTANT_ONLY, IMPORTERS, REFUSED
+from .registry import IMPORTERS, REFUSED
 from .schema import OLDEST_OPSET, VENDOR_SCHEMAS, Schema, find_schema
 
 # A model's local functions, by domain, name and overload.
 Functions = Mapping[tuple[str, str, str], Graph]
 
-DATA_DEPENDENT = "a shape that depends on the data"
+DATA_DEPENDENT = "a rank, an axis or a setting that depends on the data"
 
 
 def check_nodes(graph: Graph, functions: Functions, refusals: Refusals) -> None:
@@ -23,16 +23,6 @@ def check_nodes(graph: Graph, functions: Functions, refusals: Refusals) -> None:
     used = {graph}
     for reached in reversed(sizes):  # callers come first
         _check_graph(reached, functions, refusals, used)
-    varying = set(graph.inputs) - set(graph.initializers)
-    for node in graph.nodes:
-        if node.op_type not in ("Shape", "Size") and not varying.isdisjoint(node.needs):
-            varying.update(node.outputs)
-        deciding = node.inputs[-1:]
-        if node.op_type in CONSTANT_ONLY and varying.intersection(filter(None, deciding)):
-            is_used = not graph.used_values.isdisjoint(node.outputs)
-            refusals.add(
-                f"{node.op_type}: {DATA_DEPENDENT}", f"node {node.name!r}", is_used=is_used
-            )
 
 
 def _check_graph(graph: Graph, functions: Functions, refusals: Refusals, used: set[Graph]) -> None:

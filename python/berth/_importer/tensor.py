@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -41,6 +41,7 @@ class Tensor:
     fill: np.ndarray | None = None  # the one value of a constant of open shape
     ssa: ir.Value | None = None
     sources: Sources | None = None  # of a node's output
+    measured: Callable[[], Tensor] | None = None  # gives it entries; see `measuring.py`
 
     @property
     def rank(self) -> int:
@@ -98,6 +99,8 @@ class Tensor:
 
     def sizes(self) -> list[Any]:
         """Like `numbers`, for an operand that decides a shape and may hold open sizes."""
+        if self.measured:
+            return self.measured().sizes()
         if self.entries is None:
             return self.numbers()
         return list(map(size_arrays.as_size, self.entries.flat))
@@ -131,7 +134,10 @@ class Tensor:
             return self._uniform(shape)
         if self.entries is not None or (self.array is not None and _is_cheap(self.array, shape)):
             return self._listing(self.listed.reshape(shape))  # type: ignore[union-attr]
-        return self._view(views.reshape(self.materialize(), shape))
+        view = self._view(views.reshape(self.materialize(), shape))
+        if measured := self.measured:
+            view.measured = lambda: measured().reshape(shape)
+        return view
 
     def transpose(self, *order: int) -> Tensor:
         require(

@@ -6,7 +6,7 @@ from mlir import ir
 from mlir.dialects import func
 
 from .._plan import aligned
-from .._sizes import Size
+from .._sizes import Size, active_dims
 from . import ops
 from .attributes import size_attribute
 from .layout import span_bytes
@@ -19,6 +19,11 @@ PLANNED = "berth.planned"
 
 def is_placed(alloc: ops.AllocOp) -> bool:
     return alloc.offset is not None or alloc.slot is not None
+
+
+def arena_of(allocation: ir.Value) -> int:
+    """The stage at which its size is known. Each stage has its own arena."""
+    return active_dims().stage_of(span_bytes(allocation))
 
 
 def set_slot(alloc: ops.AllocOp, slot: int, above: Sequence[int]) -> None:
@@ -38,7 +43,7 @@ def clear_plan(function: func.FuncOp, allocations: Iterable[ops.AllocOp]) -> Non
 def slot_offsets(
     allocations: Iterable[ops.AllocOp], highest: Callable[[list[Size]], Size]
 ) -> tuple[dict[ir.Value, Size], Size]:
-    """The offset of each allocation that has a slot, and the arena's size.
+    """For the allocations of one arena: the offset of each that has a slot, and the arena's size.
 
     `highest` gives the largest of some sizes, or 0 for none.
     """

@@ -109,8 +109,10 @@ def needs_copy(buffer: ir.Value, layout: Layout) -> bool:
 
 
 def _same_type_result(op: ir.OpView, operand: int) -> ir.Value | None:
-    if isinstance(op, ops.FillOp | ops.JoinOp) and operand == 0:
+    if isinstance(op, ops.FillOp | ops.JoinOp | ops.TakeOp) and operand == 0:
         return op.result
+    if isinstance(op, ops.LoopOp):
+        return op.results[operand]
     if isinstance(op, ops.CopyOp | ops.IfOp) and operand > 0:
         return op.results[operand - 1]
     return None

@@ -5,7 +5,7 @@ from typing import Any
 from mlir import ir
 
 from .._errors import InputError
-from .._sizes import Axis, Dimension, Dims, Guard, Size, names_in, parse
+from .._sizes import Axis, Dimension, Dims, Guard, Late, Size, named, names_in, parse
 from .attributes import cached_by_type, size_attribute
 
 _DIMS, _GUARDS = "berth.dims", "berth.guards"
@@ -37,7 +37,9 @@ def _dims(dimensions: ir.Attribute | None, guards: ir.Attribute | None) -> Dims:
     try:
         for row in _rows(dimensions):
             if "size" in row:
-                source: Axis | Size = _size(row.pop("size"), dims)
+                source: Axis | Late | Size = _size(row.pop("size"), dims)
+            elif "stage" in row:
+                source = Late(row.pop("stage"))
             else:
                 source = Axis(row.pop("input"), row.pop("axis"))
             dims.add(Dimension(source=source, **{"typical": max(row.get("min", 0), 1)} | row))
@@ -53,7 +55,8 @@ def _dims(dimensions: ir.Attribute | None, guards: ir.Attribute | None) -> Dims:
 def _dimension_row(dimension: Dimension) -> ir.Attribute:
     fields = dict(vars(dimension))
     source = fields.pop("source")
-    return _row(fields | (vars(source) if isinstance(source, Axis) else {"size": str(source)}))
+    is_free = isinstance(source, Axis | Late)
+    return _row(fields | (vars(source) if is_free else {"size": str(source)}))
 
 
 def _guard_row(guard: Guard) -> ir.Attribute:
@@ -90,9 +93,13 @@ def _size(text: str, dims: Dims) -> Size:
 def _check_typical(dims: Dims) -> None:
     values = dims.values()
     for name, dimension in dims.dimensions.items():
+        if isinstance(dimension.source, Late) and dimension.source.stage < 1:
+            raise ValueError(f"the stage of {name!r} is not positive")
+        if dims.stage_of(named(name)):
+            continue
         largest = values[name] if dimension.max is None else dimension.max
         if not 0 <= dimension.min <= values[name] <= largest:
             raise ValueError(f"the typical size of {name!r} is outside its range")
     for guard in dims.guards:
-        if not guard.holds(values):
+        if not guard.holds(values) and not dims.stage_of(guard.size):
             raise ValueError(f"the typical sizes fail the guard {guard}")

@@ -1,6 +1,7 @@
 """The caller's own arrays for a run's outputs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ def read_destinations(
         raise InputError(f"out must map output names to arrays, but is a {type(out).__name__}")
     outputs = zip(sizes.plan.variant.outputs, sizes.output_shapes, strict=True)
     specs = {spec.name: TensorSpec(spec.name, spec.dtype, shape) for spec, shape in outputs}
+    late = late_outputs(sizes)
 
     def read(value: Any, role: str) -> Tensor:
         if type(value) is np.ndarray:
@@ -40,12 +42,19 @@ def read_destinations(
         role = f"out[{name!r}]"
         if not hasattr(value, "__dlpack__"):
             raise InputError(f"{role} must be an array, but is a {type(value).__name__}")
-        _check_destination(role, array := read(value, role), specs[name])
+        array = read(value, role)
+        spec = replace(specs[name], shape=array.shape) if name in late else specs[name]
+        check_destination(role, array, spec)
         for other_role, other in taken.items():
             if _overlap(array, other):
                 raise InputError(f"{role} shares memory with {other_role}; give it its own")
         destinations[name] = taken[role] = array
     return destinations
+
+
+def late_outputs(sizes: Sizes) -> set[str]:
+    """Those whose shapes depend on the data, so that only the run's end can check them."""
+    return {sizes.plan.variant.outputs[n].name for n in sizes.plan.flat.block_outputs.values()}
 
 
 def _overlap(a: Tensor, b: Tensor) -> bool:
@@ -54,7 +63,7 @@ def _overlap(a: Tensor, b: Tensor) -> bool:
     return np.shares_memory(a, b)
 
 
-def _check_destination(role: str, array: Tensor, spec: TensorSpec) -> None:
+def check_destination(role: str, array: Tensor, spec: TensorSpec) -> None:
     if (array.dtype, array.shape) != (numpy_dtype(spec.dtype), spec.shape):
         raise InputError(
             f"{role} is {array.dtype} {shape_text(array.shape)}, "

@@ -5,14 +5,30 @@ from enum import IntEnum
 from itertools import accumulate
 from math import prod
 
-from .._plan import Command, If, Launch, Region, Space, TensorSpec, Variant, aligned, launches
-from .._sizes import Size, maximum
+from .._plan import (
+    Command,
+    If,
+    Launch,
+    Loop,
+    Measure,
+    Put,
+    Region,
+    Space,
+    Take,
+    TensorSpec,
+    Variant,
+    aligned,
+    all_commands,
+    launches,
+)
+from .._sizes import Dims, Size, maximum
 from .dtypes import numpy_dtype
 from .guards import Guards, Message
-from .instructions import Instructions
+from .instructions import Instructions, Kind, Slot
 from .tables import Record, TableWriter
 
 _SPACES = (Space.INPUT, Space.OUTPUT, Space.WEIGHT, Space.ARENA, Space.STATUS, Space.SIZES)
+_LATE_SPACE = len(_SPACES)  # its index numbers a block
 _TARGET = 1  # the field of a step
 
 
@@ -21,10 +37,20 @@ class _Step(IntEnum):
     CALL_WITH_SCRATCH = 1
     JUMP = 2
     JUMP_IF_ZERO = 3
+    MEASURE = 4
+    RESERVE = 5
+    BEGIN_LOOP = 6
+    NEXT_TRIP = 7
+    PUT = 8
+    TAKE = 9
 
 
 def _nbytes(spec: TensorSpec) -> Size:
     return prod(spec.shape, start=numpy_dtype(spec.dtype).itemsize)  # type: ignore[arg-type]
+
+
+def unequal_trips(take: Take) -> str:
+    return f"node {take.node!r} can't stack the results of its trips, which differ in shape"
 
 
 class FlatPlan:
@@ -41,6 +67,9 @@ class FlatPlan:
         self.steps: list[list[int]] = []
         self.steps_of_launch: dict[int, tuple[int, int]] = {}
         self._operands: list[Record] = []
+        self._loops: list[list[int]] = []
+        self._transfers: list[Record] = []
+        self._add_blocks()
         self._add_commands(variant.commands)
         entries = [
             (*self._writer.text(entry.symbol), *map(code.slot, entry.grid))
@@ -62,6 +91,8 @@ class FlatPlan:
         first = self.summary[0]
         header = [len(variant.inputs), len(variant.weights), variant.status_words, first, first + 1]
         pieces: list[Record] = []
+        stages = code.stages()
+        self.stages_of_kernels = set(stages[self.kernel_sizes[0] :][: self.kernel_sizes[1]])
         self.tables = self._writer.write(
             [[*header, *self.kernel_sizes, guards.overflow]],
             code.records,
@@ -72,8 +103,48 @@ class FlatPlan:
             self._operands,
             self.steps,
             self._index_checks(),
+            *self._schedule(stages),
+            self.blocks,
+            self._loops,
+            self._transfers,
         )
         self.slots, self.dim_slots, self.slot_count = code.slots, code.dim_slots, len(code.records)
+
+    def _add_blocks(self) -> None:
+        """The memory that a run takes as it goes. A block has slots for its bytes and scratch."""
+        variant, slot = self._variant, self._code.slot
+        self.blocks: list[tuple[Slot, Slot]] = []
+        self.blocks_of_stage: list[list[int]] = [[] for _ in range(len(variant.late_arenas) + 1)]
+
+        def add(stage: int, nbytes: Size, scratch: Size = 0) -> int:
+            self.blocks_of_stage[stage].append(len(self.blocks))
+            self.blocks.append((slot(nbytes), slot(scratch)))
+            return len(self.blocks) - 1
+
+        self.late_blocks: dict[tuple[Space, int], int] = {}  # by a region's space and index
+        for stage in sorted({buffer.stage for buffer in variant.buffers} - {0}):
+            sizes = variant.late_arenas[stage - 1], thread_scratch_bytes(variant, stage)
+            self.late_blocks[Space.ARENA, stage] = add(stage, *sizes)
+        self.block_outputs: dict[int, int] = {}
+        dims = Dims(variant.dims if variant.late_arenas else ())
+        for number, spec in enumerate(variant.outputs):
+            if stage := dims.stage_of(*spec.shape):
+                block = self.late_blocks[Space.OUTPUT, number] = add(stage, _nbytes(spec))
+                self.block_outputs[block] = number
+        boxes = {c.box for c in all_commands(variant.commands) if isinstance(c, Put | Take)}
+        self.box_blocks = {box: add(0, 0) for box in sorted(boxes)}
+
+    def _schedule(self, stages: list[int]) -> tuple[list[Record], list[Record]]:
+        """The slots in order of their stages, and each stage's part of those and its dims."""
+        members: list[list[Slot]] = [[] for _ in self.blocks_of_stage]
+        for slot, stage in enumerate(stages):
+            members[stage].append(slot)
+        records, first = [], 0
+        for slots in members:
+            dims = [slot for slot in slots if self._code.records[slot][0] == Kind.LATE]
+            records.append((first, len(slots), min(dims, default=0), len(dims)))
+            first += len(slots)
+        return [(slot,) for slots in members for slot in slots], [*records]
 
     def _message(self, message: Message, pieces: list[Record]) -> tuple[int, int]:
         for part in message:
@@ -83,7 +154,8 @@ class FlatPlan:
     def _outputs(self, first: int) -> Iterator[Record]:
         shape = first + len(self._variant.outputs)
         for number, spec in enumerate(self._variant.outputs):
-            yield first + number, shape, len(spec.shape)
+            block = self.late_blocks.get((Space.OUTPUT, number), -1)
+            yield first + number, shape, len(spec.shape), block
             shape += len(spec.shape)
 
     def _index_checks(self) -> Iterator[Record]:
@@ -100,10 +172,41 @@ class FlatPlan:
 
     def _add_commands(self, commands: tuple[Command, ...]) -> None:
         for command in commands:
-            if isinstance(command, If):
-                self._add_if(command)
-            else:
-                self._add_launch(command)
+            match command:
+                case Launch():
+                    self._add_launch(command)
+                case If():
+                    self._add_if(command)
+                case Loop():
+                    self._add_loop(command)
+                case Measure():
+                    numbers = self._add_operands(list(command.numbers))
+                    self.steps.append([_Step.MEASURE, command.stage, *numbers])
+                    self._add_reservations(command.stage)
+                case Put():
+                    self._add_transfer(_Step.PUT, command.box, command.source, "")
+                case Take():
+                    message = unequal_trips(command)
+                    self._add_transfer(_Step.TAKE, command.box, command.destination, message)
+
+    def _add_reservations(self, stage: int) -> None:
+        self.steps += [[_Step.RESERVE, block, 0, 0] for block in self.blocks_of_stage[stage]]
+
+    def _add_loop(self, loop: Loop) -> None:
+        number, record = len(self._loops), [loop.stage, self._code.slot(loop.trips)]
+        self._loops.append(record)
+        condition = self._add_operands([loop.condition] if loop.condition else [])
+        self.steps += [[_Step.BEGIN_LOOP, number, 0, 0], [_Step.NEXT_TRIP, number, *condition]]
+        again = [_Step.JUMP, len(self.steps) - 1, 0, 0]
+        self._add_reservations(loop.stage)
+        self._add_commands(loop.body)
+        self.steps.append(again)
+        record += [loop.is_backward, len(self.steps)]
+
+    def _add_transfer(self, kind: _Step, box: int, region: Region, message: str) -> None:
+        self.steps.append([kind, len(self._transfers), *self._add_operands([region])])
+        nbytes = self._code.slot(region.nbytes)
+        self._transfers.append((self.box_blocks[box], nbytes, *self._writer.text(message)))
 
     def _add_launch(self, launch: Launch) -> None:
         begin = len(self.steps)
@@ -129,12 +232,16 @@ class FlatPlan:
             index, offset = region.index, region.offset
             if region.space is Space.SIZES:
                 index, offset = 0, offset + self.table_offsets[index]
-            self._operands.append((_SPACES.index(region.space), index, self._code.slot(offset)))
+            space = _SPACES.index(region.space)
+            if (block := self.late_blocks.get((region.space, index))) is not None:
+                space, index = _LATE_SPACE, block
+            self._operands.append((space, index, self._code.slot(offset)))
         return len(self._operands) - len(regions), len(regions)
 
 
-def thread_scratch_bytes(variant: Variant) -> Size:
-    """What each CPU thread after the first needs; the first one's is in the arena."""
-    sizes = [launch.scratch.nbytes for launch in launches(variant.commands) if launch.scratch]
+def thread_scratch_bytes(variant: Variant, stage: int = 0) -> Size:
+    """What each CPU thread after the first needs; the first one's is in the stage's arena."""
+    regions = (launch.scratch for launch in launches(variant.commands))
+    sizes = [region.nbytes for region in regions if region and region.index == stage]
     fixed = max((size for size in sizes if isinstance(size, int)), default=0)
     return aligned(maximum(fixed, *dict.fromkeys(s for s in sizes if not isinstance(s, int))))

@@ -10,6 +10,7 @@ from .._sizes import (
     Axis,
     Dimension,
     Guard,
+    Late,
     Polynomial,
     Size,
     named,
@@ -22,6 +23,7 @@ from .names import shape_text
 
 # Text, and the slots whose sizes stand between.
 Message = list[str | Slot]
+_LEAST = -(2**63)
 
 
 def input_dims(variant: Variant) -> list[Dimension]:
@@ -61,10 +63,13 @@ class Guards:
         self.records: list[tuple[bool, Message]] = []  # whether it is required, and what to say
         self._variant, self._code = variant, instructions
         self._sources = {dim.name: dim for dim in input_dims(variant)}
-        self._roots: dict[str, set[str]] = {}  # the dims of axes on which each dim depends
+        self._late = {d.name: d for d in variant.dims if isinstance(d.source, Late)}
+        self._roots: dict[str, set[str]] = {}  # those of both kinds on which each dim depends
         for dim in variant.dims:
             source = dim.source
-            self._roots[dim.name] = {dim.name} if isinstance(source, Axis) else self._under(source)
+            self._roots[dim.name] = (
+                {dim.name} if isinstance(source, Axis | Late) else self._under(source)
+            )
 
         self._check_ranks()
         self._check_axes((axis, size) for axis, size in self._axes() if isinstance(size, int))
@@ -73,6 +78,9 @@ class Guards:
         sources = {dim.source for dim in self._sources.values()}
         following = [(axis, size) for axis, size in self._axes() if isinstance(size, Polynomial)]
         self._check_axes(pair for pair in following if pair[0] not in sources)
+        for dim in self._late.values():
+            if dim.min > _LEAST or dim.max is not None:
+                self._check_range(dim)
         for guard in variant.guards:
             self._check_guard(guard)
         # A guard has made each of these dims equal to something else, and it knows the node.
@@ -128,13 +136,15 @@ class Guards:
 
     def _where(self, names: Iterable[str]) -> Message:
         message: Message = []
-        for dim in self._sources.values():
+        for dim in (self._sources | self._late).values():
             if dim.name in names:
                 message += [", and " if message else "; here ", *self._describe(dim)]
         return message
 
     def _describe(self, dim: Dimension) -> Message:
-        assert isinstance(dim.source, Axis)
+        if not isinstance(dim.source, Axis):
+            slot = self._code.dim_slots[dim.name]
+            return [f"{dim.name} is ", slot, f" (computed for node {dim.label!r})"]
         title = repr(dim_title(self._variant, dim))
         place = f"input {self._variant.inputs[dim.source.input].name!r} (axis {dim.source.axis})"
         return [f"dimension {title} is ", self._code.axis(dim.source), f" in {place}"]

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import reduce
 from itertools import accumulate
+from operator import itemgetter
 
-from .._sizes import HELD, RESERVED, Atom, Axis, Dimension, Polynomial, Size
+from .._sizes import HELD, RESERVED, Atom, Axis, Dimension, Late, Polynomial, Size
 
 Slot = int  # the number of an instruction, and so of its result
 
@@ -25,8 +26,10 @@ class Kind(IntEnum):
     SCALE = 8
     EXPECT_ZERO = 9
     EXPECT_NOT_NEGATIVE = 10
+    LATE = 11
 
 
+_BINARY = (Kind.ADD, Kind.MULTIPLY, Kind.FLOOR_DIVIDE, Kind.MINIMUM, Kind.MAXIMUM)
 _FUNCTIONS = {"floordiv": Kind.FLOOR_DIVIDE, "min": Kind.MINIMUM, "max": Kind.MAXIMUM}
 
 
@@ -40,7 +43,20 @@ class Instructions:
         # The words of the shapes: the state's two sizes, then each input's rank and sizes.
         self._rank_words = list(accumulate((1 + rank for rank in ranks), initial=2))
         self.dim_slots = {d.name: self.axis(d.source) for d in dims if isinstance(d.source, Axis)}
-        self._derived = ((d.name, d.source) for d in dims if not isinstance(d.source, Axis))
+        self._derived = ((d.name, d.source) for d in dims if not isinstance(d.source, Axis | Late))
+        late = [(d.source.stage, d.name) for d in dims if isinstance(d.source, Late)]
+        for stage, name in sorted(late, key=itemgetter(0)):  # so that a stage's lie in a row
+            self.dim_slots[name] = self.emit(Kind.LATE, stage, len(self.records))
+
+    def stages(self) -> list[int]:
+        """For each slot, the stage at which it is computed: the latest of its operands'."""
+        stages: list[int] = []
+        for kind, left, right in self.records:
+            if kind in (Kind.CONSTANT, Kind.SHAPE, Kind.LATE):
+                stages.append(left if kind == Kind.LATE else 0)
+            else:
+                stages.append(max(stages[left], stages[right if kind in _BINARY else left]))
+        return stages
 
     def emit(self, kind: Kind, left: int, right: int = 0) -> Slot:
         record = kind, left, right

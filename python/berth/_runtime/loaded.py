@@ -1,9 +1,10 @@
 """A variant on a device, ready to run."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from .devices.base import Bindings, Observer
 from .dtypes import numpy_dtype
 from .environment import DeviceMemory
 from .feeds import value_text
+from .late import LateRun
 from .plan import Plan, Sizes
 from .purpose import Purpose
 from .run import Run
@@ -103,15 +105,26 @@ class LoadedVariant:
         shape, nbytes = sizes.output_shapes[number], sizes.output_bytes[number]
         return new_output(shape, self._output_dtypes[number], nbytes)
 
+    def _late_run(self, sizes: Sizes, outputs: list[np.ndarray], run: Run) -> LateRun:
+        def place_output(known: Sizes, number: int) -> int:
+            outputs[number] = self.new_output(known, number)
+            return address_of(outputs[number])
+
+        lend = partial(self.memory.lend, purpose=Purpose.SCRATCH, run=run)
+        return LateRun(sizes, self._further_threads, lend, place_output)
+
     def run(
         self,
         sizes: Sizes,
         feeds: Mapping[str, np.ndarray],
-        outputs: Sequence[np.ndarray],
+        outputs: list[np.ndarray],
         run: Run,
         observer: Observer | None,
     ) -> None:
-        """All arrays are dense and aligned, and have the variant's types and these sizes."""
+        """All arrays are dense and aligned, and have the variant's types and these sizes.
+
+        An output whose shape depends on the data is replaced in the list.
+        """
         if self._stage:
             inputs = [feeds[name] for name in self._input_names]
             return self._stage.run(sizes, inputs, outputs, run, observer)
@@ -127,6 +140,9 @@ class LoadedVariant:
         bindings = Bindings(
             *addresses, self._weights, extra + extra_bytes, status, sizes, extra, run
         )
+        if self.plan.is_late:
+            bindings.late = self._late_run(sizes, outputs, run)
+            bindings.sizes = bindings.late.sizes
         if status_bytes:
             ctypes.memset(status, 0, status_bytes)
         self._executable.run(bindings, observer)

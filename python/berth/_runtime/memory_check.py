@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from .._errors import CompilerError
-from .._plan import Launch, Operand, Space, Variant
+from .._plan import Launch, Operand, Region, Space, Variant
 from .devices.base import Bindings, Device, Observer
 from .dtypes import numpy_dtype
 from .names import quoted
@@ -38,14 +38,17 @@ class MemoryCheck:
 
     def __init__(self, device: Device, variant: Variant, inner: Observer | None) -> None:
         self._device, self._inner = device, inner
-        self._unborn = sorted(variant.buffers, key=lambda buffer: -buffer.first_step)
+        fresh = (buffer for buffer in variant.buffers if not buffer.takes_a_box)
+        self._unborn = sorted(fresh, key=lambda buffer: -buffer.first_step)
 
     def __call__(self, launch: Launch, bindings: Bindings, run: Callable[[], object]) -> None:
         # A buffer's first launch may be in a branch that was not taken.
         while self._unborn and self._unborn[-1].first_step <= launch.step:
             buffer = self._unborn.pop()
+            buffer = bindings.late.evaluated(buffer) if bindings.late else buffer
             if launch.step <= buffer.last_step and 0 not in buffer.shape:
-                self._device.fill(bindings.arena + buffer.offset, POISON, buffer.nbytes)
+                region = Region(Space.ARENA, buffer.stage, buffer.offset, buffer.nbytes)
+                self._device.fill(bindings.address(region), POISON, int(buffer.nbytes))
         guarded = partial(self._run_guarded, launch, bindings, run)
         if self._inner:
             self._inner(launch, bindings, guarded)
@@ -57,7 +60,7 @@ class MemoryCheck:
         windows = [
             (
                 bindings.address(operand.region) - GUARD_BYTES,
-                operand.region.nbytes + 2 * GUARD_BYTES,
+                int(operand.region.nbytes) + 2 * GUARD_BYTES,
             )
             for operand in written
         ]

@@ -14,6 +14,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "berth_py_open_plan": (_int, _bytes, _size, _pointer),
     "berth_py_close_plan": (None, _pointer),
     "berth_py_bind": (_int, _bytes),
+    "berth_py_enter": (_int, _pointer, ctypes.c_int64, _bytes, _pointer),
     "berth_py_run": (ctypes.c_int64, _bytes),
     "berth_py_check_status": (_int, _pointer, _pointer),
     "berth_py_open_pool": (_int, _int, _pointer),

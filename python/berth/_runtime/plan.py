@@ -30,6 +30,7 @@ class Plan:
             (variant.inputs[each.input].name, variant.outputs[each.output].name, each.axis)
             for each in variant.growths
         )
+        self.is_late = bool(variant.late_arenas or self.flat.blocks)
         self.step_count = len(self.flat.steps)
         self._new_values = ctypes.c_int64 * self.flat.slot_count
         first, count = self.flat.summary
@@ -69,11 +70,30 @@ class Sizes:
 
     def __init__(self, plan: Plan, values: "ctypes.Array[ctypes.c_int64]", address: int) -> None:
         self.plan, self._values, self.address = plan, values, address
-        summary = plan._read_summary(values)
+        self.read_summary()
+
+    def read_summary(self) -> None:
+        """An output's late sizes are 0 until their stage."""
+        plan = self.plan
+        summary = plan._read_summary(self._values)
         self.arena_bytes: int = summary[0]
         self.thread_scratch_bytes: int = summary[1]
         self.output_shapes: list[tuple[int, ...]] = [summary[part] for part in plan._output_shapes]
         self.output_bytes: tuple[int, ...] = summary[2 : 2 + len(self.output_shapes)]
+
+    def copy(self) -> "Sizes":
+        """For one run, which may then `enter` stages."""
+        values = self.plan._new_values.from_buffer_copy(self._values)
+        return Sizes(self.plan, values, ctypes.addressof(values))
+
+    def enter(self, stage: int, numbers: Sequence[int]) -> None:
+        """Gives a stage's dims these values. Raises InputError if they fail a guard."""
+        words = struct.pack(f"{len(numbers)}q", *numbers)
+        if status := native.library().berth_py_enter(self.plan.handle, stage, words, self.address):
+            raise native.error(status)
+
+    def slot(self, slot: int) -> int:
+        return self._values[slot]
 
     def __getitem__(self, size: Size) -> int:
         """For the extent of a grid, or the offset of a region."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from math import prod
 from typing import Any
 
-from .._plan import Command, Entry, Kernel, Launch, Variant, launches
+from .._plan import Command, Entry, If, Kernel, Launch, Loop, Variant, launches
 from .._sizes import HELD, Axis, Dimension, named
 from .._targets import is_amd
 from . import codec
@@ -46,7 +46,7 @@ def _describe(variant: Variant, sizes: Chosen, target: str) -> dict[str, Any]:
         "pinned": pinned(variant),
         "launches": _most_launches(static, static.commands),
         "memory": {
-            "arena_bytes": static.arena_bytes,
+            "arena_bytes": sum(static.late_arenas, static.arena_bytes),
             "lower_bound_bytes": static.lower_bound_bytes,
             "unshared_bytes": static.unshared_bytes,
             "thread_scratch_bytes": thread_scratch_bytes(static),
@@ -79,13 +79,17 @@ def _running(kernel: Kernel) -> list[Entry]:
 
 
 def _most_launches(variant: Variant, commands: tuple[Command, ...]) -> int:
-    """Counts each entry that runs, and the longer branch of an If."""
-    return sum(
-        len(_running(variant.kernels[command.kernel]))
-        if isinstance(command, Launch)
-        else max(_most_launches(variant, command.then), _most_launches(variant, command.otherwise))
-        for command in commands
-    )
+    """Counts each entry that runs, the longer branch of an If, and one trip of a loop."""
+
+    def count(command: Command) -> int:
+        match command:
+            case Launch():
+                return len(_running(variant.kernels[command.kernel]))
+            case If():
+                return max(sum(map(count, side)) for side in (command.then, command.otherwise))
+        return sum(map(count, command.body)) if isinstance(command, Loop) else 0
+
+    return sum(map(count, commands))
 
 
 def _kernels(variant: Variant, target: str) -> list[dict[str, Any]]:

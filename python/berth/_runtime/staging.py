@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from .._plan import ALIGNMENT, aligned
-from .arrays import address_of
+from .arrays import address_of, new_output
 from .device_tensor import DEFAULT_STREAM, DeviceTensor, Resident, Tensor
 from .devices.base import Bindings, Executable, Observer, StreamRuns, Transfer
 from .environment import DeviceMemory
+from .late import LateRun
 from .memory_check import GUARD_BYTES, POISON, MemoryCheck
 from .plan import Sizes
 from .purpose import Purpose
@@ -56,13 +57,15 @@ class Stage:
         self,
         sizes: Sizes,
         inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor],
+        outputs: list[Tensor],
         run: Run,
         observer: Observer | None,
     ) -> None:
         going, coming = list(map(self._part, inputs)), list(map(self._part, outputs))
         needs_host = any(part.nbytes and not part.is_on_device for part in going + coming)
-        if run.stream is None or needs_host or observer or self.checks_memory:
+        if sizes.plan.is_late:
+            self._run_late(sizes, going, coming, outputs, run, observer)
+        elif run.stream is None or needs_host or observer or self.checks_memory:
             self._run_and_wait(sizes, going, coming, run, observer)
         else:
             self._run_in_stream(sizes, going, coming, run, (inputs, outputs))
@@ -75,6 +78,33 @@ class Stage:
         is_staged = self.checks_memory or tensor.address % ALIGNMENT > 0 or not tensor.nbytes
         return _Part(tensor.address, tensor.nbytes, True, is_staged)
 
+    def _run_late(
+        self,
+        sizes: Sizes,
+        going: list[_Part],
+        coming: list[_Part],
+        outputs: list[Tensor],
+        run: Run,
+        observer: Observer | None,
+    ) -> None:
+        """An output whose shape depends on the data gets its memory on the way."""
+        places: dict[int, int] = {}
+
+        def place_output(known: Sizes, number: int) -> int:
+            nbytes, dtype = known.output_bytes[number], outputs[number].dtype
+            (places[number],) = self._borrow([nbytes or 1], Purpose.STAGING, run)
+            outputs[number] = new_output(known.output_shapes[number], dtype, nbytes)
+            return places[number]
+
+        def lend(nbytes: int) -> int:
+            return self._borrow([nbytes], Purpose.SCRATCH, run)[0]
+
+        late = LateRun(sizes, self.further_threads, lend, place_output)
+        self._run_and_wait(late.sizes, going, coming, run, observer, late)
+        for number, place in places.items():
+            part = self._part(outputs[number])
+            self.memory.device.download(part.address, place, part.nbytes)
+
     def _run_and_wait(
         self,
         sizes: Sizes,
@@ -82,6 +112,7 @@ class Stage:
         outputs: list[_Part],
         run: Run,
         observer: Observer | None,
+        late: LateRun | None = None,
     ) -> None:
         """One block holds the kernels' sizes, the inputs, the status words and the outputs.
 
@@ -106,8 +137,9 @@ class Stage:
             at[0],
         )
         bindings.has_callers_tensors = any(part.is_on_device for part in parts)
+        bindings.late = late
         if self.checks_memory:
-            observer = MemoryCheck(device, sizes.static, observer)
+            observer = MemoryCheck(device, sizes.plan.variant if late else sizes.static, observer)
         # A tensor's producer has made the default stream wait for it, if it was told of no other.
         stream = (
             DEFAULT_STREAM if run.stream is None and bindings.has_callers_tensors else run.stream

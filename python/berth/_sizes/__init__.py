@@ -1,6 +1,19 @@
 """Sizes that are known only at run time, and what can be proved of them. See docs/sizes.md."""
 
-from .dims import HELD, RESERVED, Axis, Dimension, Dims, Guard, active_dims, least, most, typical
+from .dims import (
+    HELD,
+    RESERVED,
+    Axis,
+    Dimension,
+    Dims,
+    Guard,
+    Late,
+    active_dims,
+    is_late,
+    least,
+    most,
+    typical,
+)
 from .functions import (
     ceil_div,
     evaluate,
@@ -47,6 +60,7 @@ __all__ = [
     "Dimension",
     "Dims",
     "Guard",
+    "Late",
     "OpenAxis",
     "Polynomial",
     "Regime",
@@ -62,6 +76,7 @@ __all__ = [
     "fixed",
     "indicator",
     "is_empty",
+    "is_late",
     "is_unit",
     "known",
     "least",

@@ -4,7 +4,7 @@ A claim that fails at a sample is dropped at once. Any other is reduced to simpl
 has no negative coefficient when each atom is counted from its least value.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from math import floor, inf
 
 from .functions import FUNCTIONS
@@ -45,8 +45,9 @@ class Sample(dict[str, int]):
 class Prover:
     """Knows the bounds of some atoms, and other facts: sizes that are never negative."""
 
-    def __init__(self, samples: list[Sample]) -> None:
+    def __init__(self, samples: list[Sample], signed: Collection[str] = ()) -> None:
         self.samples = samples  # at which all that holds
+        self._signed = signed  # the dims that may be negative
         self._stated: dict[Atom, Bounds] = {}
         self._facts: dict[Polynomial, None] = {}
         self._is_impossible = False
@@ -58,7 +59,8 @@ class Prover:
         if not facts:
             return self
         if facts not in self._narrower:
-            prover = Prover([s for s in self.samples if all(s.value(f) >= 0 for f in facts)])
+            samples = [s for s in self.samples if all(s.value(f) >= 0 for f in facts)]
+            prover = Prover(samples, self._signed)
             prover._stated, prover._facts = dict(self._stated), dict(self._facts)
             prover._is_impossible = self._is_impossible
             for fact in facts:
@@ -84,6 +86,7 @@ class Prover:
     def _atom_bounds(self, atom: Atom) -> Bounds:
         if atom not in self._bounds:
             low, high = _function_bounds(atom, [self.bounds(each) for each in atom.arguments])
+            low = -inf if atom in self._signed else low
             stated = self._stated.get(atom, (low, high))
             self._bounds[atom] = max(low, stated[0]), min(high, stated[1])
         return self._bounds[atom]

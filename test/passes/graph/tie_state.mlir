@@ -17,11 +17,12 @@
 
 // Only the rows that are fed and the new one are copied, straight to the output.
 // IN-PLACE-LABEL: func.func @cache_grows
-// IN-PLACE-NOT: berth.{{(alloc|copy)}}
-// IN-PLACE: berth.copy %arg0
-// IN-PLACE-NOT: berth.{{(alloc|copy)}}
-// IN-PLACE: berth.copy %arg1
-// IN-PLACE-NOT: berth.{{(alloc|copy)}}
+// IN-PLACE-COUNT-3: berth.view
+// IN-PLACE-NEXT: %3 = berth.copy %arg0
+// IN-PLACE-NEXT: berth.view
+// IN-PLACE-NEXT: berth.copy %arg1
+// IN-PLACE-NEXT: berth.join
+// IN-PLACE-NEXT: return
 // IN-PLACE: return
 module attributes {berth.dims = [{name = "past", input = 0, axis = 1, typical = 9}]} {
   func.func @cache_grows(%past: !past, %new: !new) -> !present {

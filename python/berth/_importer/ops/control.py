@@ -1,18 +1,19 @@
-"""If, and the loops whose trip count is known at compile time, which are unrolled."""
+"""If, Loop and Scan."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import count
 
+from ..._sizes import Size, equals, is_late, maximum
 from .. import limits, structure
-from ..branching import branch
+from ..branching import OwnDims, branch
 from ..dtypes import BOOL, INT64
 from ..faults import Mismatch, NotConstant, Unsupported
 from ..graph import Graph
+from ..looping import ENDLESS, Trip, iterate
 from ..registry import Call, imports
-from ..sizing import NeedsGuard, active_solver, decide, require
-from ..tensor import Tensor, constant, full, normalize_axes, replaced
+from ..sizing import NeedsGuard, active_solver, decide, require, require_all
+from ..tensor import Tensor, constant, from_sizes, full, normalize_axes, replaced
 
 
 @imports("If")
@@ -24,74 +25,119 @@ def if_(call: Call, condition: Tensor) -> list[Tensor]:
     )
     if condition.array is not None:
         return call.run(graphs[0 if condition.number() else 1], [])
-    if condition.entries is not None:
+    if condition.entries is not None and not is_late(*condition.sizes()):
         return _if_on_sizes(call, condition, graphs)
-    with active_solver().in_branch(is_chosen_by_data=True):
+    solver = active_solver()
+    if solver.dims.has_stages and (results := _without_guards(call, condition, graphs)):
+        return results
+    with solver.in_branch(is_chosen_by_data=True):
+        return branch(condition, *(partial(_run_branch, call, graph) for graph in graphs))
+
+
+def _without_guards(call: Call, condition: Tensor, graphs: Sequence[Graph]) -> list[Tensor]:
+    """A branch's guards would hold for the other too. Gives nothing if either needs one."""
+    solver = active_solver()
+    saved = solver.saved()
+    with suppress(NeedsGuard, NotConstant, Mismatch), solver.in_branch(is_chosen_by_data=False):
         return branch(condition, *(partial(call.run, graph, []) for graph in graphs))
+    solver.restore(saved)
+    return []
+
+
+def _run_branch(call: Call, graph: Graph) -> list[Tensor]:
+    dims = OwnDims()
+    return dims.outward(call.run(graph, [], dims.inward))
 
 
 def _if_on_sizes(call: Call, condition: Tensor, graphs: Sequence[Graph]) -> list[Tensor]:
-    """A branch's guards would hold for the other too, so with any the variant takes one side."""
+    """If a branch needs a guard, the variant takes one side."""
     solver, (flag,) = active_solver(), condition.sizes()
-    if not (solver.is_known(flag > 0) or solver.is_known(flag < 1)):
-        with suppress(NeedsGuard, NotConstant, Mismatch), solver.in_branch(is_chosen_by_data=False):
-            return branch(condition, *(partial(call.run, graph, []) for graph in graphs))
+    is_decided = solver.is_known(flag > 0) or solver.is_known(flag < 1)
+    if not is_decided and (results := _without_guards(call, condition, graphs)):
+        return results
     return call.run(graphs[0 if decide(flag > 0) else 1], [])
 
 
 @imports("Loop")
-def loop(call: Call, trips: Tensor | None, going: Tensor | None, *state: Tensor) -> list[Tensor]:
-    body, carried = call["body"], len(state)
-    require(len(body.outputs) > carried, "its body has too few outputs")
+def loop(
+    call: Call, limit: Tensor | None = None, starts: Tensor | None = None, *state: Tensor
+) -> list[Tensor]:
+    body, count = call["body"], len(state)
+    require(len(body.outputs) > count, "its body has too few outputs")
     require(None not in state, "an initial value is missing")
-    limit, size = trips.number() if trips else None, _node_count(body)
-    is_going, history = going.number() if going else True, []
-    for step in count():
-        if not is_going or (limit is not None and step >= limit):
-            break
-        limits.check_unrolling((step + 1) * size)
-        again, *results = call.run(body, [constant(step, INT64), constant(True, BOOL), *state])
-        if going and again.listed is None:
-            raise Unsupported("a trip count that depends on the data")
-        is_going, state = again.number() if going else True, tuple(results[:carried])
-        history.append(results[carried:])
-    if not history and len(body.outputs) > carried + 1:
-        samples = call.run(body, [constant(0, INT64), constant(True, BOOL), *state])[carried + 1 :]
-        return [*state, *(full((0, *sample.shape), 0, sample.dtype) for sample in samples)]
-    return [*state, *(structure.stack(steps, 0) for steps in zip(*history, strict=True))]
+    trips = maximum(limit.scalar().sizes()[0], 0) if limit else ENDLESS
+    if isinstance(trips, int) and trips > limits.MAX_ELEMENTS:
+        trips = ENDLESS  # as exporters write a while loop
+
+    def trip(counter: Size, carried: Sequence[Tensor]) -> Trip:
+        number = from_sizes([counter], INT64).scalar()
+        again, *results = call.run(body, [number, constant(True, BOOL), *carried])
+        require(again.dtype == BOOL, "its body's condition is not a bool")
+        return Trip(results[:count], results[count:], again.scalar() if starts else None)
+
+    starts = starts and starts.scalar()
+    return iterate(trips, state, trip, starts=starts, body_nodes=_node_count(body))
 
 
 @imports("Scan")
 def scan(call: Call, *operands: Tensor) -> list[Tensor]:
     if call.version < 9:
-        raise Unsupported("the batched form of opset 8")
-    body, carried = call["body"], len(operands) - call["num_scan_inputs"]
-    require(0 <= carried < len(operands), "its num_scan_inputs is out of range")
-    require(len(body.outputs) >= carried, "its body has too few outputs")
-    state, scanned = list(operands[:carried]), operands[carried:]
+        return _batched_scan(call, *operands)
+    count = _carried_count(call, operands)
+    ways = _ways(call, "input", len(operands) - count)
     sources = [
-        (x, x.axis(axis), back)
-        for x, (axis, back) in zip(scanned, _ways(call, "input", len(scanned)), strict=True)
+        (x, x.axis(axis), back) for x, (axis, back) in zip(operands[count:], ways, strict=True)
     ]
-    length, *others = {int(x.shape[axis]) for x, axis, _ in sources}
-    require(not others, "its inputs differ in length")
-    limits.check_unrolling(length * _node_count(body))
-    history = []
-    for step in range(length):
-        items = [x.select(axis, length - 1 - step if back else step) for x, axis, back in sources]
-        results = call.run(body, state + items)
-        state = results[:carried]
-        history.append(results[carried:])
-    if not history:
-        items = [full(replaced(x.shape, axis), 0, x.dtype) for x, axis, _ in sources]
-        history.append(call.run(body, state + items)[carried:])
-    ways = _ways(call, "output", len(history[0]))
-    for steps, (axis, back) in zip(zip(*history, strict=True), ways, strict=True):
-        (axis,) = normalize_axes([axis], steps[0].rank + 1)
-        state.append(
-            structure.stack(steps[::-1] if back else steps, axis).slice({axis: range(length)})
-        )
-    return state
+    results = _scan(call, operands[:count], sources)
+    stacks = results[count:]
+    for number, (axis, back) in enumerate(_ways(call, "output", len(stacks))):
+        (axis,) = normalize_axes([axis], stacks[number].rank)
+        stacks[number] = structure.flip(stacks[number], [0] * bool(back)).move_axis(0, axis)
+    return results[:count] + stacks
+
+
+def _batched_scan(call: Call, lengths: Tensor | None, *operands: Tensor) -> list[Tensor]:
+    """Opset 8 has a batch axis first, and scans the second."""
+    if lengths:
+        raise Unsupported("the sequence_lens of opset 8")
+    count, batch = _carried_count(call, operands), operands[0].shape[:1]
+    require_all((x.rank and equals(x.shape[0], batch[0]) for x in operands), "its batches differ")
+    directions = call["directions"] or [0] * (len(operands) - count)
+    require(len(directions) == len(operands) - count, "it needs a direction for each input")
+
+    def one(number: Size, _: Sequence[Tensor]) -> Trip:
+        own = [x.select(0, number) for x in operands]
+        sources = [(x, x.axis(0), back) for x, back in zip(own[count:], directions, strict=True)]
+        return Trip([], _scan(call, own[:count], sources))
+
+    return iterate(batch[0], [], one)
+
+
+def _carried_count(call: Call, operands: Sequence[Tensor]) -> int:
+    count = len(operands) - call["num_scan_inputs"]
+    require(0 <= count < len(operands), "its num_scan_inputs is out of range")
+    require(len(call["body"].outputs) >= count, "its body has too few outputs")
+    return count
+
+
+def _scan(
+    call: Call, state: Sequence[Tensor], sources: Sequence[tuple[Tensor, int, int]]
+) -> list[Tensor]:
+    """Each source is a tensor, the axis to scan, and whether to start at its end."""
+    length, *others = (x.shape[axis] for x, axis, _ in sources)
+    require_all((equals(length, other) for other in others), "its inputs differ in length")
+
+    def item(x: Tensor, axis: int, position: Size) -> Tensor:
+        if x.is_empty:
+            return full(replaced(x.shape, axis), 0, x.dtype)
+        return x.select(axis, position)
+
+    def trip(step: Size, carried: Sequence[Tensor]) -> Trip:
+        items = [item(x, axis, length - 1 - step if back else step) for x, axis, back in sources]
+        results = call.run(call["body"], [*carried, *items])
+        return Trip(results[: len(state)], results[len(state) :])
+
+    return iterate(length, state, trip, body_nodes=_node_count(call["body"]))
 
 
 def _ways(call: Call, role: str, number: int) -> list[tuple[int, int]]:

@@ -1,16 +1,17 @@
-"""RNN, GRU and LSTM, unrolled. The inputs' share of the gates is one product for all steps."""
+"""RNN, GRU and LSTM: one product for the inputs' share of all steps' gates, and then a loop."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..._sizes import Size
-from .. import limits, structure
+from ..._sizes import Size, known
+from .. import structure
 from ..dtypes import compute_dtype
 from ..element import Element, where
+from ..looping import Trip, iterate
 from ..primitives import elementwise, stored_as
 from ..registry import Call, imports
-from ..sizing import require, require_all
+from ..sizing import active_solver, require, require_all
 from ..tensor import Span, Tensor, full
 from .activations import elu, sigmoid, softplus
 from .products import matmul
@@ -32,7 +33,6 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Element], tuple[float, ...]]] = {
     "softsign": (lambda x: x / (abs(x) + 1), ()),
     "softplus": (softplus, ()),
 }
-_NODES_PER_STEP = 4
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,6 @@ def recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *rest: Tensor | None)
     x = x.transpose(*order)
     (steps, batch, _), size = x.shape, r.dims(3)[2]
     require_all((steps, size), "its sequence or its state is empty")
-    limits.check_unrolling(int(steps) * len(ways) * _NODES_PER_STEP)
     starts = [
         _sides(state and state.transpose(*order), x, len(ways), batch, size)
         for state in initial[: _KINDS[call.op_type].states]
@@ -128,7 +127,7 @@ def recurrent(call: Call, x: Tensor, w: Tensor, r: Tensor, *rest: Tensor | None)
     cells = _cells(call, len(ways), x, w, r, bias, peepholes)
     lengths = lengths and lengths.reshape((batch, 1))
     passes = [
-        _unroll(cell, shares, state, lengths, way)
+        _run(cell, shares, state, lengths, way)
         for (cell, shares), way, *state in zip(cells, ways, *starts, strict=True)
     ]
     history, *finals = zip(*passes, strict=True)
@@ -165,22 +164,25 @@ def _cells(
         yield cell, elementwise(Element.__add__, product, input_bias)
 
 
-def _unroll(
+def _run(
     cell: _Cell, shares: Tensor, state: list[Tensor], lengths: Tensor | None, way: int
 ) -> list[Tensor]:
     """The hidden state of every step, and then the last states."""
-    step, history = _KINDS[cell.call.op_type].step, []
-    for time in range(shares.shape[0])[::way]:
-        new = step(cell, shares.select(0, time), *state)
-        history.append(_within(lengths, time, new[0], full((), 0, new[0].dtype)))
-        state = [_within(lengths, time, *pair) for pair in zip(new, state, strict=True)]
+    step, zero = _KINDS[cell.call.op_type].step, full((), 0, shares.dtype)
+
+    def trip(time: Size, old: Sequence[Tensor]) -> Trip:
+        new = step(cell, shares.select(0, time), *old)
+        kept = [_within(lengths, time, *pair) for pair in zip(new, old, strict=True)]
+        return Trip(kept, [_within(lengths, time, new[0], zero)])
+
+    with active_solver().late.within(way):
+        *lasts, history = iterate(shares.shape[0], state, trip, is_backward=way < 0)
     # A sequence of no steps ends in zeros, as in ONNX Runtime.
-    finals = [_within(lengths, 0, last, full((), 0, last.dtype)) for last in state]
-    return [structure.stack(history[::way], 0), *finals]
+    return [history, *(_within(lengths, 0, last, zero) for last in lasts)]
 
 
-def _within(lengths: Tensor | None, time: int, inside: Tensor, after: Tensor) -> Tensor:
-    if not lengths or (lengths.array is not None and (lengths.array > time).all()):
+def _within(lengths: Tensor | None, time: Size, inside: Tensor, after: Tensor) -> Tensor:
+    if not lengths or (lengths.array is not None and known(time < int(lengths.array.min()))):
         return inside
     return elementwise(lambda a, b, length: where(length > time, a, b), inside, after, lengths)
 

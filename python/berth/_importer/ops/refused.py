@@ -1,9 +1,8 @@
 """Standard ops that Berth won't compile, with the reason that the error gives."""
 
 from ..registry import refuse
-from ..support import DATA_DEPENDENT
 
-refuse(DATA_DEPENDENT, "NonMaxSuppression", "Unique", "ImageDecoder")
+refuse("image files", "ImageDecoder")
 refuse("strings", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit")
 refuse("optional values", "Optional")
 refuse("random numbers", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")

@@ -1,16 +1,14 @@
 """Ops that choose elements by their position or by a mask."""
 
-import numpy as np
-
 from ..._ir.generic import identity, loop
 from ..dtypes import INT64
 from ..element import Element, where
+from ..measuring import allow_measuring
 from ..operands import Lookup, Position, Read, Table, positions
-from ..primitives import compute, unchanged
+from ..primitives import cast, compute
 from ..registry import Call, imports
 from ..sizing import any_open, require_all
 from ..tensor import Tensor, constant, normalize_axes, replaced
-from .gather import take
 
 
 @imports("Trilu")
@@ -26,6 +24,8 @@ def trilu(call: Call, x: Tensor, k: Tensor | None = None) -> Tensor:
 
 @imports("OneHot")
 def one_hot(call: Call, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
+    if depth.ssa is not None:
+        allow_measuring(depth := cast(depth, INT64), "depth")
     (axis,), (count,) = normalize_axes([call["axis"]], indices.rank + 1), depth.scalar().sizes()
     message = "it needs a positive depth and two values"
     require_all((count > 0, any_open(count) or count < 2**63), message)
@@ -53,17 +53,3 @@ def reverse_sequence(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
 
     length = Read(lengths, (loop(batch),))
     return compute(x.shape, x.dtype, element, Lookup(x), length, *positions(x.rank))
-
-
-@imports("NonZero", constant_only=True)
-def non_zero(call: Call, x: Tensor) -> Tensor:
-    """Old exporters spell a range as the NonZero of ones."""
-    if x.fill is not None and x.fill and x.rank == 1:
-        return compute((1, x.size), INT64, unchanged, Position(loop(1)))
-    return constant(np.nonzero(np.atleast_1d(x.known())), INT64)
-
-
-@imports("Compress", constant_only=True)
-def compress(call: Call, x: Tensor, condition: Tensor) -> Tensor:
-    x = x.reshape([x.size]) if call["axis"] is None else x
-    return take(x, x.axis(call.get("axis", 0)), constant(np.flatnonzero(condition.known())))

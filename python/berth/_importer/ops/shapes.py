@@ -3,13 +3,36 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from ..._sizes import Size, Undecided, ceil_div, equals, exact_quotient, minimum, product, same
+from ..._sizes import (
+    Size,
+    Undecided,
+    ceil_div,
+    equals,
+    exact_quotient,
+    indicator,
+    is_late,
+    known,
+    maximum,
+    minimum,
+    product,
+    same,
+)
 from .. import limits, structure
 from ..broadcasting import broadcast_shapes
 from ..dtypes import BOOL, INT64
 from ..faults import Unsupported
 from ..registry import Call, imports
-from ..sizing import any_open, assume, decide, is_zero, prefer, quotient, require, require_all
+from ..sizing import (
+    active_solver,
+    any_open,
+    assume,
+    decide,
+    is_zero,
+    prefer,
+    quotient,
+    require,
+    require_all,
+)
 from ..tensor import Span, Tensor, from_sizes, full, normalize_axes, without_twins
 
 
@@ -58,6 +81,8 @@ def size(call: Call, x: Tensor) -> Tensor:
 def reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
     sizes = shape_from(shape)
     mismatch = f"{list(x.shape)} can't be reshaped to {sizes}"
+    if is_late(*sizes) and not any(same(size, -1) for size in sizes):
+        return x.reshape(_resolved(x, sizes, bool(call["allowzero"]), mismatch))
     for size in filter(any_open, sizes):
         if not assume(size >= 0):
             raise Undecided(size)
@@ -73,10 +98,31 @@ def reshape(call: Call, x: Tensor, shape: Tensor) -> Tensor:
     return x.reshape(sizes)
 
 
+def _resolved(x: Tensor, sizes: list[Size], allows_zero: bool, mismatch: str) -> list[Size]:
+    """For sizes that the run computes, any of which may turn out to be 0 or -1."""
+    if not allows_zero:
+        sizes = [*map(_unless_zero, sizes, x.shape), *sizes[x.rank :]]
+    signed = [n for n, size in enumerate(sizes) if is_late(size) and not known(size >= 0)]
+    require_all((sizes[n] >= -1 for n in signed), mismatch)
+    if not signed:
+        return sizes
+    require(sum(indicator(sizes[n] < 0) for n in signed) <= 1, mismatch)
+    solver = active_solver()
+    given = [solver.derive(maximum(size, -size), "n") for size in sizes]
+    require(product(given) >= sum(indicator(sizes[n] < 0) for n in signed), mismatch)
+    rest = x.size // product(given)
+    return [
+        solver.derive(maximum(size, 0) + indicator(size < 0) * rest, "n") if n in signed else size
+        for n, size in enumerate(sizes)
+    ]
+
+
 def _unless_zero(size: Size, own: Size) -> Size:
     """A 0 among Reshape's sizes stands for the input's own."""
     if any_open(size) and exact_quotient(own, size) is not None:
         return size
+    if is_late(size):
+        return size + own * indicator(equals(size, 0))
     return own if is_zero(size) else size
 
 

@@ -10,12 +10,14 @@ import numpy as np
 
 from ..._sizes import (
     Claim,
+    Condition,
     Polynomial,
     Size,
     ceil_div,
     equals,
     exact_quotient,
     indicator,
+    is_late,
     known,
     maximum,
     minimum,
@@ -49,11 +51,16 @@ def _checked(holds: object) -> None:
         raise _NoForm
 
 
+def _granted(claim: Claim) -> bool:
+    """A guard on a late dim would refuse runs that a kernel serves."""
+    return known(claim) if isinstance(claim, Condition) and is_late(claim.size) else assume(claim)
+
+
 def _truncated(size: Size, divisor: Size) -> Size:
     """The quotient, rounded towards zero."""
     if isinstance(divisor, int) and divisor < 0:
         return -_truncated(size, -divisor)
-    _checked(assume(divisor > 0))
+    _checked(_granted(divisor > 0))
     if (exact := exact_quotient(size, divisor)) is not None:
         return exact
     if typical(size) >= 0 and prefer(size >= 0):
@@ -64,7 +71,7 @@ def _truncated(size: Size, divisor: Size) -> Size:
 def _remainder(call: Call, size: Size, divisor: Size) -> Size:
     if call["fmod"]:
         return size - _truncated(size, divisor) * divisor
-    _checked(known(divisor < 0) or assume(divisor > 0))
+    _checked(known(divisor < 0) or _granted(divisor > 0))
     return size % divisor
 
 
@@ -120,7 +127,7 @@ def _exact(entry: Real | float) -> tuple[Size, int]:
         numerator, denominator = entry.as_integer_ratio()
     assert isinstance(denominator, int)
     _checked(denominator < _SMALL and denominator.bit_count() == 1)
-    _checked(assume(numerator <= _EXACT_IN_F32) and assume(numerator >= -_EXACT_IN_F32))
+    _checked(_granted(numerator <= _EXACT_IN_F32) and _granted(numerator >= -_EXACT_IN_F32))
     return numerator, denominator
 
 
@@ -147,7 +154,7 @@ def _real_product(a: Real | float, b: Real | float) -> Real:
 
 def _real_quotient(a: Real | float, b: Real | float) -> Real:
     (size, denominator), (divisor, other_denominator) = _exact(a), _exact(b)
-    _checked(assume(divisor > 0))
+    _checked(_granted(divisor > 0))
     return Real(size * other_denominator, divisor * denominator)
 
 

@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from ..._sizes import Size, ceil_div, indicator, maximum, minimum, typical
+from ..._sizes import Size, ceil_div, indicator, is_late, known, maximum, minimum, typical
 from .. import limits, structure
 from ..registry import Call, imports
-from ..sizing import assume, at_least_zero, prefer, require, smaller
+from ..sizing import active_solver, assume, at_least_zero, prefer, require, smaller
 from ..tensor import Span, Tensor, normalize_axes
 from .shapes import integers, sizes_of
 
 # Exporters write some huge number for "to the end". No variant is compiled ahead for longer axes.
 _FAR = 2**24
+_BEYOND = 2**61  # any axis, but far from overflow
 
 
 @imports("Slice")
@@ -52,6 +53,12 @@ def _span(size: Size, start: Size, end: Size, step: Any) -> Span:
 
 def _clamped(bound: Size, size: Size, shift: int, floor: int) -> Size:
     """The position of a bound plus `shift`, kept between `floor` and the axis's size."""
+    if is_late(bound) and not known(bound >= 0):
+        # It may be any number at all, and its form is too long to use as it is.
+        bound = maximum(minimum(bound, _BEYOND), -_BEYOND)
+        place = minimum(maximum(bound + size * indicator(bound < 0) + shift, floor), size)
+        require((named := active_solver().derive(place, "n")) <= size, "it passes the axis's end")
+        return named
     far = abs(bound) if isinstance(bound, int) else 0
     if far > limits.MAX_ELEMENTS or (far >= _FAR and assume(size < far)):
         return size if bound > 0 else floor

@@ -14,10 +14,15 @@ from .claims import (
     require_shape,
     smaller,
 )
-from .solver import NeedsGuard, Reformed, Solver, active_solver
+from .late import LEAST, Expected, Place
+from .solver import Mode, NeedsGuard, Reformed, Solver, active_solver
 
 __all__ = [
+    "LEAST",
+    "Expected",
+    "Mode",
     "NeedsGuard",
+    "Place",
     "Reformed",
     "Solver",
     "active_solver",

@@ -6,6 +6,9 @@
 | `prefer` | A guard; the general variant serves other sizes | False: build the general form |
 | `assume` | A guard; other sizes are too rare to compile ahead | False |
 | `decide` | A guard; a variant is listed for the other side | False, under the opposite guard |
+
+No other variant can serve a late dim. So there `prefer` is False unless proved, and the guards of
+`assume` and `decide` refuse a run.
 """
 
 from collections.abc import Iterable, Sequence
@@ -18,6 +21,7 @@ from ..._sizes import (
     Size,
     equals,
     exact_quotient,
+    is_late,
     known,
     maximum,
     minimum,
@@ -69,7 +73,8 @@ def prefer(claim: Claim, *, changes_shapes: bool = True) -> bool:
         return claim
     solver = active_solver()
     if not solver.is_known(claim):
-        if solver.is_general or solver.mode == Mode.FROZEN or not solver.reach(claim, least=1):
+        is_barred = solver.is_general or solver.mode == Mode.FROZEN or is_late(claim.size)
+        if is_barred or not solver.reach(claim, least=1):
             return False
         solver.preferred.append((claim, changes_shapes))
     solver.impose(claim, OTHER_SIZES)

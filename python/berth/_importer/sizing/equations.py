@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import gcd
 
-from ..._sizes import Atom, Axis, Dims, Polynomial, Size, exact_quotient, known
+from ..._sizes import Atom, Axis, Dims, Late, Polynomial, Size, exact_quotient, known
 
 
 def solutions(dims: Dims, difference: Polynomial) -> list[tuple[Atom, Size]]:
@@ -13,13 +13,15 @@ def solutions(dims: Dims, difference: Polynomial) -> list[tuple[Atom, Size]]:
     for monomial, coefficient in difference.terms:
         if len(monomial) == abs(coefficient) == 1:
             form = monomial[0].size - difference * coefficient
-            if monomial[0] not in atoms_in(form):
+            # What the run knows early can't give way to what it learns later.
+            is_in_time = dims.stage_of(form) <= dims.stage_of(monomial[0].size)
+            if monomial[0] not in atoms_in(form) and is_in_time:
                 found.append((monomial[0], form))
     order = {name: number for number, name in enumerate(dims.dimensions)}
 
     def badness(solution: tuple[Atom, Size]) -> tuple[bool | int, ...]:
         atom, form = solution
-        is_input = not atom.function and isinstance(dims.dimensions[atom].source, Axis)
+        is_input = not atom.function and isinstance(dims.dimensions[atom].source, Axis | Late)
         is_circular = atom in origins(dims, form)
         return is_circular, not known(form >= 0), not is_input, -order.get(atom, 0), -len(atom)
 
@@ -66,7 +68,7 @@ def origins(dims: Dims, size: Size) -> set[str]:
         for atom in atoms_in(pending.pop()):
             if not atom.function and atom not in found:
                 found.add(atom)
-                if not isinstance(source := dims.dimensions[atom].source, Axis):
+                if not isinstance(source := dims.dimensions[atom].source, Axis | Late):
                     pending.append(source)
     return found
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
-from ..._sizes import Axis, Dims, Guard, Size, evaluate
+from ..._sizes import Axis, Dims, Guard, Late, Size, evaluate
 from .equations import origins
 
 Values = dict[str, int]
@@ -37,11 +37,18 @@ class Search:
     """Looks for sizes near the typical ones that pass some guards.
 
     `forms` has the dims that follow from others. The `spared` ones are the last to be moved.
+    Only the dims with one `kind` of source are moved.
     """
 
-    def __init__(self, dims: Dims, forms: Mapping[str, Size], spared: Collection[str]) -> None:
+    def __init__(
+        self,
+        dims: Dims,
+        forms: Mapping[str, Size],
+        spared: Collection[str],
+        kind: type[Axis | Late] = Axis,
+    ) -> None:
         self._dims, self._spared = dims, spared
-        self._inputs = {n: d for n, d in dims.dimensions.items() if isinstance(d.source, Axis)}
+        self._inputs = {n: d for n, d in dims.dimensions.items() if isinstance(d.source, kind)}
         self._forms = {name: form for name, form in forms.items() if name in self._inputs}
 
     def passing(self, guard: Guard, earlier: Sequence[Guard], least: int) -> Values | None:

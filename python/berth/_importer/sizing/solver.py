@@ -8,9 +8,10 @@ the same, to find the other equalities, and then the model is imported again.
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import replace
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._errors import SizesNeeded
 from ..._sizes import (
@@ -19,22 +20,28 @@ from ..._sizes import (
     Dimension,
     Dims,
     Guard,
+    Late,
     Polynomial,
     Size,
     equals,
+    is_late,
     known,
     least,
     most,
     named,
     names_in,
+    same,
     strictly,
     substitute,
     typical,
 )
+from ..faults import NotConstant
 from .equations import divisibility, solutions, with_atom_as
 from .example import Search, Values
+from .late import LateDims
 
 OTHER_SIZES = "it is compiled for other sizes"
+_OTHER_DATA = "the data gives it a size for which it can't be compiled"
 
 _ACTIVE: ContextVar["Solver"] = ContextVar("solver")
 
@@ -62,7 +69,7 @@ class _Decision(NamedTuple):
 
 
 class Solver:
-    """The dims' typical sizes are the example. They pass every guard."""
+    """The dims' typical sizes are the example. They pass every guard that names no late dim."""
 
     def __init__(
         self,
@@ -85,6 +92,19 @@ class Solver:
         self._derived: dict[Size, Polynomial] = {}
         self._imposed: set[Condition] = set()
         self._decisions: list[_Decision] = []
+        self.late = LateDims(self.dims)
+
+    def saved(self) -> Any:
+        """What `restore` needs to undo an attempt."""
+        kept = {
+            n: copy(v) if isinstance(v, list | set | dict) else v for n, v in vars(self).items()
+        }
+        return kept | {"forms": self.forms}, self.dims.copy(), self.late.saved()
+
+    def restore(self, saved: Any) -> None:
+        vars(self).update(saved[0])
+        self.dims.restore(saved[1])
+        self.late.restore(saved[2])
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -125,18 +145,28 @@ class Solver:
         return value == 0 if condition.is_equality else value >= 0
 
     def is_known(self, condition: Condition) -> bool:
-        return condition in self._imposed or (self.holds(condition) and known(condition))
+        is_possible = self.holds(condition) or is_late(condition.size)
+        return condition in self._imposed or (is_possible and known(condition))
+
+    def state(self, guard: Guard) -> None:
+        """Adds a fact of late dims that is true by construction, and that nothing may solve."""
+        if not any(same(guard.size, each.size) for each in self.dims.guards):
+            self.dims.add_guard(guard)
 
     def reach(self, condition: Condition, least: int) -> bool:
-        """Whether the condition holds at the example, which is moved for it if it is made up."""
+        """Whether the condition holds at the example, which is moved for it if it is made up.
+
+        Late dims are always made up. A run may pass a condition on them that the example can't.
+        """
         if self.holds(condition):
             return True
-        if self._is_real or self.mode == Mode.FROZEN or known(condition.size < 0):
+        late = is_late(condition.size)
+        if (self._is_real and not late) or self.mode == Mode.FROZEN or known(condition.size < 0):
             return False
         if condition.is_equality and known(condition.size > 0):
             return False
         if (values := self._search(condition, self.dims.guards, self.forms, least)) is None:
-            return False
+            return late
         for name, dimension in self.dims.dimensions.items():
             self.dims.add(replace(dimension, typical=values[name]))
         return True
@@ -149,6 +179,8 @@ class Solver:
             if self.mode == Mode.FROZEN:
                 raise NeedsGuard
             is_required &= self.mode == Mode.CERTAIN
+            if is_late(condition.size):  # the run has begun, so no other variant can take it over
+                is_required, message = True, _OTHER_DATA if message == OTHER_SIZES else message
             size, is_equality = condition.size, condition.is_equality
             self.dims.add_guard(Guard(size, is_equality, self.node, message, is_required, pins))
             self._imposed.add(condition)
@@ -165,7 +197,10 @@ class Solver:
         assert isinstance(opposite, Condition)
         holds = self.holds(condition)
         taken, left = (condition, opposite) if holds else (opposite, condition)
-        if not self.is_known(taken) and self.mode != Mode.FROZEN:
+        if is_late(size):
+            if not self.is_known(taken) and self.late.may_be_fixed(size):
+                raise NotConstant(frozenset({size}))
+        elif not self.is_known(taken) and self.mode != Mode.FROZEN:
             self._decisions.append(_Decision(left, tuple(self.dims.guards), self.forms))
         self.impose(taken, OTHER_SIZES)
         return holds
@@ -173,6 +208,8 @@ class Solver:
     def fix(self, name: str, *, is_pin: bool) -> None:
         """Gives a dim its size in the example. Raises `Reformed`."""
         dimension, size = self.dims.dimensions[name], named(name)
+        if is_late(size) and not known(equals(size, typical(size))):
+            raise NotConstant(frozenset({size}))
         label, condition = dimension.label or name, equals(size, typical(size))
         is_pin = is_pin and not known(condition)
         if is_pin and not self._may_pin and self.mode != Mode.FROZEN:
@@ -189,7 +226,8 @@ class Solver:
 
     def pin(self, size: Size) -> None:
         """Fixes one of the size's dims. A node that still can't do with the rest asks again."""
-        self.fix(next(names_in(self.settled(size))), is_pin=True)
+        names = list(names_in(self.settled(size)))
+        self.fix(max(names, key=lambda name: is_late(named(name))), is_pin=True)
 
     def needs_general_variant(self) -> bool:
         """Not if the model itself rejects all sizes that fail the preferred guards."""
@@ -209,7 +247,12 @@ class Solver:
         self, condition: Condition, guards: Sequence[Guard], forms: Mapping[str, Size], least: int
     ) -> Values | None:
         wanted = Guard(condition.size, condition.is_equality)
-        return Search(self.dims, forms, self._spared).passing(wanted, guards, least)
+        if not self.dims.stage_of(condition.size):
+            early = [guard for guard in guards if not self.dims.stage_of(guard.size)]
+            return Search(self.dims, forms, self._spared).passing(wanted, early, least)
+        values = self.dims.values()
+        passed = [guard for guard in guards if guard.holds(values)]
+        return Search(self.dims, forms, (), Late).passing(wanted, passed, least)
 
     def _solution(self, difference: Polynomial) -> tuple[Atom, Size] | None:
         if (found := self._unsolved(difference)) or not (quotient := divisibility(difference)):

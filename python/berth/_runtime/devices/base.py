@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Protocol
 
-from ..._plan import Code, Command, Entry, If, Launch, Region, Space, Variant
+from ..._plan import Code, Entry, Launch, Region, Space, Variant
 from ..._sizes import Size
+from ..late import LateRun
 from ..plan import Plan, Sizes
 from ..purpose import Purpose
 from ..run import Run
@@ -33,12 +33,15 @@ class Bindings:
     kernel_tables: int = 0  # a copy of `Sizes.kernel_tables`
     stream: int | None = None  # with one, `Executable.run` only puts the work into it
     has_callers_tensors: bool = False  # whose addresses may be others in the next run
+    late: LateRun | None = None  # if the plan has late dims; `sizes` are then its own
 
     def size(self, size: Size) -> int:
         return self.sizes[size] if self.sizes else int(size)
 
     def address(self, region: Region) -> int:
         offset = self.size(region.offset)
+        if (late := self.late) and (region.space, region.index) in late.flat.late_blocks:
+            return late.blocks[late.flat.late_blocks[region.space, region.index]].address + offset
         match region.space:
             case Space.INPUT:
                 return self.inputs[region.index] + offset
@@ -63,48 +66,6 @@ class Bindings:
 # end, and on a GPU returns the seconds that it took. The function may be called again. The launch's
 # sizes are ints. `check_memory`, the profiler and `berth verify` are observers.
 Observer = Callable[[Launch, Bindings, Callable[[], float | None]], None]
-
-
-def stretches(
-    commands: Sequence[Command], is_set: Callable[[Region], object]
-) -> Iterator[list[Launch]]:
-    """The launches that a run reaches, in rows that no If divides.
-
-    A row must have run before the next is asked for, since `is_set` reads an If's condition.
-    """
-    row: list[Launch] = []
-    for command in commands:
-        if isinstance(command, If):
-            if row:
-                yield row
-                row = []
-            branch = command.then if is_set(command.condition) else command.otherwise
-            yield from stretches(branch, is_set)
-        else:
-            row.append(command)
-    if row:
-        yield row
-
-
-def run_singly(
-    variant: Variant,
-    bindings: Bindings,
-    observer: Observer | None,
-    read_byte: Callable[[int], int],
-    run_launch: Callable[[Variant, Launch], float | None],
-) -> None:
-    """Runs one launch at a time. `run_launch` gets the variant and the launch with ints."""
-    static = bindings.sizes.static if bindings.sizes else variant
-    for row in stretches(static.commands, lambda region: read_byte(bindings.address(region))):
-        for launch in row:
-            if bindings.run:
-                bindings.run.check_wanted()
-            if not bindings.entries(static, launch):
-                continue
-            if observer:
-                observer(launch, bindings, partial(run_launch, static, launch))
-            else:
-                run_launch(static, launch)
 
 
 class Executable(ABC):

@@ -4,16 +4,17 @@ import ctypes
 import struct
 from functools import partial
 
-from ..._errors import ArtifactError, OutOfMemoryError
+from ..._errors import ArtifactError
 from ..._plan import Code, Launch, Variant
 from .. import native
 from ..machine import why_unfit
 from ..thread_pool import ThreadPool
-from .base import Bindings, Device, Executable, Observer, run_singly
-from .host import HostDevice, read_byte
+from .base import Bindings, Device, Executable, Observer
+from .host import HostDevice, copy_on_host
 from .shared_library import SharedLibrary
+from .walking import run_singly
 
-_REQUEST_WORDS = 10  # of `RunRequest` in native/runtime/Python.cpp
+_REQUEST_WORDS = 11  # of `RunRequest` in native/runtime/Python.cpp
 
 
 class CpuExecutable(Executable):
@@ -32,16 +33,16 @@ class CpuExecutable(Executable):
             self._run_steps(bindings, 0, bindings.sizes.plan.step_count)
         else:
             run_launch = partial(self._run_launch, bindings)
-            run_singly(self._variant, bindings, observer, read_byte, run_launch)
+            run_singly(self._variant, bindings, observer, copy_on_host, run_launch)
 
-    def _run_launch(self, bindings: Bindings, _: Variant, launch: Launch) -> None:
+    def _run_launch(self, bindings: Bindings, launch: Launch) -> None:
         assert bindings.sizes
         self._run_steps(bindings, *bindings.sizes.plan.flat.steps_of_launch[launch.step])
 
     def _run_steps(self, bindings: Bindings, begin: int, end: int) -> None:
-        sizes = bindings.sizes
+        sizes, late = bindings.sizes, bindings.late
         assert sizes
-        while True:  # a long run comes back now and then, so that Ctrl-C can stop it
+        while True:  # a run comes back for memory, and now and then so that Ctrl-C can stop it
             request = self._pack_request(
                 *self._fixed_words,
                 sizes.plan.handle,
@@ -49,6 +50,7 @@ class CpuExecutable(Executable):
                 bindings.arena,
                 bindings.status,
                 bindings.extra_scratch,
+                ctypes.addressof(late.blocks) if late else 0,
                 begin,
                 end,
                 *bindings.inputs,
@@ -58,7 +60,9 @@ class CpuExecutable(Executable):
             if (begin := self._call(request)) >= end:
                 return
             if begin < 0:
-                raise OutOfMemoryError(native.last_message())
+                raise native.error(-begin)
+            if late:
+                late.provide(copy_on_host)
             if bindings.run:
                 bindings.run.check_wanted()
 

@@ -34,8 +34,8 @@ def aligned_bytes(nbytes: int) -> np.ndarray:
     return padded[start : start + nbytes]
 
 
-def read_byte(address: int) -> int:
-    return ctypes.c_uint8.from_address(address).value
+def copy_on_host(destination: int, source: int, nbytes: int, kind: str) -> None:
+    ctypes.memmove(destination, source, nbytes)
 
 
 class HostDevice(Device):

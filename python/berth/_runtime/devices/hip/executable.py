@@ -11,9 +11,10 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from ...._plan import Entry, Launch, Region, Variant
+from ...._plan import Entry, Launch, Variant
 from ...locks import new_lock
-from ..base import Bindings, Executable, Grid, Observer, run_singly, stretches
+from ..base import Bindings, Executable, Grid, Observer
+from ..walking import Walk, run_singly
 from .gpu import Gpu
 
 # Steady runs come back to one set of sizes and addresses, or to a few if threads run at once.
@@ -66,16 +67,18 @@ class HipExecutable(Executable):
         with own if bindings.stream is None else nullcontext(bindings.stream) as stream:
             if observer:
                 self._gpu.call("hipStreamSynchronize", stream, doing="copying the inputs")
-                read_byte = partial(self._read_byte, stream)
+                copy = partial(self._copy, stream)
                 run_launch = partial(self._launch_timed, bindings, stream)
-                run_singly(self._variant, bindings, observer, read_byte, run_launch)
+                run_singly(self._variant, bindings, observer, copy, run_launch)
             else:
                 self._run_stretches(bindings, stream)
 
     def _run_stretches(self, bindings: Bindings, stream: Any) -> None:
-        def is_set(condition: Region) -> int:
-            return self._read_byte(stream, bindings.address(condition))
-
+        stretches = Walk(bindings, partial(self._copy, stream)).stretches(self._variant.commands)
+        if bindings.late:  # a graph would hold the sizes and addresses of one trip, or one run
+            for launch in chain.from_iterable(stretches):
+                self._launch(bindings, stream, launch)
+            return
         key = (bindings.arena, bindings.status, bindings.kernel_tables, *bindings.inputs)
         key += (*bindings.outputs, *bindings.weights)
         key += tuple(bindings.sizes.of_dims.values()) if bindings.sizes else ()
@@ -86,7 +89,7 @@ class HipExecutable(Executable):
             is_direct = may_differ and key not in self._idle
             recording = self._idle.pop(key, {})
         try:
-            for stretch in stretches(self._variant.commands, is_set):
+            for stretch in stretches:
                 if is_direct:
                     for launch in stretch:
                         self._launch(bindings, stream, launch)
@@ -114,11 +117,10 @@ class HipExecutable(Executable):
             if recording:
                 self._gpu.finish_detached()
 
-    def _read_byte(self, stream: Any, address: int) -> int:
-        gpu, byte = self._gpu, ctypes.c_uint8()
-        gpu.copy(ctypes.addressof(byte), address, 1, "DeviceToHost", stream)
-        gpu.call("hipStreamSynchronize", stream, doing="reading the condition of an If")
-        return byte.value
+    def _copy(self, stream: Any, destination: int, source: int, nbytes: int, kind: str) -> None:
+        self._gpu.copy(destination, source, nbytes, kind, stream)
+        if kind != "DeviceToDevice":
+            self._gpu.call("hipStreamSynchronize", stream, doing="reading a condition or a size")
 
     def _launch(self, bindings: Bindings, stream: Any, launch: Launch) -> None:
         arguments, doing = _Arguments(launch, bindings), _doing(launch)
@@ -128,7 +130,7 @@ class HipExecutable(Executable):
                 "hipModuleLaunchKernel", *shape, 0, stream, arguments.address, None, doing=doing
             )
 
-    def _launch_timed(self, bindings: Bindings, stream: Any, _: Variant, launch: Launch) -> float:
+    def _launch_timed(self, bindings: Bindings, stream: Any, launch: Launch) -> float:
         """The seconds by the GPU's clock, which leave out the host's call and its wait."""
         gpu, events = self._gpu, []
         with ExitStack() as resources:

@@ -1,14 +1,16 @@
 """Runs an AMD program's host commands, with each launch simulated on all threads."""
 
+from dataclasses import replace
 from functools import partial
 
 from ...._errors import ArtifactError, CompilerError
 from ...._plan import Code, Launch, Variant, launches
 from ...._targets import AMD_TARGETS, is_amd
 from ...thread_pool import ThreadPool
-from ..base import Bindings, Executable, Observer, run_singly
-from ..host import HostDevice, read_byte
+from ..base import Bindings, Executable, Observer
+from ..host import HostDevice, copy_on_host
 from ..shared_library import SharedLibrary
+from ..walking import run_singly
 from . import core
 from .translator import DESCRIPTION_SUFFIX, Request, Translator
 
@@ -31,12 +33,13 @@ class SimExecutable(Executable):
         )
 
     def run(self, bindings: Bindings, observer: Observer | None = None) -> None:
-        run_singly(self._variant, bindings, observer, read_byte, partial(self._launch, bindings))
+        run_singly(self._variant, bindings, observer, copy_on_host, partial(self._launch, bindings))
 
-    def _launch(self, bindings: Bindings, variant: Variant, launch: Launch) -> None:
-        kernel = variant.kernels[launch.kernel]
+    def _launch(self, bindings: Bindings, launch: Launch) -> None:
+        kernel = self._variant.kernels[launch.kernel]
         addresses = [bindings.address(operand.region) for operand in launch.operands]
-        for entry, _ in bindings.entries(variant, launch):
+        for entry, (x, y, z) in bindings.entries(self._variant, launch):
+            entry = replace(entry, grid=(x, y, z))
             description = self._descriptions[entry.symbol]
             if fault := self._simulate(description, entry, launch.operands, addresses):
                 nodes = ", ".join(map(repr, launch.nodes)) or "none"
