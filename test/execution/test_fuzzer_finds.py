@@ -42,3 +42,30 @@ def test_slice_that_clamps_at_both_ends(target):
         one=[1],
     )
     assert_feeds_match(model, target, {"x": (2, 5, 3)}, {"x": (2, 2, 3)})
+
+
+def test_axes_that_share_a_name_but_differ_where_one_must_equal_a_third(target):
+    model = parse_model(
+        """g (float[m] a, float[n] b, float[n] c) => (float[2, ?] pair, float[?] negated) {
+            row = Unsqueeze (a, zero)
+            other = Unsqueeze (c, zero)
+            pair = Concat <axis = 0> (row, other)
+            negated = Neg (b)
+        }""",
+        zero=[0],
+    )
+    assert_feeds_match(model, target, {"a": (3,), "b": (5,), "c": (3,)})
+
+
+def test_reshape_of_an_empty_input_whose_size_limits_another(target):
+    model = parse_model(
+        """g (float[3, n] x, int64[2, m] at) => (float[2, ?] picked, float[?, ?] y) {
+            picked = GatherElements (x, at)
+            last = Shape <start = 1> (x)
+            to = Concat <axis = 0> (last, rest)
+            y = Reshape (x, to)
+        }""",
+        rest=[-1],
+    )
+    feeds = ({"x": (3, n), "at": np.ones((2, n), np.int64)} for n in (4, 0))
+    assert_feeds_match(model, target, *feeds)

@@ -48,7 +48,7 @@ def compute(shape: Sequence[Size], dtype: np.dtype, payload: Payload, *operands:
     """A tensor whose every element is the payload of the operands at its position."""
     shape, dtype = tuple(shape), kernel_type(dtype)
     bound = _bind(shape, (), operands)
-    if is_empty(shape):
+    if _has_no_steps(shape, bound):
         return full(shape, 0, dtype)
     if (folded := _fold(shape, (), dtype, payload, bound)) is not None:
         return constant(folded).broadcast(shape)
@@ -95,7 +95,7 @@ def accumulate(
     if not extents:
         return compute(shape, dtype, term, *operands)
     bound = _bind(shape, extents, operands)
-    if is_empty(shape + extents):
+    if _has_no_steps(shape + extents, bound):
         return full(shape, identity, dtype)
     if (terms := _fold(shape, extents, dtype, term, bound)) is not None:
         terms = np.broadcast_to(
@@ -172,6 +172,12 @@ def _bind(shape: Shape, extents: Shape, operands: Sequence[Operand]) -> list[_Bo
     for table in (operand.tensor for operand in bound if isinstance(operand, Lookup)):
         require_filled(table.shape, loops, "it takes an element from an empty tensor")
     return [operand.checked(loops) if isinstance(operand, Read) else operand for operand in bound]
+
+
+def _has_no_steps(loops: Shape, operands: Sequence[_Bound]) -> bool:
+    """With an empty table, `_bind` has required that, though the loops' forms may not show it."""
+    tables = (operand.tensor.shape for operand in operands if isinstance(operand, Lookup))
+    return any(map(is_empty, (loops, *tables)))
 
 
 def _fold(

@@ -169,6 +169,8 @@ def scatter(
     if updates.is_empty:
         return data
     require_filled(data.shape, updates.shape, "it writes an element of an empty tensor")
+    if data.is_empty:
+        return data
     if arrays := _foldable(maximum(data.size, updates.size), data, positions, updates):
         result = arrays[0].flatten()
         if monoid:

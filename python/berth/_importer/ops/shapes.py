@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from ..._sizes import (
+    Polynomial,
     Size,
     Undecided,
     ceil_div,
@@ -119,11 +120,17 @@ def _resolved(x: Tensor, sizes: list[Size], allows_zero: bool, mismatch: str) ->
 
 def _unless_zero(size: Size, own: Size) -> Size:
     """A 0 among Reshape's sizes stands for the input's own."""
-    if any_open(size) and exact_quotient(own, size) is not None:
-        return size
+    if isinstance(size, Polynomial) and exact_quotient(own, _distinct_factors(size)) is not None:
+        return size  # where it is 0, so is the input's
     if is_late(size):
         return size + own * indicator(equals(size, 0))
     return own if is_zero(size) else size
+
+
+def _distinct_factors(size: Polynomial) -> Size:
+    """A simpler size that is 0 just where this one is."""
+    (factors, _), *other_terms = size.terms
+    return size if other_terms else product([atom.size for atom in dict.fromkeys(factors)])
 
 
 @imports("Flatten")

@@ -53,12 +53,7 @@ class Search:
 
     def passing(self, guard: Guard, earlier: Sequence[Guard], least: int) -> Values | None:
         """Moves dims of `guard`, each to `least` or more."""
-        names = self._movable(guard.size)
-        moves: list[tuple[Sequence[str], Values]] = [([name], {}) for name in names]
-        if len(names) > 1:
-            moves += [(names[:count], {}) for count in range(2, len(names) + 1)]
-            moves += [([name], dict.fromkeys(names, 1)) for name in names]
-        for moved, others in moves:
+        for moved, others in self._moves(self._movable(guard.size), earlier):
 
             def at(size: int, moved: Sequence[str] = moved, others: Values = others) -> Values:
                 return self._completed(others | dict.fromkeys(moved, size))
@@ -70,6 +65,21 @@ class Search:
                 if self._in_range(values) and all(each.holds(values) for each in earlier):
                     return values
         return None
+
+    def _moves(
+        self, names: list[str], earlier: Sequence[Guard]
+    ) -> Iterator[tuple[Sequence[str], Values]]:
+        """Dims that take one size together, and the sizes of some others. The smallest first."""
+        yield from (([name], {}) for name in names)
+        if len(names) > 1:
+            yield from ((names[:count], {}) for count in range(2, len(names) + 1))
+            yield from (([name], dict.fromkeys(names, 1)) for name in names)
+        linked = dict.fromkeys(names)  # an earlier guard may hold only if its dims follow
+        for guard in earlier:
+            if not linked.keys().isdisjoint(own := self._movable(guard.size)):
+                linked |= dict.fromkeys(own)
+        if len(linked) > len(names):
+            yield list(linked), {}
 
     def _movable(self, size: Size) -> list[str]:
         names = origins(self._dims, size)

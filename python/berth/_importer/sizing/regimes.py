@@ -6,7 +6,18 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..._sizes import Axis, Dimension, Dims, OpenAxis, Regime, Shape, Size, evaluate, named
+from ..._sizes import (
+    Axis,
+    Dimension,
+    Dims,
+    OpenAxis,
+    Regime,
+    Shape,
+    Size,
+    evaluate,
+    named,
+    names_in,
+)
 from .example import made_up_size
 from .solver import Solver
 
@@ -25,7 +36,7 @@ class Signature:
         self._shared: dict[object, Size] = {}
         self._families = Counter(map(tuple, regime.shapes.values()))
         self._spared: set[str] = set()
-        self._shares_a_name = False
+        self._repeated: set[str] = set()
         self._shapes = {
             name: tuple(self._size(name, Axis(number, axis)) for axis in range(len(shape)))
             for number, (name, shape) in enumerate(regime.shapes.items())
@@ -36,6 +47,7 @@ class Signature:
             is_general=regime.is_general,
             may_pin=regime.may_pin,
             spared=self._spared,
+            shared=() if regime.is_general else self._repeated,
         )
 
     @property
@@ -48,7 +60,7 @@ class Signature:
         regime = self._regime
         if regime.is_general or regime.example is not None:
             return ()
-        is_narrow = self._shares_a_name or self.solver.needs_general_variant()
+        is_narrow = self._repeated or self.solver.needs_general_variant()
         others = [replace(regime, is_general=True)] if is_narrow else []
         for values in self.solver.other_examples():
             # With an empty input little is left to do, so simple forms would buy nothing.
@@ -74,7 +86,7 @@ class Signature:
         real = regime.example[name][place.axis] if regime.example else -1
         key = (tuple(shape), place.axis, real) if regime.is_general else (axis, real)
         if key in self._shared:
-            self._shares_a_name = True
+            self._repeated.update(names_in(self._shared[key]))
             return self._shared[key]
         size = real if real >= 0 else axis.typical
         if size is None:

@@ -36,7 +36,7 @@ from ..._sizes import (
     typical,
 )
 from ..faults import NotConstant
-from .equations import divisibility, solutions, with_atom_as
+from .equations import divisibility, origins, solutions, with_atom_as
 from .example import Search, Values
 from .late import LateDims
 
@@ -79,8 +79,13 @@ class Solver:
         is_general: bool = False,
         may_pin: bool = True,
         spared: Collection[str] = (),
+        shared: Collection[str] = (),
     ) -> None:
-        """An example that is not real may be moved, its `spared` dims last."""
+        """An example that is not real may be moved, its `spared` dims last.
+
+        The `shared` dims stand for several axes, which are only assumed to be equal.
+        """
+        self._shared = shared
         self.dims, self.is_general = dims or Dims(), is_general
         self._is_real, self._may_pin, self._spared = is_real, may_pin, spared
         self.node, self.mode = "", Mode.CERTAIN
@@ -275,6 +280,17 @@ class Solver:
             old: new for old, new in self.forms.items() if isinstance(old, Atom) and old.function
         }
         self.is_draft = True
+        if atom in self._shared:
+            self._doubt_guards_on(atom)
+
+    def _doubt_guards_on(self, name: str) -> None:
+        """A run compares the dim's other axes with its form, so they may differ from the dim.
+
+        Then it is the assumption that fails these guards, and the general variant must decide.
+        """
+        for number, guard in enumerate(self.dims.guards):
+            if name in origins(self.dims, guard.size) and not is_late(guard.size):
+                self.dims.guards[number] = replace(guard, is_required=False)
 
 
 def active_solver() -> Solver:
