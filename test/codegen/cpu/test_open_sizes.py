@@ -140,10 +140,12 @@ def hidden(s, t, **_):
 
 def test_heads_that_share_their_keys():
     shapes = {"q": ("b", 12, "s", 16), "k": ("b", 2, "t", 16), "v": ("b", 2, "t", 80)}
-    name, body = "shared-keys-attention", "y = Attention(q, k, v, mask)"
+    name, body = "split-attention", "y = Attention(q, k, v, mask)"
     cases = {"any_bias": case(name, body, mask=("b", 12, "s", "t"), **shapes)}
     cases["hidden"] = case(name, body, mask=hidden, **shapes)
-    runs = [(1, 1, 130), (1, 1, 1), (2, 2, 63), (1, 1, 64), (1, 2, 333), (1, 5, 9)]
+    own = dict.fromkeys("kv", ("b", 12, "t", 16))
+    cases["keys_of_their_own"] = case(name, body, mask=hidden, **shapes | own)
+    runs = [(1, 1, 130), (1, 1, 1), (2, 2, 63), (1, 1, 64), (1, 2, 1700), (1, 5, 9)]
     assert_open_cases_match(cases, {"b": 1, "s": 1, "t": 128}, runs)
 
 

@@ -17,7 +17,7 @@ from ..backend import Site
 from ..evaluator import Evaluator
 from ..indexing import address
 from .base import CpuEmitter, Thread, units_per_task
-from .code_tiles import VECTORS, WORD_BYTES, ByteTile, CodeTile, FloatTile
+from .code_tiles import AHEAD_VECTORS, VECTORS, WORD_BYTES, ByteTile, CodeTile, FloatTile
 from .loops import each_width
 from .machine import Machine
 from .place import Place
@@ -26,7 +26,6 @@ from .vectors import each_piece
 
 _MAX_ROWS = 64  # of a task
 _TASK_WEIGHTS = 1 << 16  # fewer products than this aren't worth another thread
-_AHEAD_BYTES = 4096  # of the codes, which come from DRAM
 
 
 class CodeProductEmitter(CpuEmitter):
@@ -39,8 +38,7 @@ class CodeProductEmitter(CpuEmitter):
         self.contraction, self.weight = found.contraction, found.weight
         has_bytes = found.may_quantize and ByteTile.applies(machine, self.weight)
         self.tile: CodeTile = (ByteTile if has_bytes else FloatTile)(machine, self.weight)
-        self.width = VECTORS * machine.lanes
-        self.panels = int(ceil_div(self.weight.columns, self.width))
+        self.width, self.panels = VECTORS * machine.lanes, self.tile.panels
         self.row_shape = site.kernel.shape[:-1]
         self.rows = product(self.row_shape)
 
@@ -60,9 +58,8 @@ class CodeProductEmitter(CpuEmitter):
 
     def weight_layouts(self) -> dict[int, Layout | Packing]:
         blocks = [Digit(0, self.width, self.panels), Digit(1, 1, self.weight.blocks)]
-        lanes, words = Digit(0, 1, self.width), Digit(2, WORD_BYTES, self.tile.words)
-        digits = dict.fromkeys(self.weight.tensors, (*blocks, lanes))
-        digits[self.weight.codes] = (*blocks, words, lanes, Digit(2, 1, WORD_BYTES))
+        digits = {tensor: [*blocks, Digit(0, 1, self.width)] for tensor in self.weight.tensors}
+        digits[self.weight.codes] = self.tile.code_digits
         return {v.arg_number: Packing(TILES, as_parameters(each)) for v, each in digits.items()}
 
     @cached_property
@@ -102,8 +99,10 @@ class CodeProductEmitter(CpuEmitter):
     def emit_unit(self, thread: Thread, unit: list[Linear]) -> None:
         (evaluator, scratch), (group, panel) = thread, unit
         count = evaluator.value(group * -self.group + self.rows).minimum(self.group)
-        with scratch.unless_staged(group), counted(0, count) as row:
-            self._stage_row(thread, group * self.group, evaluator.variable(row))
+        with scratch.unless_staged(group):
+            self.tile.start_streams(self._codes(evaluator, panel * self.weight.blocks))
+            with counted(0, count) as row:
+                self._stage_row(thread, group * self.group, evaluator.variable(row))
         with counted(0, count, self.tile.height) as first:
             left = (count - first).minimum(self.tile.height)
             for height in self._each_height(left):
@@ -137,22 +136,24 @@ class CodeProductEmitter(CpuEmitter):
         for place in sums:
             place.store(constant(0, f32()))
         with evaluator.loops(weight.blocks) as (block,):
-            number, size = panel * weight.blocks + block, weight.block_bytes * self.width
-            codes = Place(evaluator.arguments[weight.codes.arg_number], number * size)
-            prefetch(codes + _AHEAD_BYTES, min(size, _AHEAD_BYTES))
+            number = panel * weight.blocks + block
             slots = [row * weight.blocks + block for row in rows]
             zeros = self._of_block(evaluator, weight.zeros, number)
-            terms = self.tile.multiply(scratch, slots, codes, zeros)
+            terms = self.tile.multiply(scratch, slots, self._codes(evaluator, number), zeros)
             scales = self._of_block(evaluator, weight.scales, number) * len(rows)
             for place, term, scale in zip(sums, terms, scales, strict=True):
                 place.store(fma(term, scale, place.load()))
+
+    def _codes(self, evaluator: Evaluator, block: Linear) -> Place:
+        codes = evaluator.arguments[self.weight.codes.arg_number]
+        return Place(codes, block * self.tile.block_stride)
 
     def _of_block(self, evaluator: Evaluator, values: PerBlock, block: Linear) -> list[Scalar]:
         lanes = self.machine.lanes
         if not isinstance(values, ir.Value):
             return [constant(values, f32(), lanes)] * VECTORS
         first = Place(evaluator.arguments[values.arg_number], block * self.width)
-        prefetch(first + ceil_div(_AHEAD_BYTES, self.weight.block_bytes), self.width)
+        prefetch(first + AHEAD_VECTORS * self.width, self.width)
         loaded = (first + evaluator.lane(lanes)).load_every(lanes, VECTORS)
         return [vector.unsigned().cast(f32()) for vector in loaded]
 

@@ -3,11 +3,15 @@
 A *word* is four bytes of one column's codes, and a vector holds one word of each of its columns.
 A staged block of a row is ordered by part and then by byte, so the four codes that one shift and
 one mask take out of a word meet four neighbours.
+
+A block's vectors are dealt to up to eight *streams*, which lie far apart. A core that reads that
+many at once gets half as much again from DRAM as it gets from one.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
+from math import gcd
 from operator import add
 
 from mlir.dialects import llvm, math
@@ -16,17 +20,20 @@ from ..._ir.generic import Linear
 from ..._ir.quantized import Dequantization
 from ..._ir.scalar import Scalar, constant, fma, select, shaped
 from ..._ir.types import f32, i
-from ..._sizes import Size
+from ..._sizes import Size, ceil_div
+from ..._tiles import Digit
 from .dots import Dot, reinterpret
 from .loops import unrolled_fold
 from .machine import VNNI, Machine
 from .place import Place
+from .prefetch import prefetch
 from .scratch import Scratch
 from .vectors import each_vector, reduce_vectors
 
 WORD_BYTES = 4
 VECTORS = 2  # of a panel. A narrow one deals a small matrix evenly to the threads
-_UNROLLED_WORDS = 4
+AHEAD_VECTORS = 8  # that are prefetched in each stream
+_STREAM_WORDS = 4
 _MULTIPLY_BYTES = {
     16: "llvm.x86.ssse3.pmadd.ub.sw.128",
     32: "llvm.x86.avx2.pmadd.ub.sw",
@@ -48,6 +55,29 @@ class CodeTile(ABC):
         self.words = weight.block_bytes // WORD_BYTES
         self.height = machine.registers // 4
         self.mask = (1 << weight.bits) - 1
+        self.panels = int(ceil_div(weight.columns, VECTORS * self.lanes))
+        # A *turn* takes one vector from each stream.
+        self.turn_words = gcd(self.words, _STREAM_WORDS)
+        self.turns = self.words // self.turn_words
+        self.block_stride = self.turns * machine.vector_bytes
+        self.stream_bytes = self.panels * weight.blocks * self.block_stride
+
+    @property
+    def code_digits(self) -> list[Digit]:
+        return [
+            Digit(2, WORD_BYTES, self.turn_words),
+            Digit(0, self.lanes, VECTORS),
+            Digit(0, VECTORS * self.lanes, self.panels),
+            Digit(1, 1, self.weight.blocks),
+            Digit(2, self.turn_words * WORD_BYTES, self.turns),
+            Digit(0, 1, self.lanes),
+            Digit(2, 1, WORD_BYTES),
+        ]
+
+    def start_streams(self, codes: Place) -> None:
+        """Asks for what the loads of a panel's first blocks come too late to ask for."""
+        with codes.buffer.variables.loops(self.turn_words * VECTORS) as (stream,):
+            prefetch(codes + stream * self.stream_bytes, AHEAD_VECTORS * self.machine.vector_bytes)
 
     @abstractmethod
     def scratch_sizes(self, slots: Size) -> dict[str, Size]: ...
@@ -62,23 +92,26 @@ class CodeTile(ABC):
     ) -> list[Scalar]:
         """The block's sums before the weights' scales, by row and vector, as f32."""
 
-    def _load_words(self, codes: Place, word: Linear) -> list[Scalar]:
-        size, variables = self.lanes * WORD_BYTES, codes.buffer.variables
-        first = codes + word * (VECTORS * size) + variables.lane(size)
-        return [reinterpret(each, i(32)).unsigned() for each in first.load_every(size, VECTORS)]
+    def _load_words(self, codes: Place, turn: Linear, word: Linear) -> list[Scalar]:
+        """Of that word within the turn."""
+        size, stride = self.machine.vector_bytes, self.stream_bytes
+        first = codes + turn * size + word * (VECTORS * stride)
+        for vector in range(VECTORS):
+            prefetch(first + (vector * stride + AHEAD_VECTORS * size), 1)
+        loaded = (first + codes.buffer.variables.lane(size)).load_every(stride, VECTORS)
+        return [reinterpret(each, i(32)).unsigned() for each in loaded]
 
     def _over_words(self, codes: Place, totals: list[Scalar], step: _WordStep) -> list[Scalar]:
-        variables = codes.buffer.variables
-        unroll = _UNROLLED_WORDS if self.words % _UNROLLED_WORDS == 0 else 1
+        variables, count = codes.buffer.variables, self.turn_words
 
-        def several(outer: Sequence[Linear], totals: list[Scalar]) -> list[Scalar]:
-            def one(inner: Scalar, totals: list[Scalar]) -> list[Scalar]:
-                word = outer[0] * unroll + variables.variable(inner, unroll)
-                return step(word, self._load_words(codes, word), totals)
+        def one_turn(turn: Sequence[Linear], totals: list[Scalar]) -> list[Scalar]:
+            def one_word(inner: Scalar, totals: list[Scalar]) -> list[Scalar]:
+                word = variables.variable(inner, count)
+                return step(turn[0] * count + word, self._load_words(codes, turn[0], word), totals)
 
-            return unrolled_fold(unroll, totals, one)
+            return unrolled_fold(count, totals, one_word)
 
-        return variables.fold([self.words // unroll], totals, several)
+        return variables.fold([self.turns], totals, one_turn)
 
 
 class FloatTile(CodeTile):
@@ -119,7 +152,11 @@ class FloatTile(CodeTile):
         initial = [constant(0, f32(), self.lanes)] * count * (2 if count <= 4 else 1)
         variables = codes.buffer.variables
         totals = variables.fold(
-            [self.words], initial, lambda at, t: add_word(at[0], self._load_words(codes, at[0]), t)
+            [self.turns, self.turn_words],
+            initial,
+            lambda at, t: add_word(
+                at[0] * self.turn_words + at[1], self._load_words(codes, *at), t
+            ),
         )
         return [reduce(add, totals[number::count]) for number in range(count)]
 

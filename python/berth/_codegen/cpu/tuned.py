@@ -25,7 +25,7 @@ from .panel_attention import PanelAttentionEmitter
 from .product import ProductEmitter
 from .quantized import ByteEmitter, WordEmitter
 from .query_attention import QueryAttentionEmitter
-from .shared_keys import SharedKeysEmitter
+from .split_attention import SplitAttentionEmitter
 from .winograd import WinogradEmitter
 
 _MIN_ROWS = 3  # fewer rows or queries don't repay the staging of the other operands
@@ -97,8 +97,8 @@ def _attention_emitter(site: Site, machine: Machine) -> Emitter:
     if many is BfloatAttentionEmitter and MatrixAttentionEmitter(site, machine).applies():
         many = MatrixAttentionEmitter
     has_many = indicator(site.kernel.shape[-2] >= _MIN_ROWS)
-    shared = SharedKeysEmitter(site, machine)
-    few = shared if shared.applies() else QueryAttentionEmitter(site, machine)
+    split = SplitAttentionEmitter(site, machine)
+    few = split if split.applies() else QueryAttentionEmitter(site, machine)
     return either(has_many, many(site, machine), few)
 
 
