@@ -18,7 +18,7 @@ class Aliases:
     def __init__(self, module: ir.Module | ir.Operation) -> None:
         self._dims = read_dims(module.operation)
         with self._dims.active():
-            self._analysis = _aliases.Aliases(*host_functions(module.operation))
+            self._analysis = _aliases.AliasAnalysis(*host_functions(module.operation))
 
     def root(self, value: ir.Value) -> ir.Value:
         """The allocation, weight or argument whose memory `value` is."""

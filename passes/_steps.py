@@ -24,12 +24,12 @@ _USUAL_UPSTREAM = ("canonicalize", "cse", "inline", "symbol-dce")
 
 
 @dataclass(frozen=True)
-class Step:
+class PassStep:
     name: str  # of one of Berth's passes, or else upstream's text for the step
     run: Callable[[ir.Operation], None]
 
 
-def parse_steps(text: str, suggestions: Iterable[str] = ()) -> list[Step]:
+def parse_steps(text: str, suggestions: Iterable[str] = ()) -> list[PassStep]:
     """`name`, `name=option=value`, or a pipeline such as `func.func(cse),name{option=value}`.
 
     A misspelt name may have meant one of `suggestions`.
@@ -44,7 +44,7 @@ def parse_steps(text: str, suggestions: Iterable[str] = ()) -> list[Step]:
     return [step for element in elements for step in _element_steps(element)]
 
 
-def _element_steps(element: str) -> list[Step]:
+def _element_steps(element: str) -> list[PassStep]:
     nesting = _NESTING.fullmatch(element)
     if nesting and nesting[1] == "func.func":
         # Berth's passes visit each function by themselves.
@@ -53,7 +53,7 @@ def _element_steps(element: str) -> list[Step]:
     return [_own_step(element) or _upstream_step(element)]
 
 
-def _own_step(element: str) -> Step | None:
+def _own_step(element: str) -> PassStep | None:
     named = _ELEMENT.fullmatch(element)
     if named and (function := find_pass(named[1])):
         return _python_step(named[1], function, named[2] or "")
@@ -77,7 +77,7 @@ def _split_at_commas(text: str) -> Iterator[str]:
         yield last
 
 
-def _python_step(name: str, function: Pass, text: str) -> Step:
+def _python_step(name: str, function: Pass, text: str) -> PassStep:
     defaults, values = pass_options(function), {}
     try:
         settings = [setting.partition("=") for setting in shlex.split(text)]
@@ -97,10 +97,10 @@ def _python_step(name: str, function: Pass, text: str) -> Step:
                 f"option {option!r} of {name} takes a value of type {kind.__name__}, not {value!r}"
             ) from None
         values[option.replace("-", "_")] = converted
-    return Step(name, partial(function, **values))
+    return PassStep(name, partial(function, **values))
 
 
-def _upstream_step(element: str, suggestions: Iterable[str] = ()) -> Step:
+def _upstream_step(element: str, suggestions: Iterable[str] = ()) -> PassStep:
     try:
         PassManager.parse(f"builtin.module({element})", ir.Context())
     except ValueError as error:
@@ -109,7 +109,7 @@ def _upstream_step(element: str, suggestions: Iterable[str] = ()) -> Step:
         if unknown := re.search(r"'(.*?)' does not refer to a registered pass", str(error)):
             raise InputError(_unknown_pass(unknown[1], suggestions)) from None
         raise InputError(f"can't read the pass {element!r}: {str(error).strip()}") from None
-    return Step(element, partial(run_upstream, pipeline=element))
+    return PassStep(element, partial(run_upstream, pipeline=element))
 
 
 def _unknown_pass(name: str, suggestions: Iterable[str]) -> str:

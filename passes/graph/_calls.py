@@ -14,7 +14,7 @@ from .._support import functions
 _Body = Callable[[Sequence[ir.Value]], Sequence[ir.Value]]
 
 
-class Kernels:
+class Callees:
     """A module's kernel functions, each read once."""
 
     def __init__(self, module: ir.Operation) -> None:

@@ -44,15 +44,15 @@ class Edge:
     `access` is over the consumer's loops. It is None where a kernel can't hold both ends.
     """
 
-    consumer: "Node"
+    consumer: "OpNode"
     source: ir.Value
     access: Access | None
     input: Input | None = None
-    producer: "Node | None" = None
+    producer: "OpNode | None" = None
 
 
 @dataclass(eq=False)
-class Node:
+class OpNode:
     op: ir.OpView
     kind: Kind
     generic: Generic | None = None
@@ -79,7 +79,7 @@ class Node:
         return self.count * sum(itemsize(result.type.element_type) for result in self.op.results)
 
     @property
-    def producers(self) -> list["Node"]:
+    def producers(self) -> list["OpNode"]:
         return [edge.producer for edge in self.edges if edge.producer]
 
     @cached_property
@@ -133,15 +133,15 @@ def stands_before_factors(op: ir.OpView | ir.Block) -> bool:
     return isinstance(op, tensor.PadOp) or as_dequantization(op) is not None
 
 
-def read_dataflow(block: ir.Block) -> list[Node]:
+def read_dataflow(block: ir.Block) -> list[OpNode]:
     """The nodes that the terminator needs, in order. Views and constants are not among them."""
     nodes = []
-    producers: dict[ir.Value, Node] = {}  # since the last barrier
-    earlier: dict[ir.Value, tuple[Node, Node]] = {}  # the producer, and the barrier after it
+    producers: dict[ir.Value, OpNode] = {}  # since the last barrier
+    earlier: dict[ir.Value, tuple[OpNode, OpNode]] = {}  # the producer, and the barrier after it
     for op in block:
         if isinstance(op, (ops.ViewOp, ops.WeightOp, *CONSTANTS)):
             continue
-        node = Node(op, kind_of(op), Generic.of(op) if isinstance(op, linalg.GenericOp) else None)
+        node = OpNode(op, kind_of(op), Generic.of(op) if isinstance(op, linalg.GenericOp) else None)
         node.edges = _edges(node)
         for edge in node.edges:
             edge.producer = producers.get(edge.source)
@@ -165,7 +165,7 @@ def read_dataflow(block: ir.Block) -> list[Node]:
     return needed[::-1]
 
 
-def _edges(node: Node) -> list[Edge]:
+def _edges(node: OpNode) -> list[Edge]:
     op, edges = node.op, []
     if generic := node.generic:
         for each in generic.inputs:

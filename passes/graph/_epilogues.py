@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from ._dataflow import Edge, Kind, Node
+from ._dataflow import Edge, Kind, OpNode
 from ._tiers import Tiers, find_tiers
 
 MAX_OPS = 32
 MAX_OPERANDS = 12
 
 
-def find_epilogues(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
+def find_epilogues(nodes: Sequence[OpNode]) -> dict[OpNode, list[OpNode]]:
     """For each contraction, itself and then its epilogue."""
     tiers = find_tiers(nodes)
     contractions = [node for node in nodes if node.kind is Kind.CONTRACTION]
@@ -22,7 +22,7 @@ def find_epilogues(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
     return {contraction: _cheapest_start(group) for contraction, group in groups.items()}
 
 
-def _can_follow(node: Node, group: list[Node], tiers: Tiers) -> bool:
+def _can_follow(node: OpNode, group: list[OpNode], tiers: Tiers) -> bool:
     """Whatever else an epilogue reads is of an earlier tier."""
     assert node.generic
     if group[0].is_long or len(group) >= MAX_OPS:
@@ -38,13 +38,13 @@ def _can_follow(node: Node, group: list[Node], tiers: Tiers) -> bool:
     )
 
 
-def _cheapest_start(group: list[Node]) -> list[Node]:
+def _cheapest_start(group: list[OpNode]) -> list[OpNode]:
     """Drops ops from the end if their users can take them and less is stored that way.
 
     That leaves the cast and the square at the start of a normalisation to its own kernel.
     """
 
-    def stored_bytes(kept: list[Node]) -> int:
+    def stored_bytes(kept: list[OpNode]) -> int:
         return sum(n.bytes for n in kept if any(edge.consumer not in kept for edge in n.users))
 
     starts = [group]

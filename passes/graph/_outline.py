@@ -16,9 +16,9 @@ from berth._ir.types import shape_of
 from .._support import functions
 from ._accesses import plain_loop
 from ._blocks import captured
-from ._dataflow import CONSTANTS, Edge, Kind, Node
+from ._dataflow import CONSTANTS, Edge, Kind, OpNode
 from ._generics import Input
-from ._policy import Kernel
+from ._policy import FusionGroup
 
 
 class Outliner:
@@ -30,7 +30,9 @@ class Outliner:
         self._names: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
 
-    def call(self, kernel: Kernel, members: Sequence[Node]) -> list[tuple[ir.Value, ir.Value]]:
+    def call(
+        self, kernel: FusionGroup, members: Sequence[OpNode]
+    ) -> list[tuple[ir.Value, ir.Value]]:
         """Builds the call. Returns each value that it replaces, with the replacement."""
         stored = [node for node in members if node in kernel.stored]
         results = [result for node in stored for result in node.op.results]
@@ -49,7 +51,7 @@ class Outliner:
             call.attributes["checks"] = _strings(checks)
         return list(zip(results, call.results, strict=True))
 
-    def _name(self, function: func.FuncOp, kernel: Kernel) -> str:
+    def _name(self, function: func.FuncOp, kernel: FusionGroup) -> str:
         """Names the function, or erases it in favour of an equal one."""
         text = function.operation.get_asm(use_local_scope=True, assume_verified=True)
         if text in self._names:
@@ -66,14 +68,14 @@ class Outliner:
 class _Body:
     """Copies ops into a function. Between them, f16 and bf16 results stay f32 where they may."""
 
-    def __init__(self, function: func.FuncOp, kernel: Kernel) -> None:
+    def __init__(self, function: func.FuncOp, kernel: FusionGroup) -> None:
         self._function, self._kernel = function, kernel
         self._block = function.add_entry_block()
         self._operands: list[ir.Value] = []
         self._copies: dict[ir.Value, ir.Value] = {}
         self._wide: dict[ir.Value, ir.Value] = {}
 
-    def build(self, members: Sequence[Node], results: Sequence[ir.Value]) -> list[ir.Value]:
+    def build(self, members: Sequence[OpNode], results: Sequence[ir.Value]) -> list[ir.Value]:
         """Returns the values to pass as arguments."""
         with ir.InsertionPoint(self._block):
             for node in members:
@@ -87,7 +89,7 @@ class _Body:
         self._function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
         return self._operands
 
-    def _copy_generic(self, node: Node) -> None:
+    def _copy_generic(self, node: OpNode) -> None:
         assert node.generic
         inputs = tuple(self._input(edge) for edge in node.edges if edge.input)
         wide = any(self._is_fused(edge) and edge.consumer.generic for edge in node.users)
@@ -105,7 +107,7 @@ class _Body:
         tensor = (self._argument if is_factor else self._outer)(edge.input.tensor)
         return replace(edge.input, tensor=tensor)
 
-    def _copy_op(self, node: Node) -> None:
+    def _copy_op(self, node: OpNode) -> None:
         op, root = node.op, self._kernel.root
         fused = dict(self._fused_operand(edge) for edge in node.edges if self._is_fused(edge))
         is_factor = root.kind is Kind.CONTRACTION and node in root.producers
@@ -171,7 +173,7 @@ def _is_tensor(value: ir.Value) -> bool:
     return isinstance(value.type, ir.RankedTensorType)
 
 
-def _stem(kernel: Kernel) -> str:
+def _stem(kernel: FusionGroup) -> str:
     root = kernel.root
     if root.kind is Kind.ROOT:
         return root.op.operation.name.removeprefix("berth.")
@@ -189,7 +191,7 @@ def _value_name(result: ir.Value) -> str:
     return value_name(result.owner.location) if len(result.owner.results) == 1 else ""
 
 
-def _checks(members: Sequence[Node]) -> list[str]:
+def _checks(members: Sequence[OpNode]) -> list[str]:
     return [
         next(iter(node_names(inner.location) or node_names(node.op.location)), "")
         for node in members

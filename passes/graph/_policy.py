@@ -13,7 +13,7 @@ from berth._ir.types import shape_of
 from berth._sizes import Size
 
 from ._accesses import compose, loops_of
-from ._dataflow import Edge, Kind, Node, stands_before_factors, starves, typical_count
+from ._dataflow import Edge, Kind, OpNode, stands_before_factors, starves, typical_count
 from ._epilogues import find_epilogues
 from ._tiers import find_tiers
 
@@ -38,16 +38,16 @@ class Visit:
 
 
 @dataclass(eq=False)
-class Kernel:
+class FusionGroup:
     """`root` is the contraction, or else the last op. Kernels can run in order of `position`."""
 
-    root: Node
+    root: OpNode
     position: int
-    visits: dict[Node, set[Visit]] = field(default_factory=dict)
-    stored: list[Node] = field(default_factory=list)
+    visits: dict[OpNode, set[Visit]] = field(default_factory=dict)
+    stored: list[OpNode] = field(default_factory=list)
     operands: set[ir.Value] = field(default_factory=set)
     extents: list[Size] = field(default_factory=list)
-    own_loops: dict[Node, Access] = field(default_factory=dict)
+    own_loops: dict[OpNode, Access] = field(default_factory=dict)
     row_loops: frozenset[int] | None = None
 
     def __post_init__(self) -> None:
@@ -62,7 +62,7 @@ class Kernel:
     def may_have_rows(self) -> bool:
         return self.root.kind not in (Kind.CONTRACTION, Kind.ROOT)
 
-    def add(self, node: Node, visits: set[Visit]) -> None:
+    def add(self, node: OpNode, visits: set[Visit]) -> None:
         self.visits[node] = visits
         self.operands = self.operands_with(node)
         self.own_loops[node] = tuple(
@@ -73,7 +73,7 @@ class Kernel:
         if node.kind is Kind.REDUCTION:
             self.row_loops = loops_of(next(iter(visits)).access)
 
-    def operands_with(self, node: Node) -> set[ir.Value]:
+    def operands_with(self, node: OpNode) -> set[ir.Value]:
         outside = (edge for edge in node.edges if edge.producer not in self.visits)
         added = {edge.source for edge in outside if _takes_memory(edge.source)}
         return (self.operands | added).difference(node.op.results)
@@ -99,7 +99,7 @@ class Kernel:
                     trips = self._rows(visit) * typical_count(consumer.reduced)
                 yield Visit(without_unit_dimensions(access, shape), trips)
 
-    def can_hoist(self, reduction: Node, visits: set[Visit]) -> bool:
+    def can_hoist(self, reduction: OpNode, visits: set[Visit]) -> bool:
         """Whether the reduction would be computed once per row, as `KernelFunction.rows` does."""
         if not self.may_have_rows or self.root.is_long:
             return False
@@ -123,7 +123,7 @@ class Kernel:
         grows = is_open([queries]) and is_open([keys])
         return is_square and (grows or typical_count((queries, keys)) >= LARGE_MASK)
 
-    def is_per_row(self, node: Node, visit: Visit) -> bool:
+    def is_per_row(self, node: OpNode, visit: Visit) -> bool:
         """Whether only a broadcast repeats the visit, so it can move out of the inner loops."""
         is_movable = self.may_have_rows and self._is_outside_reductions(visit)
         return is_movable and self._rows(visit) <= node.count
@@ -145,21 +145,21 @@ class _Cone:
     has_reduction: bool
 
 
-def choose_kernels(nodes: Sequence[Node]) -> list[Kernel]:
+def choose_kernels(nodes: Sequence[OpNode]) -> list[FusionGroup]:
     return _Policy(nodes).kernels
 
 
 class _Policy:
     """Places the epilogues, and then every other op after all its users."""
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[OpNode]) -> None:
         epilogues, tiers = find_epilogues(nodes), find_tiers(nodes)
         self._in_epilogue = {node for group in epilogues.values() for node in group}
         ordered = sorted(nodes, key=lambda node: (tiers[node], node not in self._in_epilogue))
         self._positions = {node: number for number, node in enumerate(ordered)}
-        self._homes: dict[Node, list[Kernel]] = {node: [] for node in nodes}
-        self._cones: dict[Node, _Cone] = {}
-        self.kernels: list[Kernel] = []
+        self._homes: dict[OpNode, list[FusionGroup]] = {node: [] for node in nodes}
+        self._cones: dict[OpNode, _Cone] = {}
+        self.kernels: list[FusionGroup] = []
         for node in nodes:
             if node.kind is Kind.REDUCTION:
                 self._cones[node] = _Cone(0, frozenset(node.op.results), True, not node.is_long)
@@ -171,7 +171,7 @@ class _Policy:
             if node.kind is not Kind.HOST and node not in self._in_epilogue:
                 self._place(node)
 
-    def _cone(self, node: Node) -> _Cone:
+    def _cone(self, node: OpNode) -> _Cone:
         cost, is_statistic, has_reduction = node.cost, False, False
         leaves: set[ir.Value] = set()
         for edge in node.edges:
@@ -187,24 +187,24 @@ class _Policy:
         kept = frozenset(leaves if cost <= DUPLICABLE_COST else ())
         return _Cone(cost, kept, is_statistic, has_reduction)
 
-    def _open(self, root: Node) -> Kernel:
-        kernel = Kernel(root, self._positions[root])
+    def _open(self, root: OpNode) -> FusionGroup:
+        kernel = FusionGroup(root, self._positions[root])
         self.kernels.append(kernel)
         self._homes[root].append(kernel)
         return kernel
 
-    def _join(self, node: Node, kernel: Kernel, visits: set[Visit]) -> None:
+    def _join(self, node: OpNode, kernel: FusionGroup, visits: set[Visit]) -> None:
         kernel.add(node, visits)
         self._homes[node].append(kernel)
 
-    def _place_epilogue(self, group: list[Node]) -> None:
+    def _place_epilogue(self, group: list[OpNode]) -> None:
         kernel = self._open(group[0])
         for node in group[1:]:
             self._join(node, kernel, {kernel.at_results})
         kernel.stored = [n for n in group if any(edge.consumer not in group for edge in n.users)]
 
-    def _place(self, node: Node) -> None:
-        readers: dict[Kernel, list[Edge]] = {}
+    def _place(self, node: OpNode) -> None:
+        readers: dict[FusionGroup, list[Edge]] = {}
         for edge in node.users:
             for kernel in self._homes[edge.consumer]:
                 readers.setdefault(kernel, []).append(edge)
@@ -230,7 +230,7 @@ class _Policy:
         else:
             self._open(node).stored.append(node)
 
-    def _offer(self, node: Node, kernel: Kernel, edges: list[Edge]) -> set[Visit] | None:
+    def _offer(self, node: OpNode, kernel: FusionGroup, edges: list[Edge]) -> set[Visit] | None:
         """Where `kernel` would evaluate `node`, if it can and that is no waste."""
         if node.kind is Kind.ROOT or any(_needs_memory(edge, kernel) for edge in edges):
             return None
@@ -247,7 +247,7 @@ class _Policy:
             return {max(visits, key=_trips)} if kernel.can_hoist(node, visits) else None
         return visits if self._is_worth_inlining(node, kernel, visits) else None
 
-    def _is_worth_inlining(self, node: Node, kernel: Kernel, visits: set[Visit]) -> bool:
+    def _is_worth_inlining(self, node: OpNode, kernel: FusionGroup, visits: set[Visit]) -> bool:
         cone = self._cones[node]
         if len({visit.access for visit in visits}) > MAX_VISITS:
             return False
@@ -261,13 +261,15 @@ class _Policy:
         # An op that ends a normalisation keeps its reductions out of a kernel that has no rows.
         return kernel.may_have_rows or not cone.has_reduction
 
-    def _is_cheap(self, node: Node) -> bool:
+    def _is_cheap(self, node: OpNode) -> bool:
         """Whether computing `node` in each kernel that reads it costs no more than storing it."""
         cone = self._cones[node]
         read = sum(typical_count(shape_of(leaf)) for leaf in cone.leaves)
         return cone.cost <= DUPLICABLE_COST and not cone.has_reduction and read < 2 * node.count
 
-    def _can_store(self, node: Node, kernel: Kernel, visits: set[Visit], later: list[Node]) -> bool:
+    def _can_store(
+        self, node: OpNode, kernel: FusionGroup, visits: set[Visit], later: list[OpNode]
+    ) -> bool:
         """Whether `node` can be one more result of the first kernel that reads it."""
         return (
             kernel.root.kind is not Kind.ROOT
@@ -278,7 +280,7 @@ class _Policy:
         )
 
 
-def _needs_memory(edge: Edge, kernel: Kernel) -> bool:
+def _needs_memory(edge: Edge, kernel: FusionGroup) -> bool:
     """A contraction's factors are arguments, under their padding too."""
     is_factor = kernel.root.kind is Kind.CONTRACTION and edge.consumer in kernel.root.producers
     return edge.access is None or is_factor

@@ -15,7 +15,7 @@ from berth._ir.types import f32, is_float
 from berth._sizes import Shape
 
 from ._accesses import loops_of
-from ._terms import Element, Term, tested_byte
+from ._terms import TensorElement, Term, tested_byte
 
 MAX_STEPS = 6
 # Whatever a model adds to a number as low as this is lost in the rounding.
@@ -31,32 +31,32 @@ class Scale:
 
 @dataclass(frozen=True)
 class Add:
-    element: Element
+    element: TensorElement
 
 
 @dataclass(frozen=True)
 class Fill:
     """Puts `number` in the score's place where the bool `element` equals `where`."""
 
-    element: Element
+    element: TensorElement
     where: bool
     number: float
 
 
-Step = Scale | Add | Fill
+ScoreStep = Scale | Add | Fill
 
 
 @dataclass(frozen=True)
 class Scores:
     product: Term
-    steps: tuple[Step, ...]
+    steps: tuple[ScoreStep, ...]
 
     @property
     def scale(self) -> float:
         return _scale(self.steps)
 
     @property
-    def bias(self) -> tuple[Step, ...]:
+    def bias(self) -> tuple[ScoreStep, ...]:
         """The steps that turn 0 into the bias."""
         return tuple(dropwhile(lambda step: isinstance(step, Scale), self.steps))
 
@@ -72,7 +72,7 @@ class Scores:
             highest = LOW_F16_MASK if isinstance(element, ir.F16Type) else LOW_MASK
         return all(n <= (ABSORBING if _adds(later) else highest) for n, later in self._fills())
 
-    def _fills(self) -> Iterator[tuple[float, Sequence[Step]]]:
+    def _fills(self) -> Iterator[tuple[float, Sequence[ScoreStep]]]:
         """The number of each fill, scaled as the softmax gets it, and the steps that follow."""
         for count, step in enumerate(self.steps, start=1):
             if isinstance(step, Fill):
@@ -80,15 +80,15 @@ class Scores:
                 yield step.number * _scale(later), later
 
 
-def _scale(steps: Sequence[Step]) -> float:
+def _scale(steps: Sequence[ScoreStep]) -> float:
     return prod((step.factor for step in steps if isinstance(step, Scale)), start=1.0)
 
 
-def _adds(steps: Sequence[Step]) -> bool:
+def _adds(steps: Sequence[ScoreStep]) -> bool:
     return any(isinstance(step, Add) for step in steps)
 
 
-def read_scores(term: Term, steps: tuple[Step, ...] = ()) -> Iterator[Scores]:
+def read_scores(term: Term, steps: tuple[ScoreStep, ...] = ()) -> Iterator[Scores]:
     """Each way to read `term` as steps after a product. `steps` are those that follow it."""
     op = term.value.owner
     if isinstance(op, linalg.GenericOp) and as_contraction(op):
@@ -109,7 +109,7 @@ def split_scale(term: Term) -> tuple[Term, float] | None:
     return None
 
 
-def _last_steps(term: Term) -> Iterator[tuple[Term, Step]]:
+def _last_steps(term: Term) -> Iterator[tuple[Term, ScoreStep]]:
     if scaled := split_scale(term):
         yield scaled[0], Scale(scaled[1])
     for scores, added in _either_way(term.operands("arith.addf")):
@@ -128,7 +128,7 @@ def _either_way(operands: Sequence[Term]) -> list[Sequence[Term]]:
     return [operands, operands[::-1]] if operands else []
 
 
-def build_bias(steps: Sequence[Step], scores: Shape) -> ir.Value:
+def build_bias(steps: Sequence[ScoreStep], scores: Shape) -> ir.Value:
     """In the shape of the scores, but of size 1 in the dimensions along which it repeats."""
     masks = [step.element for step in steps if not isinstance(step, Scale)]
     varying = loops_of(tuple(at for mask in masks for at in mask.position))

@@ -14,7 +14,7 @@ from ._accesses import compose, through_views
 
 
 @dataclass(frozen=True)
-class Element:
+class TensorElement:
     tensor: ir.Value
     position: Access
 
@@ -29,7 +29,7 @@ class Term:
 
     value: ir.Value
     position: Access
-    stored: Element | None = field(default=None, compare=False)
+    stored: TensorElement | None = field(default=None, compare=False)
 
     @property
     def op_name(self) -> str:
@@ -64,7 +64,7 @@ class Term:
         return term_of(added, (*self.position, along))
 
 
-def term_at(element: Element) -> Term:
+def term_at(element: TensorElement) -> Term:
     return _followed(_open(element))
 
 
@@ -72,7 +72,7 @@ def term_of(value: ir.Value, position: Access) -> Term:
     return _followed(Term(_unconverted(value), position))
 
 
-def _open(element: Element) -> Term:
+def _open(element: TensorElement) -> Term:
     """What the elementwise op that makes the element yields, or else the element itself."""
     tensor, position = through_views(element.tensor, element.position)
     if position is None:
@@ -90,13 +90,13 @@ def _followed(term: Term) -> Term:
     return term
 
 
-def _element_read(term: Term) -> Element | None:
+def _element_read(term: Term) -> TensorElement | None:
     if not isinstance(term.value, ir.BlockArgument):
         return None
     op, number = term.value.owner.owner.operation.opview, term.value.arg_number
     if not isinstance(op, linalg.GenericOp) or number >= len(op.inputs):
         return None
-    return Element(op.inputs[number], compose(read_loops(op).accesses[number], term.position))
+    return TensorElement(op.inputs[number], compose(read_loops(op).accesses[number], term.position))
 
 
 def _unconverted(value: ir.Value) -> ir.Value:

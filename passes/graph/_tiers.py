@@ -6,7 +6,7 @@ An op can only be in that contraction's epilogue. In an earlier one, kernels wou
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
-from ._dataflow import Kind, Node
+from ._dataflow import Kind, OpNode
 
 
 class Tiers(defaultdict[Hashable, int]):
@@ -23,7 +23,7 @@ class Tiers(defaultdict[Hashable, int]):
         return max((self[source] for source in sources), default=0)
 
 
-def find_tiers(nodes: Sequence[Node]) -> Tiers:
+def find_tiers(nodes: Sequence[OpNode]) -> Tiers:
     tiers = Tiers()
     for node in nodes:
         tiers[node] = tiers.of_next(node.kind, node.producers)

@@ -24,7 +24,7 @@ from .._registry import register_pass
 from .._support import host_ops
 from ._accesses import loops_of
 from ._blocks import program_blocks, sort_and_prune
-from ._calls import Kernels, call_in_place_of, is_plain, readers
+from ._calls import Callees, call_in_place_of, is_plain, readers
 from ._generics import Generic
 
 _LONGEST_ROW = 2048
@@ -35,7 +35,7 @@ _MOST_WEIGHTS = 2  # a gain and a bias: a workgroup loads each beside the factor
 def absorb_normalizations(module: ir.Operation) -> None:
     if not (most_results := Emitters(module).backend.launch_elements):
         return
-    kernels, joined = Kernels(module), dict[tuple[str, str, int], KernelFunction]()
+    kernels, joined = Callees(module), dict[tuple[str, str, int], KernelFunction]()
 
     def joined_kernel(rows: KernelFunction, use: ir.OpOperand) -> KernelFunction | None:
         if not isinstance(call := use.owner.operation.opview, func.CallOp):
@@ -123,7 +123,7 @@ def _absorb(rows: func.CallOp, use: ir.OpOperand, kernel: KernelFunction) -> Non
 
 
 def _joined_kernel(
-    kernels: Kernels, rows: KernelFunction, consumer: KernelFunction, number: int
+    kernels: Callees, rows: KernelFunction, consumer: KernelFunction, number: int
 ) -> KernelFunction:
     """Takes the consumer's other arguments, and then those of the normalisation."""
     leading = shape_of(consumer.arguments[number])[:-1]

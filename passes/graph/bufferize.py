@@ -15,7 +15,7 @@ from berth._ir import buffers, ops, views
 from berth._ir.flow import current_row
 from berth._ir.generic import splat_value
 from berth._ir.layout import Layout
-from berth._ir.state import STATE, State
+from berth._ir.state import STATE, TiedPair
 from berth._ir.types import shape_of
 from berth._ir.views import View
 from berth._sizes import Size, is_empty
@@ -54,8 +54,10 @@ def bufferize(module: ir.Operation) -> None:
 
 def _bufferize_program(old: func.FuncOp, scatters: set[str]) -> None:
     """An argument that stands for a state's rows becomes a view of the output that holds them."""
-    held = {state.output: (state, value) for value in old.arguments if (state := State.of(value))}
-    fed = [value for value in old.arguments if not State.of(value)]
+    held = {
+        state.output: (state, value) for value in old.arguments if (state := TiedPair.of(value))
+    }
+    fed = [value for value in old.arguments if not TiedPair.of(value)]
     types = [_row_major(value.type) for value in fed]
     given = old.attributes.get("arg_attrs")
     attributes = [given[value.arg_number] if given else ir.DictAttr.get() for value in fed]

@@ -29,7 +29,7 @@ from .._support import PassError, main_function
 from ._blocks import erase_unused, program_blocks
 from ._linalg.control import as_tensor, from_tensor
 from ._linalg.scope import Scope, check_type
-from ._linalg.sizes import Sizes, StartAgain
+from ._linalg.sizes import SizeInference, StartAgain
 from ._linalg.terms import Refusal, storage_type
 
 _Axes = Sequence[int | OpenAxis]
@@ -44,7 +44,7 @@ def convert_program(
     module: ir.Operation, shapes: Sequence[_Axes] | None, add_weight: Callable[[np.ndarray], str]
 ) -> None:
     """`shapes` may say more of the arguments than their types do. `add_weight` returns a key."""
-    old, sizes = main_function(module), Sizes(read_dims(module))
+    old, sizes = main_function(module), SizeInference(read_dims(module))
     while True:
         with ir.InsertionPoint(old), old.location:
             new = func.FuncOp("imported", ([], []))

@@ -25,7 +25,7 @@ from berth._weights import joined_key
 from .._registry import register_pass
 from .._support import host_ops
 from ._blocks import program_blocks, sort_and_prune
-from ._calls import Kernels, call_in_place_of, is_plain, readers
+from ._calls import Callees, call_in_place_of, is_plain, readers
 from ._generics import Generic
 
 
@@ -33,7 +33,7 @@ from ._generics import Generic
 def merge_products(module: ir.Operation) -> None:
     if not Emitters(module).backend.launch_elements:
         return
-    kernels, stacked = Kernels(module), dict[tuple[str, int, tuple[int, ...]], KernelFunction]()
+    kernels, stacked = Callees(module), dict[tuple[str, int, tuple[int, ...]], KernelFunction]()
     for block in program_blocks(module):
         for calls in _siblings(block, kernels):
             kernel, count = kernels.of(calls[0]), len(calls)
@@ -55,7 +55,7 @@ def _stored(value: ir.Value) -> tuple[str, Layout] | None:
     return source if is_whole else None
 
 
-def _siblings(block: ir.Block, kernels: Kernels) -> list[list[func.CallOp]]:
+def _siblings(block: ir.Block, kernels: Callees) -> list[list[func.CallOp]]:
     groups: dict[Hashable, list[func.CallOp]] = defaultdict(list)
     for call in block:
         if not isinstance(call, func.CallOp) or len(call.results) != 1:
@@ -93,7 +93,7 @@ def _stacked_weight(weights: Sequence[ir.Value]) -> ir.Value:
 
 
 def _stacked_kernel(
-    kernels: Kernels, kernel: KernelFunction, count: int, varying: Sequence[int]
+    kernels: Callees, kernel: KernelFunction, count: int, varying: Sequence[int]
 ) -> KernelFunction:
     shared = {value for number, value in enumerate(kernel.arguments) if number not in varying}
 

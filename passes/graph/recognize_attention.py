@@ -34,7 +34,7 @@ from ._chains import count_copies, merged_sizes, viewed
 from ._dataflow import Kind, kind_of
 from ._generics import Generic, before_widening, unrounded
 from ._scores import Add, Scores, build_bias, read_scores, split_scale
-from ._terms import Element, Term, term_at, tested_byte
+from ._terms import TensorElement, Term, term_at, tested_byte
 
 MAX_HEAD = 256
 MAX_OPS = 48  # between the two products
@@ -78,7 +78,7 @@ def _recognize(op: linalg.GenericOp) -> None:
     if not second or not (probabilities := _probabilities(second)):
         return
     shape = shape_of(probabilities)
-    term, is_safe = _without_nan_guard(term_at(Element(probabilities, point(shape))))
+    term, is_safe = _without_nan_guard(term_at(TensorElement(probabilities, point(shape))))
     logits = _softmax_input(term, shape)
     for scores in read_scores(logits) if logits else ():
         between = _ops_between(scores.product.value, op)
@@ -188,7 +188,7 @@ def _query_and_key(product: Term, shape: Shape) -> tuple[_Operand, _Operand, flo
         return None
     *batch, rows, keys = shape
     depth, loops = first.extents[-1], (*product.position, loop(len(shape)))
-    lhs, rhs = (Element(f.tensor, compose(f.access, loops)) for f in (first.lhs, first.rhs))
+    lhs, rhs = (TensorElement(f.tensor, compose(f.access, loops)) for f in (first.lhs, first.rhs))
     query = _matrices(lhs, (*batch, rows, depth), (len(batch), len(shape)))
     key = _matrices(rhs, (*batch, keys, depth), (len(batch) + 1, len(shape)))
     if not query or not key or not _is_head(depth):
@@ -205,8 +205,8 @@ def _unscaled(operand: _Operand) -> tuple[_Operand, float]:
     """The operand before a constant scaled it, and that constant."""
     source, later = view_chain(operand.source)
     shape = shape_of(source)
-    match split_scale(term_at(Element(source, point(shape)))):
-        case (Term(stored=Element(tensor, position)), scale):
+    match split_scale(term_at(TensorElement(source, point(shape)))):
+        case (Term(stored=TensorElement(tensor, position)), scale):
             earlier = as_views(position, shape)
             if earlier and tensor.type.element_type == source.type.element_type:
                 return _Operand(tensor, earlier + later + operand.views), scale
@@ -215,14 +215,14 @@ def _unscaled(operand: _Operand) -> tuple[_Operand, float]:
 
 def _values(second: Contraction, shape: Shape) -> _Operand | None:
     *batch, _, width, keys = second.extents
-    element = Element(second.rhs.tensor, compose(second.rhs.access, point(second.extents)))
+    element = TensorElement(second.rhs.tensor, compose(second.rhs.access, point(second.extents)))
     found = _matrices(element, (*batch, keys, width), (len(batch) + 2, len(batch) + 1))
     if not found or not _is_head(width):
         return None
     return _Operand(found.source, [*found.views, View("reshape", (*shape[:-2], keys, width))])
 
 
-def _matrices(element: Element, shape: Shape, matrix: tuple[int, int]) -> _Operand | None:
+def _matrices(element: TensorElement, shape: Shape, matrix: tuple[int, int]) -> _Operand | None:
     """The element's tensor as a batch of matrices whose rows and columns these two loops count."""
     batch = len(shape) - 2
     order = [*range(batch), *matrix]

@@ -17,7 +17,7 @@ from mlir.dialects import func, tensor
 from berth._ir import buffers, ops
 from berth._ir.kernel import yielded
 from berth._ir.sizes import write_dims
-from berth._ir.state import STATE, State
+from berth._ir.state import STATE, TiedPair
 from berth._ir.types import shape_of, tensor_type
 from berth._sizes import (
     HELD,
@@ -113,7 +113,7 @@ def _tie(function: func.FuncOp, growths: list[_Growth], held: Size, reserved: Si
             past.type.element_type,
             shape_of(concat.result)[axis],
         )
-        state = State(past.arg_number, number, axis, held, length, maximum(reserved, length))
+        state = TiedPair(past.arg_number, number, axis, held, length, maximum(reserved, length))
         kept = block.add_argument(
             tensor_type(state.with_rows(shape, held), element), concat.location
         )

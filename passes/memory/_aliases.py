@@ -17,7 +17,7 @@ from mlir.dialects import func
 from berth._ir import buffers, ops
 from berth._ir.flow import HOST_STEPS, stage_set_by, with_nested
 from berth._ir.layout import Layout
-from berth._ir.state import State
+from berth._ir.state import TiedPair
 from berth._ir.types import shape_of
 from berth._sizes import active_dims
 
@@ -100,7 +100,7 @@ def _touches_a_buffer(op: ir.OpView) -> bool:
     return any(_touches_a_buffer(o) for region in op.regions for block in region for o in block)
 
 
-class Access(NamedTuple):
+class Touch(NamedTuple):
     """A read or a write of an op's operand."""
 
     time: int
@@ -114,21 +114,21 @@ class Access(NamedTuple):
 
 
 @dataclass(eq=False)
-class Buffer:
+class RootBuffer:
     """A root, and what is done to it through all its aliases."""
 
     root: ir.Value
-    accesses: list[Access] = field(default_factory=list)  # in order of time
+    accesses: list[Touch] = field(default_factory=list)  # in order of time
     # Some launch writes it with another type, so its aliases' types don't say where they lie.
     is_stale: bool = False
-    moved_to: "Buffer | None" = None
+    moved_to: "RootBuffer | None" = None
     loops: list[range] = field(default_factory=list)  # the times of those that begin after its root
 
     def __post_init__(self) -> None:
         # Asked now, since a rewrite may erase the root while its aliases remain.
         self.is_allocation = isinstance(self.root.owner, ops.AllocOp)
         self.is_output = buffers.is_output(self.root)
-        self.is_state = State.of(self.root) is not None  # it holds data on entry
+        self.is_state = TiedPair.of(self.root) is not None  # it holds data on entry
 
     @property
     def lifetime(self) -> range:
@@ -140,12 +140,12 @@ class Buffer:
             first, last = loop[0] if first in loop else first, loop[-1] if last in loop else last
         return range(first, last + 1)
 
-    def during(self, times: range) -> list[Access]:
+    def during(self, times: range) -> list[Touch]:
         start, stop = (bisect_left(self.accesses, t, key=_TIME) for t in (times.start, times.stop))
         return self.accesses[start:stop]
 
 
-class Aliases:
+class AliasAnalysis:
     """The aliases and lifetimes of the buffers of functions, found in one walk over them.
 
     It describes the IR as it was then. `add`, `move` and `forget` keep it true through a
@@ -154,7 +154,7 @@ class Aliases:
 
     def __init__(self, *functions: func.FuncOp) -> None:
         self.ops = [op for f in functions for op in commands(f.entry_block)]  # indexed by time
-        self._buffers = {value: Buffer(value) for f in functions for value in f.arguments}
+        self._buffers = {value: RootBuffer(value) for f in functions for value in f.arguments}
         self._defined = dict.fromkeys(self._buffers, -1)
         self._roots = list(self._buffers.values())
         self._stage_starts = {0: -1}
@@ -164,7 +164,7 @@ class Aliases:
         for buffer in self._roots if self._loops else ():
             self._find_loops(buffer)
 
-    def _find_loops(self, buffer: Buffer) -> None:
+    def _find_loops(self, buffer: RootBuffer) -> None:
         buffer.loops = [loop for loop in self._loops if loop.start > self._defined[buffer.root]]
 
     def _visit(self, time: int, op: ir.OpView) -> None:
@@ -172,7 +172,7 @@ class Aliases:
             raise PassError(op, "touches a buffer, but is not a berth op")
         for is_write, operands in zip((False, True), effects(op), strict=True):
             for operand in operands:
-                access = Access(time, op, operand, is_write)
+                access = Touch(time, op, operand, is_write)
                 self._buffers[access.value].accesses.append(access)
         if stage := stage_set_by(op):
             self._stage_starts[stage] = time
@@ -185,16 +185,16 @@ class Aliases:
                 if isinstance(op, ops.LaunchOp) and not matches(sources[number], result):
                     buffer.is_stale = True
             else:
-                buffer = Buffer(result)
+                buffer = RootBuffer(result)
                 self._roots.append(buffer)
             self.add(result, buffer, time)
 
     @property
-    def buffers(self) -> list[Buffer]:
+    def buffers(self) -> list[RootBuffer]:
         """Every argument, weight and allocation, in order."""
         return [buffer for buffer in self._roots if buffer.moved_to is None]
 
-    def buffer(self, value: ir.Value) -> Buffer:
+    def buffer(self, value: ir.Value) -> RootBuffer:
         """The buffer that `value` is an alias of."""
         path = [self._buffers[value]]
         while path[-1].moved_to is not None:
@@ -235,13 +235,13 @@ class Aliases:
         stage = dims.stage_of(*layout.shape, *layout.strides, layout.offset, *whole)
         return self._stage_starts.get(stage, len(self.ops))
 
-    def add(self, value: ir.Value, buffer: Buffer, time: int) -> None:
+    def add(self, value: ir.Value, buffer: RootBuffer, time: int) -> None:
         """Records an alias that a rewrite has built or moved."""
         self._buffers[value], self._defined[value] = buffer, time
         if self._loops and value == buffer.root:
             self._find_loops(buffer)
 
-    def move(self, guest: Buffer, host: Buffer) -> None:
+    def move(self, guest: RootBuffer, host: RootBuffer) -> None:
         """Records that the aliases of `guest` have become aliases of `host`."""
         fewer, more = sorted((guest.accesses, host.accesses), key=len)
         for access in fewer:

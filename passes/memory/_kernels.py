@@ -8,7 +8,7 @@ from berth._ir.kernel import KernelFunction
 from .._support import functions
 
 
-class Kernels:
+class KernelFacts:
     def __init__(self, module: ir.Operation) -> None:
         self._functions = functions(module)
         self._read: dict[str, KernelFunction | None] = {}

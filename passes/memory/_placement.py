@@ -16,7 +16,7 @@ from berth._ir.flow import bodies
 from berth._ir.layout import Layout
 from berth._ir.views import View
 
-from ._aliases import Access, Aliases, Buffer, aliased, aliased_operands
+from ._aliases import AliasAnalysis, RootBuffer, Touch, aliased, aliased_operands
 from ._overlap import layouts_overlap
 
 # Bounds the work for one part of a Concat, which would otherwise grow with the number of parts.
@@ -27,16 +27,16 @@ _MOST_ACCESSES = 128
 class Placement:
     """The allocation `guest` as the views `path` of `target`, which is an alias of `host`."""
 
-    aliases: Aliases
-    guest: Buffer
-    host: Buffer
+    aliases: AliasAnalysis
+    guest: RootBuffer
+    host: RootBuffer
     target: ir.Value
     path: list[View]
     layouts: dict[ir.Value, Layout]  # of the guest's aliases that change, sources first
 
     @classmethod
     def find(
-        cls, aliases: Aliases, op: ir.OpView, value: ir.Value, target: ir.Value
+        cls, aliases: AliasAnalysis, op: ir.OpView, value: ir.Value, target: ir.Value
     ) -> Self | None:
         """Puts the allocation behind `value` where its elements are `target`'s, in logical order.
 
@@ -63,7 +63,7 @@ class Placement:
         layouts = layouts_below(guest.root, layout)
         return None if layouts is None else cls(aliases, guest, host, target, path, layouts)
 
-    def is_target_used(self, times: range, counts: Callable[[Access], bool] | None = None) -> bool:
+    def is_target_used(self, times: range, counts: Callable[[Touch], bool] | None = None) -> bool:
         """Whether the host's own aliases touch the target's elements at any of these times.
 
         With too many accesses to look at, they are taken to.
@@ -75,7 +75,7 @@ class Placement:
             if counts is None or counts(access)
         )
 
-    def makes_needless(self, access: Access) -> bool:
+    def makes_needless(self, access: Touch) -> bool:
         """Whether it is a copy from the host to the guest that would then move nothing."""
         copy = access.op
         if not isinstance(copy, ops.CopyOp) or self.aliases.buffer(copy.result) is not self.guest:
@@ -147,7 +147,7 @@ def set_layouts(layouts: dict[ir.Value, Layout]) -> None:
         buffers.retype(value, layout.memref(value.type.element_type))
 
 
-def is_settled(buffer: Buffer) -> bool:
+def is_settled(buffer: RootBuffer) -> bool:
     """Whether its types are true, and it has no place in an arena yet."""
     is_planned = buffer.is_allocation and is_placed(buffer.root.owner)
     return not (buffer.is_stale or is_planned)

@@ -10,7 +10,7 @@ from berth._ir import ops
 from berth._ir.flow import HOST_STEPS, is_barrier, with_nested
 from berth.packing import lower_bound
 
-from ._aliases import Aliases
+from ._aliases import AliasAnalysis
 from ._ordering import Task, best_order
 from ._rectangles import rectangles
 
@@ -19,7 +19,7 @@ _COMMANDS = (ops.LaunchOp, ops.FillOp, ops.CopyOp, ops.IfOp, ops.LoopOp, *HOST_S
 _DECLARATIONS = (ops.AllocOp, ops.WeightOp, ops.ViewOp, ops.JoinOp)
 
 
-def reorder_commands(function: func.FuncOp, aliases: Aliases) -> bool:
+def reorder_commands(function: func.FuncOp, aliases: AliasAnalysis) -> bool:
     """Says whether it changed anything. An If or a loop moves whole, and keeps its order."""
     *body, terminator = function.entry_block
     if not all(isinstance(op, _COMMANDS + _DECLARATIONS) for op in body):
@@ -36,7 +36,7 @@ def reorder_commands(function: func.FuncOp, aliases: Aliases) -> bool:
     return True
 
 
-def _tasks(body: list[ir.OpView], aliases: Aliases) -> tuple[list[Task], list[int]]:
+def _tasks(body: list[ir.OpView], aliases: AliasAnalysis) -> tuple[list[Task], list[int]]:
     after, task_at = _value_dependencies(body)
     for earlier, later in (*_memory_dependencies(aliases, task_at), *_barrier_dependencies(body)):
         if earlier != later:
@@ -50,7 +50,7 @@ def _tasks(body: list[ir.OpView], aliases: Aliases) -> tuple[list[Task], list[in
     return [Task(frozenset(a), frozenset(u)) for a, u in zip(after, used, strict=True)], sizes
 
 
-def _memory_dependencies(aliases: Aliases, task_at: list[int]) -> Iterator[tuple[int, int]]:
+def _memory_dependencies(aliases: AliasAnalysis, task_at: list[int]) -> Iterator[tuple[int, int]]:
     """A write ends the life of older aliases, so it keeps its place among a buffer's accesses."""
     for buffer in aliases.buffers:
         writer: list[int] = []
@@ -65,7 +65,7 @@ def _memory_dependencies(aliases: Aliases, task_at: list[int]) -> Iterator[tuple
                 readers.append(task)
 
 
-def _sizes_by_users(aliases: Aliases, task_at: list[int]) -> Iterator[tuple[set[int], int]]:
+def _sizes_by_users(aliases: AliasAnalysis, task_at: list[int]) -> Iterator[tuple[set[int], int]]:
     """A command's own buffers count as one, because an If's are not all live at once."""
     private = defaultdict(list)
     for buffer, rectangle in rectangles(aliases).items():
@@ -78,7 +78,7 @@ def _sizes_by_users(aliases: Aliases, task_at: list[int]) -> Iterator[tuple[set[
 
 
 def _value_dependencies(body: list[ir.OpView]) -> tuple[list[set[int]], list[int]]:
-    """For each command those whose results it uses, and for each time of `Aliases` its command."""
+    """For each command those whose results it uses, and for each time its command."""
     after: list[set[int]] = []
     task_at: list[int] = []
     sources: dict[ir.Value, set[int]] = {}

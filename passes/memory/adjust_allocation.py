@@ -20,7 +20,7 @@ from berth._sizes import Size, product
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, PassError, host_functions, rewrite_each
-from ._aliases import Aliases, aliased, effects, matches
+from ._aliases import AliasAnalysis, aliased, effects, matches
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class _Origin:
 
 class _Repairer:
     def __init__(self, module: ir.Operation) -> None:
-        self.aliases = Aliases(*host_functions(module))
+        self.aliases = AliasAnalysis(*host_functions(module))
         self.handed_on = _handed_on(self.aliases)
 
     def repair_launch(self, launch: ops.LaunchOp, rewriter: PatternRewriter) -> bool:
@@ -113,7 +113,7 @@ def _count(value: ir.Value) -> Size:
     return product(shape_of(value))
 
 
-def _handed_on(aliases: Aliases) -> set[ir.Value]:
+def _handed_on(aliases: AliasAnalysis) -> set[ir.Value]:
     """The values that must stay where they are, as a join, an If or the caller looks for them.
 
     Those pair two aliases, which must remain in one buffer up to their common ancestor.

@@ -20,7 +20,7 @@ from berth.packing import lower_bound, pack
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, host_functions, rewrite_each
-from ._aliases import Aliases, Buffer
+from ._aliases import AliasAnalysis, RootBuffer
 from ._placement import is_settled, layouts_below, set_layouts, views_back
 from ._rectangles import EFFORT, rectangles
 
@@ -32,7 +32,7 @@ def _is_row_major(value: ir.Value) -> bool:
     return Layout.of(value) == Layout.dense(shape_of(value))
 
 
-def _may_stay(aliases: Aliases, guest: Buffer, output: Buffer) -> bool:
+def _may_stay(aliases: AliasAnalysis, guest: RootBuffer, output: RootBuffer) -> bool:
     return (
         guest.lifetime.stop <= output.lifetime.start
         and guest.root.type.element_type == output.root.type.element_type
@@ -46,7 +46,7 @@ def _may_stay(aliases: Aliases, guest: Buffer, output: Buffer) -> bool:
 
 def _choose_guests(function: func.FuncOp) -> dict[ir.Value, tuple[ir.Value, Size]]:
     """For each allocation that moves, the output and the number of its first element there."""
-    aliases = Aliases(function)
+    aliases = AliasAnalysis(function)
     outputs = [
         b for b in aliases.buffers if b.is_output and not b.is_state and _is_row_major(b.root)
     ]
@@ -58,7 +58,7 @@ def _choose_guests(function: func.FuncOp) -> dict[ir.Value, tuple[ir.Value, Size
     spans = rectangles(aliases)
     limit = (1 - _LEAST_SAVING) * lower_bound(spans.values())
 
-    def is_worth_it(guests: dict[Buffer, int]) -> bool:
+    def is_worth_it(guests: dict[RootBuffer, int]) -> bool:
         return lower_bound(r for buffer, r in spans.items() if buffer not in guests) < limit
 
     units = {

@@ -18,16 +18,16 @@ from berth._ir.types import shape_of
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, host_functions, rewrite_greedily
-from ._aliases import Access, Aliases, Buffer
-from ._kernels import Kernels
+from ._aliases import AliasAnalysis, RootBuffer, Touch
+from ._kernels import KernelFacts
 from ._overlap import are_side_by_side
 from ._placement import Placement
 
 
 class _Elider:
     def __init__(self, module: ir.Operation) -> None:
-        self.aliases, self.kernels = Aliases(*host_functions(module)), Kernels(module)
-        self.written_once: dict[Buffer, bool] = {}
+        self.aliases, self.kernels = AliasAnalysis(*host_functions(module)), KernelFacts(module)
+        self.written_once: dict[RootBuffer, bool] = {}
         for time, op in enumerate(self.aliases.ops):
             if isinstance(op, ops.LaunchOp) and not op.results:
                 self.aliases.forget(time)  # the driver erases it, as it has no effect
@@ -69,7 +69,7 @@ class _Elider:
         # If the guest's writes are apart, no other can reach what a needless copy reads.
         are_apart = self._is_written_once(placement.guest)
 
-        def is_in_the_way(access: Access) -> bool:
+        def is_in_the_way(access: Touch) -> bool:
             is_needless = are_apart and placement.makes_needless(access)
             return not is_needless and not self._is_read_in_place(placement, access)
 
@@ -78,7 +78,7 @@ class _Elider:
             or placement.is_target_used(after, lambda access: access.is_write)
         )
 
-    def _is_read_in_place(self, placement: Placement, access: Access) -> bool:
+    def _is_read_in_place(self, placement: Placement, access: Touch) -> bool:
         """Whether the guest's first writer reads it, and may overwrite it: a loop's update."""
         launch, (first, *others) = access.op, placement.guest.accesses
         if access.time != first.time or not isinstance(launch, ops.LaunchOp):
@@ -89,7 +89,7 @@ class _Elider:
         is_allowed = access.operand in self.kernels.overwritable(launch)
         return is_allowed and landing == Layout.of(access.value)
 
-    def _is_written_once(self, buffer: Buffer) -> bool:
+    def _is_written_once(self, buffer: RootBuffer) -> bool:
         if buffer not in self.written_once:
             writes = [Layout.of(access.value) for access in buffer.accesses if access.is_write]
             self.written_once[buffer] = not buffer.is_state and are_side_by_side(writes)

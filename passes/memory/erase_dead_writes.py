@@ -15,7 +15,7 @@ from berth._ir.pipelines import run_upstream
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, host_functions, rewrite_greedily
-from ._aliases import Aliases, aliased_operands, effects, matches
+from ._aliases import AliasAnalysis, aliased_operands, effects, matches
 from ._overlap import are_side_by_side
 
 
@@ -23,7 +23,7 @@ class _Liveness:
     """Which ops make data that reaches a `return`, found in one sweep from the end."""
 
     def __init__(self, module: ir.Operation) -> None:
-        self.aliases = Aliases(*host_functions(module))
+        self.aliases = AliasAnalysis(*host_functions(module))
         self.needed: set[ir.Value] = set()  # for their contents
         self.used: set[ir.Value] = set()  # if only for their addresses
         self.kept: set[ir.Value] = set()  # the results of the ops that stay

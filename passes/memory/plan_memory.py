@@ -27,7 +27,7 @@ from berth.packing import lower_bound, pack
 
 from .._registry import register_pass
 from .._support import host_functions
-from ._aliases import Aliases, Buffer
+from ._aliases import AliasAnalysis, RootBuffer
 from ._rectangles import EFFORT, rectangles
 from ._reorder import reorder_commands
 
@@ -40,13 +40,13 @@ def plan_memory(module: ir.Operation, *, reorder: bool = True, effort: float = E
     for function in host_functions(module):
         if function.is_external:
             continue
-        aliases = Aliases(function)
+        aliases = AliasAnalysis(function)
         if reorder and reorder_commands(function, aliases):
-            aliases = Aliases(function)
+            aliases = AliasAnalysis(function)
         _plan(function, aliases, effort)
 
 
-def _plan(function: func.FuncOp, aliases: Aliases, effort: float) -> None:
+def _plan(function: func.FuncOp, aliases: AliasAnalysis, effort: float) -> None:
     used = rectangles(aliases)
     allocations = [buffer for buffer in aliases.buffers if buffer.is_allocation]
     clear_plan(function, [buffer.root.owner for buffer in allocations])
@@ -70,7 +70,7 @@ def _plan(function: func.FuncOp, aliases: Aliases, effort: float) -> None:
     function.attributes[LOWER_BOUND_BYTES] = size_attribute(lower_bound(used.values()))
 
 
-def _arena(buffer: Buffer) -> int:
+def _arena(buffer: RootBuffer) -> int:
     return arena_of(buffer.root)
 
 

@@ -15,14 +15,14 @@ from berth._ir.layout import Layout
 
 from .._registry import register_pass
 from .._support import MATCHED, NO_MATCH, host_functions, rewrite_each
-from ._aliases import Aliases
-from ._kernels import Kernels
+from ._aliases import AliasAnalysis
+from ._kernels import KernelFacts
 from ._placement import Placement
 
 
 class _Reuser:
     def __init__(self, module: ir.Operation) -> None:
-        self.aliases, self.kernels = Aliases(*host_functions(module)), Kernels(module)
+        self.aliases, self.kernels = AliasAnalysis(*host_functions(module)), KernelFacts(module)
 
     def reuse(self, launch: ops.LaunchOp, rewriter: PatternRewriter) -> bool:
         # The threads of an accumulating launch visit an element several times.

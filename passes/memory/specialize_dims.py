@@ -19,7 +19,7 @@ from berth._ir.layout import Layout, Packing
 from berth._ir.padding import build_pad, high_padding, low_padding, padding_value
 from berth._ir.scalar import constant
 from berth._ir.sizes import write_dims
-from berth._ir.state import STATE, State
+from berth._ir.state import STATE, TiedPair
 from berth._ir.types import index, shape_of, tensor_type
 from berth._sizes import Axis, Dims, Sample, Shape, active_dims, is_empty
 
@@ -62,7 +62,7 @@ class _Specializer:
             case func.FuncOp():
                 types = ([*map(self.type, side)] for side in (op.type.inputs, op.type.results))
                 op.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
-                if any(map(State.of, _arguments(op))):
+                if any(map(TiedPair.of, _arguments(op))):
                     op.arg_attrs = list(map(self._attributes, op.arguments, op.arg_attrs))
             case ops.ViewOp() if op.starts is not None:
                 starts = (max(start, 0) for start in self.sizes(read_sizes(op.starts)))
@@ -82,9 +82,9 @@ class _Specializer:
         return None
 
     def _attributes(self, argument: ir.Value, old: ir.Attribute) -> ir.Attribute:
-        if not (state := State.of(argument)):
+        if not (state := TiedPair.of(argument)):
             return old
-        new = State(*self.sizes(tuple(vars(state).values()))).attribute()
+        new = TiedPair(*self.sizes(tuple(vars(state).values()))).attribute()
         return ir.DictAttr.get({each.name: each.attr for each in old} | {STATE: new})
 
 

@@ -21,7 +21,7 @@ from berth._sizes import active_dims
 from .._registry import register_pass
 from .._support import commands, functions, host_functions
 from ._verifier.arena import check_arena, is_planned
-from ._verifier.kernels import Kernels
+from ._verifier.kernels import KernelNeeds
 from ._verifier.outputs import check_outputs
 from ._verifier.replay import Replay
 from ._verifier.sizing import sizings
@@ -30,7 +30,7 @@ from ._verifier.stages import StageCheck
 
 @register_pass("verify-memory")
 def verify_memory(module: ir.Operation, *, kernels: bool = True) -> None:
-    code = Kernels(module)
+    code = KernelNeeds(module)
     in_place = code.in_place if kernels else lambda launch: frozenset(range(len(launch.inputs)))
     for function in _programs(module):
         replays = [Replay(function, each, in_place) for each in sizings(active_dims())]

@@ -75,7 +75,7 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Operand:
+class KernelOperand:
     """One pointer that a kernel takes. Strides count elements; a packed weight has none."""
 
     region: Region
@@ -125,7 +125,7 @@ class Launch:
 
     step: int  # its number among the variant's launches, in all branches and loops
     kernel: int
-    operands: tuple[Operand, ...]
+    operands: tuple[KernelOperand, ...]
     nodes: tuple[str, ...]
     checks: tuple[str, ...] = ()
     scratch: Region | None = None

@@ -19,7 +19,7 @@ from ._ir.views import transpose
 from ._runtime.program import Program
 
 if TYPE_CHECKING:
-    from ._api.dimensions import Dims, Shapes
+    from ._api.dimensions import DimChoices, Shapes
 
 __all__ = [
     "AllocOp",
@@ -60,7 +60,11 @@ def parse(text: str) -> ir.Module:
 
 
 def from_onnx(
-    model: Any, *, target: str = "cpu", shapes: "Shapes | None" = None, dims: "Dims | None" = None
+    model: Any,
+    *,
+    target: str = "cpu",
+    shapes: "Shapes | None" = None,
+    dims: "DimChoices | None" = None,
 ) -> ir.Module:
     """A model's IR before the first pass. The arguments are `berth.compile`'s, for one variant."""
     from ._api.scripting import ScriptedModel  # ONNX takes long to import, and parsing needs none
@@ -75,7 +79,7 @@ def compile(
     *,
     target: str | None = None,
     shapes: "Shapes | None" = None,
-    dims: "Dims | None" = None,
+    dims: "DimChoices | None" = None,
 ) -> Program:
     """As `berth.compile`, but with these passes, in this process and without the cache.
 

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable
 
 from ._errors import InputError
-from ._packing.problem import Buffer, most_live
+from ._packing.problem import Request, most_live
 from ._packing.solver import solve
 
 __all__ = ["lower_bound", "pack"]
@@ -31,7 +31,7 @@ def pack(buffers: Iterable[tuple[int, int, int]], *, effort: float = 1.0) -> lis
     return solve(_read(buffers), effort)
 
 
-def _read(buffers: Iterable[tuple[int, int, int]]) -> list[Buffer]:
+def _read(buffers: Iterable[tuple[int, int, int]]) -> list[Request]:
     if not isinstance(buffers, Iterable):
         raise InputError(f"buffers must be (start, end, size) triples, not {buffers!r}")
     triples = []

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import berth
-from berth._plan import Code, Entry, If, Kernel, Launch, Operand, Region, Space, Variant
+from berth._plan import Code, Entry, If, Kernel, KernelOperand, Launch, Region, Space, Variant
 from berth._runtime.devices import find_device
 from berth._runtime.devices.base import Bindings
 from berth._runtime.devices.host import aligned_bytes
@@ -39,7 +39,7 @@ def run(body, values=None, *, threads=64, groups=1, target="gfx942", check=True,
     source, result = aligned_bytes(values.nbytes), aligned_bytes(values.nbytes)
     source[:], result[:] = values.view(np.uint8).ravel(), 0
     operands = tuple(
-        Operand(Region(space, 0, 0, values.nbytes), space is Space.OUTPUT, "int8", (), ())
+        KernelOperand(Region(space, 0, 0, values.nbytes), space is Space.OUTPUT, "int8", (), ())
         for space in (Space.INPUT, Space.OUTPUT)
     )
     launch = Launch(0, 0, operands, ("the_node",))

@@ -11,7 +11,7 @@ from berth._ir import ops
 from berth._ir.types import i
 from berth.passes import PassError, run_passes
 from berth.passes._support import host_ops
-from berth.passes.memory._aliases import Aliases
+from berth.passes.memory._aliases import AliasAnalysis
 from support.interpreter import interpret
 from support.random_programs import RandomProgram
 
@@ -75,7 +75,7 @@ def planned_programs(seeds):
 def test_the_verifier_refuses_buffers_that_are_planned_on_top_of_each_other():
     planted = 0
     for seed, program in planned_programs(range(25)):
-        aliases = Aliases(program.function)
+        aliases = AliasAnalysis(program.function)
         allocations = [alloc.result for alloc in host_ops(program.module.operation, ops.AllocOp)]
         for a, b in itertools.islice(itertools.combinations(allocations, 2), 10):
             # They are live at once whichever branches run: one op uses both.

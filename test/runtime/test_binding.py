@@ -11,8 +11,8 @@ from berth._plan import (
     DeclaredTensor,
     Entry,
     Kernel,
+    KernelOperand,
     Launch,
-    Operand,
     Region,
     Space,
     TensorSpec,
@@ -98,9 +98,9 @@ def alternatives():
     unused = Kernel("unused", "", (), 0, 0, sizes=(99,))
     kernels = unused, Kernel("kernel", "", entries, A, 0, sizes=(A, 2 * A))
     operands = (
-        Operand(Region(Space.INPUT, 0, 0, 4 * A), False, "int32", (A,), (1,)),
-        Operand(Region(Space.OUTPUT, 0, 0, 4 * A), True, "int32", (A,), (1,)),
-        Operand(Region(Space.SIZES, 1, 0, 16), False, "int64", (2,), (1,)),
+        KernelOperand(Region(Space.INPUT, 0, 0, 4 * A), False, "int32", (A,), (1,)),
+        KernelOperand(Region(Space.OUTPUT, 0, 0, 4 * A), True, "int32", (A,), (1,)),
+        KernelOperand(Region(Space.SIZES, 1, 0, 16), False, "int64", (2,), (1,)),
     )
     x, y = ((TensorSpec(name, "int32", (A,)),) for name in "xy")
     commands = (Launch(0, 1, operands, ("node",)),)

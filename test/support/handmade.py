@@ -31,7 +31,7 @@ def build(source):
 def ints(space, count, *, offset=0, written=False, stride=1):
     """An int32 operand in the first input or output, or in the arena."""
     region = Region(space, 0, offset, 4 * ((count - 1) * stride + 1))
-    return _plan.Operand(region, written, "int32", (count,), (stride,), "value")
+    return _plan.KernelOperand(region, written, "int32", (count,), (stride,), "value")
 
 
 def launch(step, kernel, *operands, scratch=None):

@@ -7,7 +7,7 @@ import numpy as np
 
 from berth import Session
 from berth._api import hooks
-from berth._plan import Launch, Operand, Region, Space
+from berth._plan import KernelOperand, Launch, Region, Space
 from berth._runtime.devices.base import Bindings
 from berth._runtime.names import shape_text
 
@@ -116,7 +116,7 @@ class _Tracer:
                 return Divergence(found[-1], name, complaint, found[:-1])
         return None
 
-    def _check(self, operand: Operand, bindings: Bindings) -> str | None:
+    def _check(self, operand: KernelOperand, bindings: Bindings) -> str | None:
         expected = self._expected.get(operand.value)
         if expected is None or expected.size != np.prod(operand.shape):
             return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from berth import Dim, InputError, Session
 from berth._api import hooks
-from berth._api.dimensions import Dims, Shapes, named_sizes, resolve_regimes
+from berth._api.dimensions import DimChoices, Shapes, named_sizes, resolve_regimes
 from berth._plan import DeclaredTensor, TensorSpec, launches
 from berth._runtime.axes import axis_name, by_axis_names, dimension_parts
 from berth._runtime.dtypes import numpy_dtype
@@ -25,7 +25,7 @@ _INTEGER_RANGES = ((1, 100), (1, 10), (0, 2), (0, 1))
 
 
 def choose_inputs(
-    inputs: Sequence[DeclaredTensor], shapes: Shapes, asked: Dims, ranges: Dims
+    inputs: Sequence[DeclaredTensor], shapes: Shapes, asked: DimChoices, ranges: DimChoices
 ) -> list[TensorSpec]:
     """Gives a usual size, within its range, to each dimension that the user left open."""
     asked, ranges = by_axis_names(inputs, asked), by_axis_names(inputs, ranges)

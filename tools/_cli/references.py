@@ -13,12 +13,12 @@ from berth import Error
 
 from .text import note
 
-Arrays = Mapping[str, np.ndarray]
+Feeds = Mapping[str, np.ndarray]
 NAMES = {"reference": "ONNX's reference evaluator", "onnxruntime": "ONNX Runtime"}
 _FATAL_ONLY = 4
 
 
-def reference_values(against: str, model: Path, feed: Arrays, names: Collection[str]) -> Arrays:
+def reference_values(against: str, model: Path, feed: Feeds, names: Collection[str]) -> Feeds:
     """Those of the named values that the model's main graph has, outputs or not."""
     import onnx
 
@@ -53,7 +53,7 @@ def _load_external_data(proto: Any, folder: Path) -> None:
     external.load_external_data_for_model(proto, str(folder))  # of subgraphs and attributes
 
 
-def onnxruntime_runner(model: Path, feed: Arrays, threads: int) -> Callable[[], object]:
+def onnxruntime_runner(model: Path, feed: Feeds, threads: int) -> Callable[[], object]:
     """At the highest level of optimisation that can load the model."""
     with _failing_as("onnxruntime"):
         try:

@@ -12,7 +12,7 @@ from berth._driver.diagnostics import Source
 from berth._errors import Error, InputError
 from berth._targets import check_target
 from berth.passes._registry import load_plugin
-from berth.passes._steps import Step, parse_steps
+from berth.passes._steps import PassStep, parse_steps
 
 from . import driver
 from .help import describe_passes
@@ -47,9 +47,9 @@ def run(
     return _run_in_child(_read(options.input), steps, options)
 
 
-def _steps(options: Namespace, flags: list[str], suggestions: list[str]) -> list[Step | None]:
+def _steps(options: Namespace, flags: list[str], suggestions: list[str]) -> list[PassStep | None]:
     """None stands for the rest of a compile, which depends on the IR."""
-    steps: list[Step | None] = []
+    steps: list[PassStep | None] = []
     for flag in flags:
         steps += [None] if flag == _WHOLE else parse_steps(flag, [*suggestions, _WHOLE])
     if options.pass_pipeline is None:
@@ -64,7 +64,7 @@ def _read(path: str) -> Source:
     return Source.decode(name, sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes())
 
 
-def _run_in_child(source: Source, steps: list[Step | None], options: Namespace) -> int:
+def _run_in_child(source: Source, steps: list[PassStep | None], options: Namespace) -> int:
     """MLIR ends the process on some bad input, and only a parent can report that."""
     if (child := os.fork()) == 0:
         status = 1

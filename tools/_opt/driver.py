@@ -17,14 +17,14 @@ from berth._driver.stages import first_pass, passes_from
 from berth._errors import Error
 from berth._ir.ops import create_context
 from berth.passes._pipeline import GRAPH
-from berth.passes._steps import Step, parse_steps
+from berth.passes._steps import PassStep, parse_steps
 from berth.passes._support import PassError
 
 from .._cli.text import printable_lines
 from .expectations import unexpected
 
 
-def run(source: Source, steps: Sequence[Step | None], options: Namespace) -> int:
+def run(source: Source, steps: Sequence[PassStep | None], options: Namespace) -> int:
     """Returns the exit status."""
     driver, outputs, failed = _Driver(steps, options), [], False
     for part in source.split() if options.split_input_file else [source]:
@@ -45,13 +45,13 @@ def run(source: Source, steps: Sequence[Step | None], options: Namespace) -> int
     return int(failed)
 
 
-def _is_among(step: Step, names: str | None) -> bool:
+def _is_among(step: PassStep, names: str | None) -> bool:
     """Whether one of these names, which stand between commas, is that of the step's pass."""
     return not set(re.findall(r"[\w-]+", step.name)).isdisjoint((names or "").split(","))
 
 
 class _Driver:
-    def __init__(self, steps: Sequence[Step | None], options: Namespace) -> None:
+    def __init__(self, steps: Sequence[PassStep | None], options: Namespace) -> None:
         self._steps, self._options = steps, options
         self._seconds: dict[str, float] = defaultdict(float)
         self._stage = ""
@@ -100,7 +100,7 @@ class _Driver:
         with self._timed("Output"):
             return self._print(module, source)
 
-    def _steps_for(self, module: ir.Operation) -> Iterator[Step]:
+    def _steps_for(self, module: ir.Operation) -> Iterator[PassStep]:
         for step in self._steps:
             if step:
                 yield step

@@ -13,22 +13,22 @@ from berth._ir.types import i, index, is_float, shape_of
 from berth._sizes import Shape, is_empty, known
 
 from .scope import Scope
-from .terms import Term, emit, loaded, storage_type, stored, walk
+from .terms import ScalarTerm, emit, loaded, storage_type, stored, walk
 
-Reads = Mapping[Term, tuple[ir.Value, Access]]  # the element that each argument stands for
-
-
-def derived(type_: ir.Type, build: Callable[..., Scalar], *operands: Term) -> Term:
-    return Term(type_, build, operands)
+Reads = Mapping[ScalarTerm, tuple[ir.Value, Access]]  # the element that each argument stands for
 
 
-def loop_term(number: int) -> Term:
-    return Term(index(), lambda: loop_index(number))
+def derived(type_: ir.Type, build: Callable[..., Scalar], *operands: ScalarTerm) -> ScalarTerm:
+    return ScalarTerm(type_, build, operands)
 
 
-def element_of(source: ir.Value, written: ir.Type | None = None) -> tuple[Term, Reads]:
+def loop_term(number: int) -> ScalarTerm:
+    return ScalarTerm(index(), lambda: loop_index(number))
+
+
+def element_of(source: ir.Value, written: ir.Type | None = None) -> tuple[ScalarTerm, Reads]:
     """The argument that reads `source` in step with the result."""
-    argument = Term(written or source.type.element_type)
+    argument = ScalarTerm(written or source.type.element_type)
     return argument, {argument: (source, identity(len(shape_of(source))))}
 
 
@@ -37,14 +37,16 @@ def zeros(shape: Shape, element: ir.Type) -> ir.Value:
     return empty(shape, storage) if is_empty(shape) else splat(shape, number(storage, 0))
 
 
-def stored_constant(term: Term) -> ir.Attribute | None:
+def stored_constant(term: ScalarTerm) -> ir.Attribute | None:
     if term.attribute is None or is_float(term.type):
         return term.attribute
     assert isinstance(term.size, int)
     return number(storage_type(term.type), term.size)
 
 
-def elementwise(scope: Scope, shape: Shape, terms: Sequence[Term], reads: Reads) -> list[ir.Value]:
+def elementwise(
+    scope: Scope, shape: Shape, terms: Sequence[ScalarTerm], reads: Reads
+) -> list[ir.Value]:
     """A tensor of each term's values."""
     if is_empty(shape):
         return [zeros(shape, term.type) for term in terms]
@@ -61,7 +63,9 @@ def elementwise(scope: Scope, shape: Shape, terms: Sequence[Term], reads: Reads)
     return build_parallel(shape, [reads[each] for each in arguments], types, payload)
 
 
-def used_arguments(scope: Scope, extents: Shape, terms: Sequence[Term], reads: Reads) -> list[Term]:
+def used_arguments(
+    scope: Scope, extents: Shape, terms: Sequence[ScalarTerm], reads: Reads
+) -> list[ScalarTerm]:
     """Also makes sure that the terms take no element of a tensor that has none."""
     used, running = list(walk(terms)), [extent >= 1 for extent in extents]
     for size in (size for term in used if term.table is not None for size in shape_of(term.table)):
@@ -70,18 +74,18 @@ def used_arguments(scope: Scope, extents: Shape, terms: Sequence[Term], reads: R
     return [argument for argument in reads if argument in used]
 
 
-def bind(arguments: Sequence[Term], elements: Sequence[Scalar]) -> dict[Term, Scalar]:
+def bind(arguments: Sequence[ScalarTerm], elements: Sequence[Scalar]) -> dict[ScalarTerm, Scalar]:
     return {a: loaded(element, a.type) for a, element in zip(arguments, elements, strict=True)}
 
 
 def extracted(
-    source: ir.Value, position: Sequence[Term], written: ir.Type, *, may_fail: bool = False
-) -> Term:
+    source: ir.Value, position: Sequence[ScalarTerm], written: ir.Type, *, may_fail: bool = False
+) -> ScalarTerm:
     """An index out of range is clamped. With `may_fail`, one from data also ends the run."""
     if is_empty(shape := shape_of(source)):
         return derived(written, lambda: loaded(constant(0, storage_type(written)), written))
 
-    def within(at: Term, size: int) -> Term:
+    def within(at: ScalarTerm, size: int) -> ScalarTerm:
         while at.name.startswith("arith.index_cast") and {at.type, at.operands[0].type} == {
             i(64),
             index(),
@@ -101,4 +105,4 @@ def extracted(
         element = tensor.extract(source, [at.cast(index()).value for at in indices])
         return loaded(Scalar(element), written)
 
-    return Term(written, build, tuple(map(within, position, shape)), table=source)
+    return ScalarTerm(written, build, tuple(map(within, position, shape)), table=source)

@@ -10,14 +10,14 @@ from berth._ir.types import i, shape_of
 
 from .build import derived, elementwise, extracted
 from .scope import Scope, converts
-from .terms import NotStatic, Refusal, Term, Value, size_term
+from .terms import Converted, NotStatic, Refusal, ScalarTerm, size_term
 
 _MOST_TRIPS = 4096
 _MOST_NESTED_CALLS = 40
 
 
 @converts("func.call")
-def call(scope: Scope, op: func.CallOp, *operands: Value) -> list[Value]:
+def call(scope: Scope, op: func.CallOp, *operands: Converted) -> list[Converted]:
     name = op.callee.value
     if scope.functions[name].is_external:
         raise Refusal(f"@{name} has no body")
@@ -32,14 +32,19 @@ def call(scope: Scope, op: func.CallOp, *operands: Value) -> list[Value]:
 
 
 @converts("scf.execute_region")
-def region(scope: Scope, op: ir.OpView) -> list[Value]:
+def region(scope: Scope, op: ir.OpView) -> list[Converted]:
     return scope.run(op.regions[0].blocks[0], [])
 
 
 @converts("scf.for")
 def loop(
-    scope: Scope, op: scf.ForOp, start: Term, stop: Term, step: Term, *carried: Value
-) -> Sequence[Value]:
+    scope: Scope,
+    op: scf.ForOp,
+    start: ScalarTerm,
+    stop: ScalarTerm,
+    step: ScalarTerm,
+    *carried: Converted,
+) -> Sequence[Converted]:
     bounds = [term.size for term in (start, stop, step) if isinstance(term.size, int)]
     if len(bounds) < 3 and all(term.size is not None for term in (start, stop, step)):
         raise NotStatic("Berth unrolls loops, so their bounds can't be open sizes")
@@ -47,14 +52,14 @@ def loop(
         raise Refusal("Berth unrolls loops, so their bounds and their step must be constants")
     if (bounds[1] - bounds[0]) // bounds[2] > _MOST_TRIPS:
         raise Refusal(f"Berth unrolls loops, and only those of up to {_MOST_TRIPS:,} trips")
-    values: Sequence[Value] = carried
+    values: Sequence[Converted] = carried
     for counter in range(*bounds):
         values = scope.run(op.body, [size_term(counter, start.type), *values])
     return values
 
 
 @converts("scf.if")
-def branch(scope: Scope, op: scf.IfOp, condition: Term) -> Sequence[Value]:
+def branch(scope: Scope, op: scf.IfOp, condition: ScalarTerm) -> Sequence[Converted]:
     if not op.results:
         return []
     then, otherwise = (region.blocks[0] for region in op.regions)
@@ -71,7 +76,7 @@ def _either(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
     return select(condition, a.widened(), b.widened())
 
 
-def _branch_on_tensors(scope: Scope, op: scf.IfOp, condition: Term) -> list[Value]:
+def _branch_on_tensors(scope: Scope, op: scf.IfOp, condition: ScalarTerm) -> list[Converted]:
     """Its scalar results pass through tensors of rank 0."""
     (flag,) = elementwise(scope, (), [condition], {})
     is_set = Scalar(tensor.extract(flag, [])).ne(0)
@@ -90,9 +95,9 @@ def _branch_on_tensors(scope: Scope, op: scf.IfOp, condition: Term) -> list[Valu
     ]
 
 
-def as_tensor(scope: Scope, value: Value) -> ir.Value:
-    return elementwise(scope, (), [value], {})[0] if isinstance(value, Term) else value
+def as_tensor(scope: Scope, value: Converted) -> ir.Value:
+    return elementwise(scope, (), [value], {})[0] if isinstance(value, ScalarTerm) else value
 
 
-def from_tensor(value: ir.Value, written: ir.Type) -> Value:
+def from_tensor(value: ir.Value, written: ir.Type) -> Converted:
     return value if isinstance(written, ir.ShapedType) else extracted(value, [], written)

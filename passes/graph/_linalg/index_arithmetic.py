@@ -13,7 +13,7 @@ from berth._sizes import Claim, Size, ceil_div, equals, indicator, known, maximu
 from .build import derived
 from .functions import ceil_quotient, floor_quotient, remainder
 from .scope import Scope, converts
-from .terms import Refusal, Term, Value, size_term, value_type
+from .terms import Converted, Refusal, ScalarTerm, size_term, value_type
 
 _Operation = Callable[[Size, Size], Size]
 
@@ -38,11 +38,13 @@ _ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
 _EQUAL, _UNEQUAL, _FIRST_UNSIGNED = 0, 1, 6  # among the predicates of arith.cmpi
 
 
-def fold(scope: Scope, op: ir.OpView, operands: Sequence[Value]) -> Value | None:
+def fold(scope: Scope, op: ir.OpView, operands: Sequence[Converted]) -> Converted | None:
     """The op's one result, if it needs no code."""
     name, written = op.operation.name.removeprefix("arith."), op.results[0].type
-    sizes = [each.size for each in operands if isinstance(each, Term) and each.size is not None]
-    if name == "select" and isinstance(operands[0], Term) and operands[0].size in (0, 1):
+    sizes = [
+        each.size for each in operands if isinstance(each, ScalarTerm) and each.size is not None
+    ]
+    if name == "select" and isinstance(operands[0], ScalarTerm) and operands[0].size in (0, 1):
         return operands[1 if operands[0].size else 2]
     if len(sizes) != len(operands) or not isinstance(written, ir.IntegerType | ir.IndexType):
         return None
@@ -76,7 +78,7 @@ def _computed(scope: Scope, name: str, sizes: list[Size]) -> Size | None:
     return _DIVISIONS[name](*sizes)
 
 
-def _compared(predicate: int, a: Size, b: Size) -> Term | None:
+def _compared(predicate: int, a: Size, b: Size) -> ScalarTerm | None:
     if predicate >= _FIRST_UNSIGNED and not (known(a >= 0) and known(b >= 0)):
         return None
     if predicate == _UNEQUAL:
@@ -86,7 +88,7 @@ def _compared(predicate: int, a: Size, b: Size) -> Term | None:
 
 
 @converts("cf.assert")
-def assertion(scope: Scope, op: ir.OpView, condition: Term) -> list[Value]:
+def assertion(scope: Scope, op: ir.OpView, condition: ScalarTerm) -> list[Converted]:
     if condition.size is None:
         raise Refusal("Berth can check only assertions about sizes, not about data")
     claim = condition.size >= 1 if condition.claim is None else condition.claim
@@ -108,14 +110,18 @@ _AFFINE: dict[type, tuple[_Operation, Callable[[Scalar, Scalar], Scalar]]] = {
 }
 
 
-def combined(operations: tuple[_Operation, Callable[..., Scalar]], a: Term, b: Term) -> Term:
+def combined(
+    operations: tuple[_Operation, Callable[..., Scalar]], a: ScalarTerm, b: ScalarTerm
+) -> ScalarTerm:
     """By the first operation if both are sizes, and otherwise by the second."""
     if a.size is not None and b.size is not None:
         return size_term(operations[0](a.size, b.size), index())
     return derived(index(), operations[1], a, b)
 
 
-def affine_term(expression: ir.AffineExpr, dims: Sequence[Term], symbols: Sequence[Term]) -> Term:
+def affine_term(
+    expression: ir.AffineExpr, dims: Sequence[ScalarTerm], symbols: Sequence[ScalarTerm]
+) -> ScalarTerm:
     if isinstance(expression, ir.AffineConstantExpr):
         return size_term(expression.value, index())
     if isinstance(expression, ir.AffineDimExpr | ir.AffineSymbolExpr):
@@ -127,7 +133,7 @@ def affine_term(expression: ir.AffineExpr, dims: Sequence[Term], symbols: Sequen
 
 
 @converts("affine.apply", "affine.min", "affine.max")
-def affine(scope: Scope, op: ir.OpView, *operands: Term) -> Term:
+def affine(scope: Scope, op: ir.OpView, *operands: ScalarTerm) -> ScalarTerm:
     affine_map = op.attributes["map"].value
     dims, symbols = operands[: affine_map.n_dims], operands[affine_map.n_dims :]
     is_least = op.operation.name == "affine.min"

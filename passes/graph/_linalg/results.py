@@ -24,7 +24,7 @@ from berth._sizes import Shape
 
 from .build import Reads, bind, derived, element_of, elementwise, used_arguments
 from .scope import Scope
-from .terms import Term, emit, storage_type, stored
+from .terms import ScalarTerm, emit, storage_type, stored
 
 _NUMBER_EXTREMES = {"arith.maxnumf": (Scalar.maximum, -inf), "arith.minnumf": (Scalar.minimum, inf)}
 
@@ -34,8 +34,8 @@ class Result:
     """`term` is the new element, where `total` stands for the old one."""
 
     initial: ir.Value
-    total: Term
-    term: Term
+    total: ScalarTerm
+    term: ScalarTerm
 
 
 def update(scope: Scope, shape: Shape, parts: list[Result], reads: Reads) -> list[ir.Value]:
@@ -74,7 +74,7 @@ def _build_totals(
     parts: list[Result],
     reads: Reads,
     starts: Sequence[ir.Attribute | None],
-    first: Sequence[Term] = (),
+    first: Sequence[ScalarTerm] = (),
 ) -> list[ir.Value]:
     """In the first step the arguments `first`, if there are any, take the totals' place."""
     types = [compute_type(storage_type(part.total.type)) for part in parts]
@@ -102,7 +102,7 @@ def _reduce_from_tensors(
 ) -> list[ir.Value]:
     for extent in reduced:
         scope.sizes.require(extent >= 1, "it must have elements to reduce")
-    first = {Term(part.total.type): (part.initial, identity(len(shape))) for part in parts}
+    first = {ScalarTerm(part.total.type): (part.initial, identity(len(shape))) for part in parts}
     starts = [None] * len(parts)
     totals = _build_totals(scope, shape, reduced, parts, {**reads, **first}, starts, list(first))
     return [_narrowed(scope, total, part) for total, part in zip(totals, parts, strict=True)]

@@ -15,7 +15,7 @@ from .build import element_of, elementwise
 from .functions import FUNCTIONS, is_normal
 from .index_arithmetic import fold
 from .scope import Scope, converts
-from .terms import Refusal, Term, Value, size_term, value_type
+from .terms import Converted, Refusal, ScalarTerm, size_term, value_type
 
 _AS_THEY_ARE = (
     "addf addi andi cmpf cmpi divf extsi extui fptosi fptoui maximumf maxsi maxui minimumf minsi "
@@ -31,7 +31,7 @@ _COPIED = {
 
 
 @converts("arith.*", "math.*", "tensor.bitcast")
-def scalar_op(scope: Scope, op: ir.OpView, *operands: Value) -> Sequence[Value]:
+def scalar_op(scope: Scope, op: ir.OpView, *operands: Converted) -> Sequence[Converted]:
     if (folded := fold(scope, op, operands)) is not None:
         return [folded]
     tensors = [operand for operand in operands if isinstance(operand, ir.Value)]
@@ -45,13 +45,15 @@ def scalar_op(scope: Scope, op: ir.OpView, *operands: Value) -> Sequence[Value]:
         terms.append(operand)
     types = [getattr(result.type, "element_type", result.type) for result in op.results]
     results = [
-        Term(type_, build, tuple(terms), op.operation.name)
+        ScalarTerm(type_, build, tuple(terms), op.operation.name)
         for type_, build in zip(types, _builders(op, terms, types[0]), strict=True)
     ]
     return elementwise(scope, shape_of(tensors[0]), results, reads) if tensors else results
 
 
-def _builders(op: ir.OpView, operands: list[Term], written: ir.Type) -> list[Callable[..., Scalar]]:
+def _builders(
+    op: ir.OpView, operands: list[ScalarTerm], written: ir.Type
+) -> list[Callable[..., Scalar]]:
     name, result = op.operation.name, value_type(written)
     if name in _COPIED:
         attributes = {key: op.attributes[key] for key in op.attributes}
@@ -93,13 +95,13 @@ def _copy(
 
 
 @converts("berth.size")
-def size(scope: Scope, op: ops.SizeOp) -> Term:
+def size(scope: Scope, op: ops.SizeOp) -> ScalarTerm:
     return size_term(read_size(op.size), op.result.type)
 
 
 @converts("berth.check_index")
-def check_index(scope: Scope, op: ops.CheckIndexOp, at: Term) -> Term:
+def check_index(scope: Scope, op: ops.CheckIndexOp, at: ScalarTerm) -> ScalarTerm:
     def build(at: Scalar) -> Scalar:
         return Scalar(ops.CheckIndexOp(i(64), at.value, read_size(op.size)).result)
 
-    return Term(at.type, build, (at,), op.operation.name)
+    return ScalarTerm(at.type, build, (at,), op.operation.name)

@@ -13,10 +13,10 @@ from berth._ir.types import shape_of
 from berth._sizes import Shape, Size, product
 
 from ..._support import PassError, functions
-from .sizes import Sizes
-from .terms import Refusal, Term, Value, storage_type
+from .sizes import SizeInference
+from .terms import Converted, Refusal, ScalarTerm, storage_type
 
-Rule = Callable[..., Value | Sequence[Value]]
+Rule = Callable[..., Converted | Sequence[Converted]]
 _Rule = TypeVar("_Rule", bound=Rule)
 
 RULES: dict[str, Rule] = {}
@@ -39,17 +39,19 @@ def converts(*names: str) -> Callable[[_Rule], _Rule]:
 
 class Scope:
     def __init__(
-        self, module: ir.Operation, sizes: Sizes, add_weight: Callable[[np.ndarray], str]
+        self, module: ir.Operation, sizes: SizeInference, add_weight: Callable[[np.ndarray], str]
     ) -> None:
         self.functions, self.sizes, self.add_weight = functions(module), sizes, add_weight
         self.callers: list[str] = []
-        self.indices: list[Term] = []  # of the loops of the payload that is being read
-        self.known_elements: dict[ir.Value, Sequence[Term]] = {}  # of tensors that may be shapes
+        self.indices: list[ScalarTerm] = []  # of the loops of the payload that is being read
+        self.known_elements: dict[
+            ir.Value, Sequence[ScalarTerm]
+        ] = {}  # of tensors that may be shapes
         self.is_speculative = False  # whether the scalars being read may go unused in a run
-        self._values: dict[ir.Value, Value] = {}
+        self._values: dict[ir.Value, Converted] = {}
         self._budget = _MOST_OPS
 
-    def run(self, block: ir.Block, arguments: Sequence[Value]) -> list[Value]:
+    def run(self, block: ir.Block, arguments: Sequence[Converted]) -> list[Converted]:
         """What the block yields."""
         if len(block.region.blocks) > 1:
             raise Refusal("Berth takes no region of several blocks; branch with scf.if")
@@ -63,7 +65,7 @@ class Scope:
                 self._values.update(zip(op.results, self._convert(op), strict=True))
         return [self[value] for value in terminator.operands]
 
-    def __getitem__(self, old: ir.Value) -> Value:
+    def __getitem__(self, old: ir.Value) -> Converted:
         return self._values[old]
 
     @contextmanager
@@ -87,7 +89,7 @@ class Scope:
         finally:
             self.is_speculative = outer
 
-    def shape(self, sizes: Sequence[Term | Size]) -> Shape:
+    def shape(self, sizes: Sequence[ScalarTerm | Size]) -> Shape:
         """Of a tensor that is about to be made."""
         shape = tuple(map(known_size, sizes))
         for size in shape:
@@ -99,7 +101,7 @@ class Scope:
             )
         return shape
 
-    def _convert(self, op: ir.OpView) -> Sequence[Value]:
+    def _convert(self, op: ir.OpView) -> Sequence[Converted]:
         name = op.operation.name
         rule = RULES.get(name) or RULES.get(f"{name.partition('.')[0]}.*")
         if not rule:
@@ -107,7 +109,7 @@ class Scope:
         for value in op.results:
             check_type(value.type)
         results = rule(self, op, *(self[operand] for operand in op.operands))
-        results = [results] if isinstance(results, ir.Value | Term) else results
+        results = [results] if isinstance(results, ir.Value | ScalarTerm) else results
         for old, new in zip(op.results, results, strict=True):
             if isinstance(new, ir.Value):
                 self._check_static_sizes(old.type, new)
@@ -128,8 +130,8 @@ def check_type(written: ir.Type) -> None:
         raise Refusal(f"Berth takes ranked tensors and scalars here, not {written}")
 
 
-def known_size(size: Term | Size) -> Size:
-    if not isinstance(size, Term):
+def known_size(size: ScalarTerm | Size) -> Size:
+    if not isinstance(size, ScalarTerm):
         return size
     if size.size is None:
         raise Refusal("Berth needs this size to follow from the inputs' shapes, not from data")

@@ -26,7 +26,7 @@ from berth._sizes import (
     substitute,
 )
 
-from .terms import Mismatch, NotStatic
+from .terms import NotStatic, SizeRefusal
 
 _TYPICAL = 64
 _TRIES = 2000
@@ -36,7 +36,7 @@ class StartAgain(Exception):
     """What has been built so far is in terms of dims that have changed."""
 
 
-class Sizes:
+class SizeInference:
     def __init__(self, dims: Dims) -> None:
         self.dims = Dims(dims.dimensions.values(), dims.guards)
         self.node = ""  # whose guards are being added
@@ -57,7 +57,7 @@ class Sizes:
         if known(claim):
             return
         if not isinstance(claim, Condition):
-            raise Mismatch(message)
+            raise SizeRefusal(message)
         guard = Guard(claim.size, claim.is_equality, self.node, message, is_required=True)
         if claim.is_equality:
             self._solve(guard)
@@ -107,7 +107,7 @@ class Sizes:
                     (replace(d, typical=values[d.name]) for d in attempt), self._guards
                 )
                 raise StartAgain
-        raise Mismatch(f"{message}, and Berth finds no sizes that suit this op and earlier ones")
+        raise SizeRefusal(f"{message}, and Berth finds no sizes that suit this op and earlier ones")
 
     def _typical_sizes(self) -> Iterator[list[Dimension]]:
         """The present ones first, and then others at random."""

@@ -17,14 +17,14 @@ from .build import derived, element_of, elementwise, extracted, loop_term, store
 from .functions import floor_quotient
 from .scope import Scope, converts, known_size
 from .tensors import joined, mixed, reshaped
-from .terms import Refusal, Term, Value, size_term
+from .terms import Converted, Refusal, ScalarTerm, size_term
 
 
 @dataclass(frozen=True)
 class _Slice:
-    starts: Sequence[Term]
+    starts: Sequence[ScalarTerm]
     shape: Shape
-    steps: Sequence[Term]
+    steps: Sequence[ScalarTerm]
 
     @classmethod
     def of(cls, scope: Scope, op: ir.OpView, whole: ir.Value) -> Self:
@@ -43,7 +43,7 @@ class _Slice:
         return found
 
     @classmethod
-    def at(cls, starts: Sequence[Term], shape: Shape) -> Self:
+    def at(cls, starts: Sequence[ScalarTerm], shape: Shape) -> Self:
         return cls(starts, shape, [size_term(1, index())] * len(shape))
 
     @property
@@ -55,7 +55,9 @@ class _Slice:
 
 
 @converts("tensor.extract_slice")
-def extract_slice(scope: Scope, op: tensor.ExtractSliceOp, source: ir.Value, *_: Term) -> ir.Value:
+def extract_slice(
+    scope: Scope, op: tensor.ExtractSliceOp, source: ir.Value, *_: ScalarTerm
+) -> ir.Value:
     part = _Slice.of(scope, op, source)
     if is_empty(part.shape):
         result = zeros(part.shape, source.type.element_type)
@@ -82,7 +84,7 @@ def _without_dropped(shape: Shape, static: Sequence[int], written: ir.Type) -> S
 
 @converts("tensor.insert_slice")
 def insert_slice(
-    scope: Scope, op: tensor.InsertSliceOp, source: ir.Value, whole: ir.Value, *_: Term
+    scope: Scope, op: tensor.InsertSliceOp, source: ir.Value, whole: ir.Value, *_: ScalarTerm
 ) -> ir.Value:
     part = _Slice.of(scope, op, whole)
     expected = _without_dropped(part.shape, op.static_sizes, op.source.type)
@@ -98,7 +100,7 @@ def insert_slice(
 
 @converts("tensor.insert")
 def insert(
-    scope: Scope, op: tensor.InsertOp, element: Term, whole: ir.Value, *at: Term
+    scope: Scope, op: tensor.InsertOp, element: ScalarTerm, whole: ir.Value, *at: ScalarTerm
 ) -> ir.Value:
     shape = (1,) * len(at)
     return _selected(
@@ -144,7 +146,7 @@ def _also_inside(before: Scalar, offset: Scalar, at: Scalar, step: Scalar, size:
 
 
 @converts("tensor.pad")
-def pad(scope: Scope, op: tensor.PadOp, source: ir.Value, *_: Term) -> ir.Value:
+def pad(scope: Scope, op: tensor.PadOp, source: ir.Value, *_: ScalarTerm) -> ir.Value:
     low, high = (
         [known_size(each) for each in mixed(static, [scope[amount] for amount in amounts])]
         for static, amounts in ((op.static_low, op.low), (op.static_high, op.high))
@@ -155,7 +157,7 @@ def pad(scope: Scope, op: tensor.PadOp, source: ir.Value, *_: Term) -> ir.Value:
 
 
 def _padded(
-    scope: Scope, source: ir.Value, low: Sequence[Size], high: Sequence[Size], padding: Term
+    scope: Scope, source: ir.Value, low: Sequence[Size], high: Sequence[Size], padding: ScalarTerm
 ) -> ir.Value:
     sizes = shape_of(source)
     shape = scope.shape([a + size + b for a, size, b in zip(low, sizes, high, strict=True)])
@@ -189,7 +191,7 @@ def _tiling(scope: Scope, op: ir.OpView, shape: Shape) -> tuple[Shape, Shape, li
 
 
 @converts("linalg.pack")
-def pack(scope: Scope, op: linalg.PackOp, source: ir.Value, *_: Value) -> ir.Value:
+def pack(scope: Scope, op: linalg.PackOp, source: ir.Value, *_: Converted) -> ir.Value:
     sizes = shape_of(source)
     whole, split, order = _tiling(scope, op, sizes)
     if op.padding_value is not None:
@@ -200,7 +202,7 @@ def pack(scope: Scope, op: linalg.PackOp, source: ir.Value, *_: Value) -> ir.Val
 
 @converts("linalg.unpack")
 def unpack(
-    scope: Scope, op: linalg.UnPackOp, source: ir.Value, result: ir.Value, *_: Term
+    scope: Scope, op: linalg.UnPackOp, source: ir.Value, result: ir.Value, *_: ScalarTerm
 ) -> ir.Value:
     sizes = shape_of(result)
     whole, split, order = _tiling(scope, op, sizes)

@@ -19,16 +19,16 @@ from .build import Reads, extracted
 from .index_arithmetic import affine_term
 from .results import Result, reduction, update
 from .scope import Scope, converts
-from .terms import Refusal, Term, Value, walk
+from .terms import Converted, Refusal, ScalarTerm, walk
 
 
 @converts("linalg.index")
-def loop_position(scope: Scope, op: linalg.IndexOp) -> Term:
+def loop_position(scope: Scope, op: linalg.IndexOp) -> ScalarTerm:
     return scope.indices[op.dim.value]
 
 
 @converts("linalg.*")
-def structured(scope: Scope, op: ir.OpView, *operands: Value) -> list[ir.Value]:
+def structured(scope: Scope, op: ir.OpView, *operands: Converted) -> list[ir.Value]:
     attribute = linalg.get_indexing_maps(op)
     if attribute is None or not op.results:
         raise Refusal(f"Berth can't compile {op.operation.name}")
@@ -67,7 +67,7 @@ def structured(scope: Scope, op: ir.OpView, *operands: Value) -> list[ir.Value]:
     return [results[n] for n in sorted(results)]
 
 
-def _extents(scope: Scope, maps: list[ir.AffineMap], operands: Sequence[Value]) -> Shape:
+def _extents(scope: Scope, maps: list[ir.AffineMap], operands: Sequence[Converted]) -> Shape:
     extents: dict[int, Size] = {}
     for affine_map, operand in zip(maps, operands, strict=True):
         shape = shape_of(operand) if isinstance(operand, ir.Value) else ()
@@ -95,20 +95,20 @@ def _kept_loops(affine_map: ir.AffineMap, output: ir.Value) -> list[int]:
 def _read_payload(
     scope: Scope,
     op: ir.OpView,
-    operands: Sequence[Value],
+    operands: Sequence[Converted],
     maps: list[ir.AffineMap],
     order: list[int],
     extents: Shape,
-) -> tuple[list[Term], Reads, list[Term]]:
+) -> tuple[list[ScalarTerm], Reads, list[ScalarTerm]]:
     """Its arguments, what they read, and what it yields, with the loops in `order`."""
     places = [order.index(number) for number in range(len(order))]
-    indices = [Term(index(), lambda place=place: loop_index(place)) for place in places]
+    indices = [ScalarTerm(index(), lambda place=place: loop_index(place)) for place in places]
     arguments, reads = [], {}
     for number, (old, operand) in enumerate(zip(op.operands, operands, strict=True)):
-        if isinstance(operand, Term):
+        if isinstance(operand, ScalarTerm):
             arguments.append(operand)
             continue
-        argument = Term(old.type.element_type)
+        argument = ScalarTerm(old.type.element_type)
         if number < len(operands) - len(op.results):
             if (access := _linear_access(scope, maps[number], operand, extents)) is None:
                 position = [affine_term(each, indices, []) for each in maps[number].results]

@@ -15,12 +15,12 @@ from berth._sizes import Shape, Size, is_empty, product
 from .._blocks import captured
 from .build import elementwise, extracted, loop_term, zeros
 from .scope import Scope, converts, known_size
-from .terms import Refusal, Term, Value, constant_term, emit, size_term, storage_type
+from .terms import Converted, Refusal, ScalarTerm, constant_term, emit, size_term, storage_type
 
 _LONGEST_SHAPE = 32
 
 
-def mixed(static: Sequence[int], operands: Sequence[Value]) -> list[Term]:
+def mixed(static: Sequence[int], operands: Sequence[Converted]) -> list[ScalarTerm]:
     """Upstream's ops list their static sizes, with a mark for each that is an operand."""
     pending, mark = iter(operands), ir.ShapedType.get_dynamic_size()
     return [next(pending) if size == mark else size_term(size, index()) for size in static]
@@ -44,7 +44,7 @@ def joined(parts: Sequence[ir.Value], axis: int) -> ir.Value:
 
 
 @converts("arith.constant")
-def constant(scope: Scope, op: arith.ConstantOp) -> Value:
+def constant(scope: Scope, op: arith.ConstantOp) -> Converted:
     attribute, written = op.attributes["value"], op.result.type
     if not isinstance(written, ir.ShapedType):
         return constant_term(attribute)
@@ -67,7 +67,7 @@ def constant(scope: Scope, op: arith.ConstantOp) -> Value:
 
 
 @converts("tensor.empty", "bufferization.alloc_tensor")
-def empty(scope: Scope, op: ir.OpView, *sizes: Value) -> ir.Value:
+def empty(scope: Scope, op: ir.OpView, *sizes: Converted) -> ir.Value:
     """Its elements are zeros, should anything read them."""
     if sizes and isinstance(sizes[-1], ir.Value):
         return sizes[-1]
@@ -76,19 +76,21 @@ def empty(scope: Scope, op: ir.OpView, *sizes: Value) -> ir.Value:
 
 
 @converts("tensor.splat")
-def filled(scope: Scope, op: tensor.SplatOp, element: Term, *sizes: Term) -> list[ir.Value]:
+def filled(
+    scope: Scope, op: tensor.SplatOp, element: ScalarTerm, *sizes: ScalarTerm
+) -> list[ir.Value]:
     return elementwise(scope, scope.shape(mixed(op.result.type.shape, sizes)), [element], {})
 
 
 @converts("tensor.generate")
-def generate(scope: Scope, op: tensor.GenerateOp, *sizes: Term) -> list[ir.Value]:
+def generate(scope: Scope, op: tensor.GenerateOp, *sizes: ScalarTerm) -> list[ir.Value]:
     shape = scope.shape(mixed(op.result.type.shape, sizes))
     terms = scope.run(op.body.blocks[0], [loop_term(number) for number in range(len(shape))])
     return elementwise(scope, shape, terms, {})
 
 
 @converts("tensor.from_elements")
-def from_elements(scope: Scope, op: tensor.FromElementsOp, *elements: Term) -> ir.Value:
+def from_elements(scope: Scope, op: tensor.FromElementsOp, *elements: ScalarTerm) -> ir.Value:
     shape = scope.shape(op.result.type.shape)
     if not elements:
         return zeros(shape, op.result.type.element_type)
@@ -99,7 +101,9 @@ def from_elements(scope: Scope, op: tensor.FromElementsOp, *elements: Term) -> i
 
 
 @converts("tensor.extract")
-def extract(scope: Scope, op: tensor.ExtractOp, source: ir.Value, *position: Term) -> Term:
+def extract(
+    scope: Scope, op: tensor.ExtractOp, source: ir.Value, *position: ScalarTerm
+) -> ScalarTerm:
     elements = scope.known_elements.get(source, ())
     if len(position) == 1 and position[0].size in range(len(elements)):
         return elements[int(known_size(position[0]))]
@@ -107,19 +111,19 @@ def extract(scope: Scope, op: tensor.ExtractOp, source: ir.Value, *position: Ter
 
 
 @converts("tensor.dim")
-def dim(scope: Scope, op: tensor.DimOp, source: ir.Value, axis: Term) -> Term:
+def dim(scope: Scope, op: tensor.DimOp, source: ir.Value, axis: ScalarTerm) -> ScalarTerm:
     if not isinstance(axis.size, int) or not 0 <= axis.size < source.type.rank:
         raise Refusal("its index must be a constant below the tensor's rank")
     return size_term(shape_of(source)[axis.size], index())
 
 
 @converts("tensor.rank")
-def rank(scope: Scope, op: tensor.RankOp, source: ir.Value) -> Term:
+def rank(scope: Scope, op: tensor.RankOp, source: ir.Value) -> ScalarTerm:
     return size_term(source.type.rank, index())
 
 
 @converts("tensor.cast", "bufferization.materialize_in_destination")
-def unchanged(scope: Scope, op: ir.OpView, source: ir.Value, *destination: Value) -> ir.Value:
+def unchanged(scope: Scope, op: ir.OpView, source: ir.Value, *destination: Converted) -> ir.Value:
     return source
 
 
@@ -131,7 +135,9 @@ def collapse(scope: Scope, op: tensor.CollapseShapeOp, source: ir.Value) -> ir.V
 
 
 @converts("tensor.expand_shape")
-def expand(scope: Scope, op: tensor.ExpandShapeOp, source: ir.Value, *sizes: Term) -> ir.Value:
+def expand(
+    scope: Scope, op: tensor.ExpandShapeOp, source: ir.Value, *sizes: ScalarTerm
+) -> ir.Value:
     shape = scope.shape(mixed(op.static_output_shape, sizes))
     for size, group in zip(shape_of(source), op.reassociation, strict=True):
         parts: Size = product(shape[dim.value] for dim in group)
@@ -179,7 +185,7 @@ def own_op(scope: Scope, op: ir.OpView, *operands: ir.Value) -> list[ir.Value]:
     for block in (region.blocks[0] for region in copy.regions):
         for inner in list(block):
             for number, operand in enumerate(inner.operands):
-                if isinstance(term := outer.get(operand), Term):
+                if isinstance(term := outer.get(operand), ScalarTerm):
                     with ir.InsertionPoint(inner):
                         inner.operands[number] = emit([term], {})[0].cast(operand.type).value
                 elif term is not None:

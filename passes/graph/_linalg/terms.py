@@ -21,7 +21,7 @@ class Refusal(Exception):
     """Says why the op that is being converted can't be."""
 
 
-class Mismatch(Refusal):
+class SizeRefusal(Refusal):
     """Its operands' sizes don't fit."""
 
 
@@ -30,12 +30,12 @@ class NotStatic(Refusal):
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class ScalarTerm:
     """`build` takes its operands' values. One without it stands for a payload's argument."""
 
     type: ir.Type  # as it was written
     build: Callable[..., Scalar] | None = None
-    operands: tuple["Term", ...] = ()
+    operands: tuple["ScalarTerm", ...] = ()
     name: str = ""  # of its op
     size: Size | None = None  # its value, if it is an integer that follows from the shapes
     claim: Claim | None = None  # for an i1 that compares such integers
@@ -44,16 +44,16 @@ class Term:
     location: ir.Location = field(default_factory=lambda: ir.Location.current)
 
 
-Value = ir.Value | Term  # a tensor of the new function, or a scalar
+Converted = ir.Value | ScalarTerm  # a tensor of the new function, or a scalar
 
 
-def size_term(size: Size, type_: ir.Type, claim: Claim | None = None) -> Term:
+def size_term(size: Size, type_: ir.Type, claim: Claim | None = None) -> ScalarTerm:
     attribute = None
     if isinstance(size, int):
         half = 1 << (value_type(type_).width - 1)
         size = size % 2 if half == 1 else (size + half) % (2 * half) - half
         attribute = ir.IntegerAttr.get(value_type(type_), -size if half == 1 else size)
-    return Term(
+    return ScalarTerm(
         type_,
         lambda: (
             constant(size, i(64)).cast(value_type(type_))
@@ -66,13 +66,13 @@ def size_term(size: Size, type_: ir.Type, claim: Claim | None = None) -> Term:
     )
 
 
-def constant_term(attribute: ir.Attribute) -> Term:
+def constant_term(attribute: ir.Attribute) -> ScalarTerm:
     if not is_float(attribute.type):
         return size_term(int(attribute.value), attribute.type)
     storage_type(attribute.type)
     wide = ir.FloatAttr.get(compute_type(attribute.type), attribute.value)
     exact = attribute if wide.type == attribute.type else wide
-    return Term(attribute.type, lambda: _constant(exact), attribute=attribute)
+    return ScalarTerm(attribute.type, lambda: _constant(exact), attribute=attribute)
 
 
 def _constant(attribute: ir.Attribute) -> Scalar:
@@ -109,9 +109,9 @@ def stored(value: Scalar, storage: ir.Type) -> Scalar:
     return value.widened() if value.is_float and value.element != storage else value.cast(storage)
 
 
-def walk(terms: Sequence[Term]) -> Iterator[Term]:
+def walk(terms: Sequence[ScalarTerm]) -> Iterator[ScalarTerm]:
     """Each term after its operands. An unrolled loop's chain may be too long for recursion."""
-    seen: set[Term] = set()
+    seen: set[ScalarTerm] = set()
     pending = [(term, False) for term in reversed(terms)]
     while pending:
         term, is_expanded = pending.pop()
@@ -122,7 +122,7 @@ def walk(terms: Sequence[Term]) -> Iterator[Term]:
             pending += [(term, True), *((each, False) for each in reversed(term.operands))]
 
 
-def emit(terms: Sequence[Term], arguments: dict[Term, Scalar]) -> list[Scalar]:
+def emit(terms: Sequence[ScalarTerm], arguments: dict[ScalarTerm, Scalar]) -> list[Scalar]:
     """Builds the terms at the insertion point, which is in a payload."""
     values = dict(arguments)
     for term in walk(terms):

@@ -4,7 +4,7 @@ from berth._ir.layout import Layout
 from berth._ir.views import View
 from berth._sizes import Claim, Shape, Size, equals, indicator, known, product
 
-Run = tuple[Size, Size]  # a count of evenly spaced elements, and their stride
+Progression = tuple[Size, Size]  # a count of evenly spaced elements, and their stride
 
 
 def is_empty(layout: Layout) -> bool:
@@ -22,9 +22,9 @@ def last_address(layout: Layout) -> Size:
     return layout.offset + sum((size - 1) * stride for size, stride in steps)
 
 
-def _merged(runs: list[Run]) -> list[Run]:
+def _merged(runs: list[Progression]) -> list[Progression]:
     """Makes one run of each two of which the second goes on where the first ends."""
-    merged: list[Run] = []
+    merged: list[Progression] = []
     for count, stride in runs:
         if merged and stride == merged[-1][0] * merged[-1][1]:
             merged[-1] = (merged[-1][0] * count, merged[-1][1])
@@ -33,12 +33,12 @@ def _merged(runs: list[Run]) -> list[Run]:
     return merged
 
 
-def _runs(layout: Layout) -> list[Run]:
+def _runs(layout: Layout) -> list[Progression]:
     """From the last dimension to the first."""
     return [*zip(layout.shape, layout.strides, strict=True)][::-1]
 
 
-def runs_by_stride(layout: Layout) -> list[Run]:
+def runs_by_stride(layout: Layout) -> list[Progression]:
     """As few runs as reach the layout's addresses, the finest first if it `is_nested`."""
     runs = ((layout.shape[dim], layout.strides[dim]) for dim in reversed(layout.order))
     return _merged([(count, stride) for count, stride in runs if stride != 0])

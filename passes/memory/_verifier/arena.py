@@ -14,29 +14,29 @@ from berth._sizes import active_dims, known
 
 from ..._support import PassError
 from .addresses import has_gaps
-from .replay import Buffer
+from .replay import ReplayedBuffer
 
 
-def _allocations(buffers: Sequence[Buffer]) -> list[Buffer]:
+def _allocations(buffers: Sequence[ReplayedBuffer]) -> list[ReplayedBuffer]:
     return [buffer for buffer in buffers if isinstance(buffer.origin, ops.AllocOp)]
 
 
-def _slot(buffer: Buffer) -> int | None:
+def _slot(buffer: ReplayedBuffer) -> int | None:
     return None if buffer.origin.slot is None else buffer.origin.slot.value
 
 
-def _stage(buffer: Buffer) -> int:
+def _stage(buffer: ReplayedBuffer) -> int:
     return active_dims().stage_of(buffer.nbytes)
 
 
-def is_planned(function: func.FuncOp, buffers: Sequence[Buffer]) -> bool:
+def is_planned(function: func.FuncOp, buffers: Sequence[ReplayedBuffer]) -> bool:
     """One placed allocation is enough, so a lost attribute turns no check off."""
     return any(name in function.attributes for name in (ARENA_BYTES, PLANNED)) or any(
         is_placed(buffer.origin) for buffer in _allocations(buffers)
     )
 
 
-def check_arena(function: func.FuncOp, buffers: Sequence[Buffer]) -> None:
+def check_arena(function: func.FuncOp, buffers: Sequence[ReplayedBuffer]) -> None:
     allocations = _allocations(buffers)
     used = [buffer for buffer in allocations if buffer.uses and buffer.nbytes != 0]
     if any(_slot(buffer) is not None for buffer in allocations):
@@ -45,18 +45,18 @@ def check_arena(function: func.FuncOp, buffers: Sequence[Buffer]) -> None:
         _check_offsets(function, used)
 
 
-def _births_and_deaths(buffers: Sequence[Buffer]) -> Iterator[tuple[bool, Buffer]]:
+def _births_and_deaths(buffers: Sequence[ReplayedBuffer]) -> Iterator[tuple[bool, ReplayedBuffer]]:
     """In order of time, with True for a birth. One command's buffers are all live at once."""
     events = [(buffer.uses[0][0], False, buffer) for buffer in buffers]
     events += [(buffer.uses[-1][0], True, buffer) for buffer in buffers]
     return ((not dies, buffer) for _, dies, buffer in sorted(events, key=lambda event: event[:2]))
 
 
-def _clash(born: Buffer, live: Buffer, message: str) -> PassError:
+def _clash(born: ReplayedBuffer, live: ReplayedBuffer, message: str) -> PassError:
     return PassError(born.uses[0][1], message, [(live.uses[-1][1], "still used here")])
 
 
-def _check_offsets(function: func.FuncOp, used: Sequence[Buffer]) -> None:
+def _check_offsets(function: func.FuncOp, used: Sequence[ReplayedBuffer]) -> None:
     attributes = function.attributes
     arena_bytes = attributes[ARENA_BYTES].value if ARENA_BYTES in attributes else None
     for buffer in used:
@@ -67,7 +67,7 @@ def _check_offsets(function: func.FuncOp, used: Sequence[Buffer]) -> None:
             raise PassError(alloc, f"needs an offset that is a multiple of {ALIGNMENT}")
         if arena_bytes is not None and alloc.offset.value + buffer.nbytes > arena_bytes:
             raise PassError(alloc, f"reaches outside the arena of {arena_bytes} bytes")
-    live: list[tuple[int, Buffer]] = []  # sorted by offset
+    live: list[tuple[int, ReplayedBuffer]] = []  # sorted by offset
     for is_born, buffer in _births_and_deaths(used):
         offset = buffer.origin.offset.value
         place = bisect_left(live, offset, key=lambda entry: entry[0])
@@ -81,9 +81,9 @@ def _check_offsets(function: func.FuncOp, used: Sequence[Buffer]) -> None:
         live.insert(place, (offset, buffer))
 
 
-def _check_slots(allocations: Sequence[Buffer], used: Sequence[Buffer]) -> None:
+def _check_slots(allocations: Sequence[ReplayedBuffer], used: Sequence[ReplayedBuffer]) -> None:
     """Two buffers are apart at every size if a chain of `above` leads from one to the other."""
-    by_slot: dict[int, Buffer] = {}
+    by_slot: dict[int, ReplayedBuffer] = {}
     for buffer in allocations:
         if (slot := _slot(buffer)) is not None and by_slot.setdefault(slot, buffer) is not buffer:
             note = (by_slot[slot].origin, "the other one")
@@ -118,7 +118,9 @@ def _check_slots(allocations: Sequence[Buffer], used: Sequence[Buffer]) -> None:
         live ^= bits[buffer]
 
 
-def _supports(buffer: Buffer, by_slot: dict[int, Buffer]) -> Iterator[Buffer]:
+def _supports(
+    buffer: ReplayedBuffer, by_slot: dict[int, ReplayedBuffer]
+) -> Iterator[ReplayedBuffer]:
     """The allocations that it names in `above`."""
     for slot in buffer.origin.above or ():
         if slot not in by_slot or slot >= buffer.origin.slot.value:

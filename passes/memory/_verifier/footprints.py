@@ -14,13 +14,13 @@ from berth._ir.layout import Layout
 from berth._ir.views import View
 
 from .addresses import is_empty, runs_by_stride
-from .places import History, Place
+from .places import History, Part
 
 _UNWRITTEN = -1
 
 
 @dataclass(frozen=True)
-class Footprint(Place):
+class Footprint(Part):
     """`length` addresses from `start`, repeated by pairs of count and stride, the finest first."""
 
     start: int

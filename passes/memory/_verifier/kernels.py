@@ -26,7 +26,7 @@ from . import addresses
 from .in_place import overwritable_arguments
 
 
-class Kernels:
+class KernelNeeds:
     """A kernel that is only declared promises nothing, and needs nothing."""
 
     def __init__(self, module: ir.Operation) -> None:

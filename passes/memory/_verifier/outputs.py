@@ -5,7 +5,7 @@ from mlir.dialects import func
 
 from berth._ir import ops
 from berth._ir.buffers import accumulated, is_output
-from berth._ir.state import State
+from berth._ir.state import TiedPair
 
 from .replay import Alias, Replay, coincide
 
@@ -35,7 +35,7 @@ def check_outputs(replay: Replay, is_planned: bool) -> None:
 
 def _output(replay: Replay, argument: ir.Value) -> Alias:
     """What the caller reads of it. A failed run must leave a state's held rows as they were."""
-    if not (state := State.of(argument)):
+    if not (state := TiedPair.of(argument)):
         return replay.aliases[argument]
     held = replay.first_rows(argument, state.held)
     for op, alias in replay.writes:

@@ -7,10 +7,10 @@ from typing import Generic, Self, TypeVar
 from berth._ir.layout import Layout
 from berth._ir.views import View
 
-_P = TypeVar("_P", bound="Place")
+_P = TypeVar("_P", bound="Part")
 
 
-class Place(ABC):
+class Part(ABC):
     """Some elements of one buffer. An answer that is not exact errs on the side of a fault."""
 
     @classmethod

@@ -15,7 +15,7 @@ from berth._ir.views import View
 from berth._sizes import Size, known, product, typical
 
 from .addresses import is_empty, last_address, not_empty
-from .places import History, Place
+from .places import History, Part
 
 
 class _Axis(NamedTuple):
@@ -42,25 +42,25 @@ def _range(cuts: frozenset[_Cut]) -> _Cut | None:
 
 
 @dataclass(eq=False)
-class Region(Place):
+class SliceNode(Part):
     layout: Layout  # of the first value that stood for it
-    parent: "Region | None" = None
+    parent: "SliceNode | None" = None
     cuts: frozenset[_Cut] = frozenset()
     # A broadcast, or a view of one. Its slices stand for all of it, which is safe for a read.
     is_broadcast: bool = False
-    _children: dict[frozenset[_Cut], "Region"] = field(default_factory=dict)
+    _children: dict[frozenset[_Cut], "SliceNode"] = field(default_factory=dict)
 
     @classmethod
     def whole(cls, layout: Layout) -> Self:
         return cls(layout)
 
-    def viewed(self, view: View, source: Layout, result: Layout) -> "Region":
+    def viewed(self, view: View, source: Layout, result: Layout) -> "SliceNode":
         if is_empty(result):
-            return Region(result)
+            return SliceNode(result)
         if self.is_broadcast:
             return self
         if view.kind == "broadcast" and product(result.shape) != product(source.shape):
-            return Region(self.layout, self, is_broadcast=True)
+            return SliceNode(self.layout, self, is_broadcast=True)
         if view.kind != "slice":
             return self
         axes = map(_Axis, source.shape, source.strides)
@@ -68,25 +68,25 @@ class Region(Place):
         cuts = frozenset(cut for cut in every if cut.length != cut.axis.size)
         return self._child(cuts, result) if cuts else self
 
-    def _child(self, cuts: frozenset[_Cut], layout: Layout) -> "Region":
+    def _child(self, cuts: frozenset[_Cut], layout: Layout) -> "SliceNode":
         """A range of a range on one axis is a sibling, however many slices it took."""
         outer, inner = _range(self.cuts), _range(cuts)
         if self.parent and outer and inner and inner.axis == (outer.length, outer.axis.stride):
             both = outer._replace(start=outer.start + inner.start, length=inner.length)
             return self.parent._child(frozenset([both]), layout)
-        return self._children.setdefault(cuts, Region(layout, self, cuts))
+        return self._children.setdefault(cuts, SliceNode(layout, self, cuts))
 
     @property
     def may_repeat(self) -> bool:
         return self.is_broadcast
 
-    def lineage(self) -> Iterator["Region"]:
-        region: Region | None = self
+    def lineage(self) -> Iterator["SliceNode"]:
+        region: SliceNode | None = self
         while region:
             yield region
             region = region.parent
 
-    def overlaps(self, other: "Region") -> bool:
+    def overlaps(self, other: "SliceNode") -> bool:
         if is_empty(self.layout) or is_empty(other.layout):
             return False
         if self.parent is other.parent:
@@ -98,17 +98,17 @@ class Region(Place):
             return True
         return not _are_siblings_apart(mine[-1], theirs[-1]) and not _are_ranges_apart(self, other)
 
-    def is_covered_by(self, pieces: Sequence["Region"]) -> bool:
+    def is_covered_by(self, pieces: Sequence["SliceNode"]) -> bool:
         """From the leaves up: a region is covered once ranges on one axis leave no gap in it."""
         covered = dict.fromkeys(piece for piece in pieces if not piece.is_broadcast)
         if is_empty(self.layout) or any(region in covered for region in self.lineage()):
             return True
-        by_depth: defaultdict[int, list[Region]] = defaultdict(list)
+        by_depth: defaultdict[int, list[SliceNode]] = defaultdict(list)
         for piece in covered:
             by_depth[len([*piece.lineage()])].append(piece)
-        ranges: dict[tuple[Region | None, _Axis], list[_Cut]] = {}
+        ranges: dict[tuple[SliceNode | None, _Axis], list[_Cut]] = {}
         for depth in range(max(by_depth, default=0), 1, -1):
-            level: dict[tuple[Region | None, _Axis], list[_Cut]] = {}
+            level: dict[tuple[SliceNode | None, _Axis], list[_Cut]] = {}
             for piece in by_depth[depth]:
                 if cut := _range(piece.cuts):
                     level.setdefault((piece.parent, cut.axis), []).append(cut)
@@ -131,24 +131,24 @@ class Region(Place):
         return WriteList()
 
 
-def _are_siblings_apart(a: Region, b: Region) -> bool:
+def _are_siblings_apart(a: SliceNode, b: SliceNode) -> bool:
     pairs = [(one, other) for one in a.cuts for other in b.cuts if one.axis == other.axis]
     gaps = [gap for x, y in pairs for gap in (y.start - x.stop, x.start - y.stop)]
     return _some_gap_holds(gaps, a, b) or _are_ranges_apart(a, b)
 
 
-def _are_ranges_apart(a: Region, b: Region) -> bool:
+def _are_ranges_apart(a: SliceNode, b: SliceNode) -> bool:
     pairs = ((a.layout, b.layout), (b.layout, a.layout))
     return _some_gap_holds([high.offset - last_address(low) - 1 for low, high in pairs], a, b)
 
 
-def _some_gap_holds(gaps: list[Size], a: Region, b: Region) -> bool:
+def _some_gap_holds(gaps: list[Size], a: SliceNode, b: SliceNode) -> bool:
     """Whether one is never negative. A failed proof is slow, so the likeliest comes first."""
     given = not_empty(a.layout.shape + b.layout.shape)
     return 0 in gaps or any(known(gap >= 0, given) for gap in sorted(gaps, key=typical)[::-1])
 
 
-def _leave_no_gap(ranges: Sequence[_Cut], start: Size, stop: Size, region: Region) -> bool:
+def _leave_no_gap(ranges: Sequence[_Cut], start: Size, stop: Size, region: SliceNode) -> bool:
     """Between two positions on their axis, at all sizes at which the region is not empty."""
     given, reached = not_empty(region.layout.shape), start
     following = {cut.start: cut.stop for cut in ranges}
@@ -163,15 +163,17 @@ def _leave_no_gap(ranges: Sequence[_Cut], start: Size, stop: Size, region: Regio
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WriteList(History[Region]):
+class WriteList(History[SliceNode]):
     """The last write, and the list of those before it."""
 
-    last: tuple[Region, int, "WriteList"] | None = None
+    last: tuple[SliceNode, int, "WriteList"] | None = None
 
-    def after(self, place: Region, write: int) -> Self:
+    def after(self, place: SliceNode, write: int) -> Self:
         return type(self)((place, write, self))
 
-    def overwriter(self, place: Region, since: int, besides: Sequence[Region] = ()) -> int | None:
+    def overwriter(
+        self, place: SliceNode, since: int, besides: Sequence[SliceNode] = ()
+    ) -> int | None:
         last = self.last
         while last and last[1] > since:
             written, write, earlier = last

@@ -11,7 +11,7 @@ from mlir.dialects import func
 from berth._ir import ops
 from berth._ir.buffers import accumulated, is_output
 from berth._ir.layout import Layout, Packing
-from berth._ir.state import State
+from berth._ir.state import TiedPair
 from berth._ir.types import itemsize, shape_of
 from berth._ir.views import View
 from berth._sizes import Size, known
@@ -19,12 +19,12 @@ from berth._sizes import Size, known
 from ..._support import PassError
 from . import addresses
 from .loops import replay_loop
-from .places import History, Place
+from .places import History, Part
 from .sizing import Sizing
 
 
 @dataclass(eq=False)
-class Buffer:
+class ReplayedBuffer:
     origin: ir.OpView
     description: str
     nbytes: Size
@@ -37,12 +37,12 @@ class Buffer:
 class Alias:
     """A value's addresses, and the data that it stands for."""
 
-    buffer: Buffer
+    buffer: ReplayedBuffer
     layout: Layout
     place: Any
     stamp: int = -1  # it stands for what the place held after the write of this number
-    written: tuple[Place, ...] | None = ()  # where that is defined; None for everywhere
-    spoilt: tuple[tuple[Place, int], ...] = ()  # what was overwritten before a join, and by what
+    written: tuple[Part, ...] | None = ()  # where that is defined; None for everywhere
+    spoilt: tuple[tuple[Part, int], ...] = ()  # what was overwritten before a join, and by what
 
 
 class Write(NamedTuple):
@@ -58,9 +58,9 @@ class Replay:
     ) -> None:
         self.function, self.sizing, self.in_place = function, sizing, in_place
         self.aliases: dict[ir.Value, Alias] = {}
-        self.buffers: list[Buffer] = []
+        self.buffers: list[ReplayedBuffer] = []
         # A layer per open branch, with the histories that it has changed.
-        self.histories: ChainMap[Buffer, History[Any]] = ChainMap()
+        self.histories: ChainMap[ReplayedBuffer, History[Any]] = ChainMap()
         self.writes: list[Write] = []
         self.time = 0
         for argument in function.arguments:
@@ -109,7 +109,9 @@ class Replay:
         if layout.offset != 0 or not self.sizing.is_nested(layout):
             self.fail(origin, f"has a {value.type}, whose elements overlap or start past 0")
         count = 0 if addresses.is_empty(layout) else addresses.last_address(layout) + 1
-        buffer = Buffer(origin, name, count * itemsize(value.type.element_type), is_writable)
+        buffer = ReplayedBuffer(
+            origin, name, count * itemsize(value.type.element_type), is_writable
+        )
         place = self.sizing.places.whole(layout)
         self.buffers.append(buffer)
         self.histories[buffer] = place.blank_history()
@@ -129,13 +131,13 @@ class Replay:
             message = f"takes {name} as {argument.type}, but the caller's is row-major and dense"
             self.fail(self.function, message)
         self._define(argument, self.function, name, is_writable)
-        if state := State.of(argument):
+        if state := TiedPair.of(argument):
             held = self.first_rows(argument, state.held).place
             self.aliases[argument] = replace(self.aliases[argument], written=(held,))
 
     def first_rows(self, argument: ir.Value, rows: Size) -> Alias:
         """Of an output that is a state."""
-        whole, state = self.aliases[argument], State.of(argument)
+        whole, state = self.aliases[argument], TiedPair.of(argument)
         assert state
         view = self.sizing.view(state.first_rows(shape_of(argument), rows))
         layout = Layout(view.shape, whole.layout.strides)
@@ -178,8 +180,8 @@ class Replay:
         self.aliases[op.result] = replace(whole, stamp=stamp, written=written, spoilt=(*spoilt,))
 
     def _spoilt(
-        self, alias: Alias, pieces: Sequence[Place], besides: Sequence[Place] = ()
-    ) -> list[tuple[Place, int]]:
+        self, alias: Alias, pieces: Sequence[Part], besides: Sequence[Part] = ()
+    ) -> list[tuple[Part, int]]:
         history = self.histories[alias.buffer]
         found = [(piece, history.overwriter(piece, alias.stamp, besides)) for piece in pieces]
         earlier = [each for each in alias.spoilt if not each[0].is_covered_by(besides)]
@@ -292,7 +294,7 @@ def _is_written(alias: Alias) -> bool:
     return alias.written is None or alias.place.is_covered_by(alias.written)
 
 
-def _written_pieces(alias: Alias) -> list[Place]:
+def _written_pieces(alias: Alias) -> list[Part]:
     if _is_written(alias):
         return [alias.place]
     return [piece for piece in alias.written or () if piece.is_covered_by([alias.place])]

@@ -12,8 +12,8 @@ from berth._sizes import HELD, RESERVED, Axis, Dims, Late, Sample, Shape, Size, 
 
 from . import addresses
 from .footprints import Footprint
-from .places import Place
-from .regions import Region
+from .places import Part
+from .regions import SliceNode
 
 
 class Sizing:
@@ -21,7 +21,7 @@ class Sizing:
 
     def __init__(self, values: Mapping[str, int] | None, wording: str = "{}") -> None:
         self.wording = wording  # of a fault's message
-        self.places: type[Place] = Region if values is None else Footprint
+        self.places: type[Part] = SliceNode if values is None else Footprint
         self.size: Callable[[Size], Size] = Sample(values).value if values else lambda size: size
         self.layout = cache(self._layout)
         self.is_nested = cache(addresses.is_nested)

@@ -7,7 +7,7 @@ from .._errors import ModelError
 from .._runtime.bundle import Bundle
 from .._runtime.program import Program
 from .._targets import check_target
-from .dimensions import Dims, Shapes, resolve_regimes
+from .dimensions import DimChoices, Shapes, resolve_regimes
 from .families import build_all
 from .opening import is_artifact
 
@@ -16,7 +16,7 @@ def compile_program(
     model: Any,
     target: str,
     shapes: Shapes | None,
-    dims: Dims | None,
+    dims: DimChoices | None,
     options: CompileOptions | None = None,
 ) -> Program:
     """`target` may name several, with commas between."""
@@ -27,7 +27,7 @@ def compile_program(
     return Program(*(_bundle(ModelCompiler(model, t, options), shapes, dims) for t in targets))
 
 
-def _bundle(compiler: ModelCompiler, shapes: Shapes | None, dims: Dims | None) -> Bundle:
+def _bundle(compiler: ModelCompiler, shapes: Shapes | None, dims: DimChoices | None) -> Bundle:
     built = build_all(compiler, resolve_regimes(compiler.inputs, shapes, dims))
     return Bundle(
         compiler.target,

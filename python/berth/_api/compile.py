@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from .._runtime.program import Program
 
 if TYPE_CHECKING:
-    from .dimensions import Dims, Shapes
+    from .dimensions import DimChoices, Shapes
 
 
 def compile(
@@ -13,7 +13,7 @@ def compile(
     *,
     target: str = "cpu",
     shapes: "Shapes | None" = None,
-    dims: "Dims | None" = None,
+    dims: "DimChoices | None" = None,
     precision: Literal["bf16"] | None = None,
 ) -> Program:
     """Compiles an ONNX model, given as a path, bytes or an `onnx.ModelProto`.

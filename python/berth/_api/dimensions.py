@@ -16,12 +16,12 @@ from .._runtime.axes import (
     whole_number,
 )
 from .._runtime.dim import Dim
-from .._runtime.feeds import Shape, check_shape
+from .._runtime.feeds import FixedShape, check_shape
 from .._runtime.names import unknown_name
 from .._sizes import OpenAxis, Regime
 
 Shapes = Mapping[str, Sequence[int | Dim]]
-Dims = Mapping[str, int | Iterable[int] | Dim]
+DimChoices = Mapping[str, int | Iterable[int] | Dim]
 
 MAX_COMBINATIONS = 4096
 
@@ -35,7 +35,7 @@ def has_open_axes(regime: Regime) -> bool:
 
 
 def resolve_regimes(
-    inputs: Sequence[DeclaredTensor], shapes: Shapes | None, dims: Dims | None
+    inputs: Sequence[DeclaredTensor], shapes: Shapes | None, dims: DimChoices | None
 ) -> list[Regime]:
     """One for each combination of the listed sizes. An axis that has none stays open."""
     given = _read_shapes(inputs, {} if shapes is None else shapes)
@@ -60,7 +60,9 @@ def resolve_regimes(
     return list(regimes.values())
 
 
-def regime_for(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape], dims: Dims) -> Regime:
+def regime_for(
+    inputs: Sequence[DeclaredTensor], shapes: Mapping[str, FixedShape], dims: DimChoices
+) -> Regime:
     """For a feed with these shapes: it keeps open all that the model does, in the dims' ranges."""
     ranges = {key: dim for key, dim in by_axis_names(inputs, dims).items() if isinstance(dim, Dim)}
     found = {}
@@ -74,7 +76,7 @@ def regime_for(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape], di
     return Regime(found)
 
 
-def find_conflict(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape]) -> str | None:
+def find_conflict(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, FixedShape]) -> str | None:
     """Describes a named dimension to which these shapes give two sizes."""
     for name, sizes in named_sizes(inputs, shapes).items():
         if len(set(sizes.values())) > 1:
@@ -113,7 +115,7 @@ def _read_shapes(inputs: Sequence[DeclaredTensor], shapes: Shapes) -> dict[str, 
     return given
 
 
-def _read_dims(inputs: Sequence[DeclaredTensor], dims: Dims) -> dict[str, list[int | Dim]]:
+def _read_dims(inputs: Sequence[DeclaredTensor], dims: DimChoices) -> dict[str, list[int | Dim]]:
     choices = {}
     for name, sizes in by_axis_names(inputs, dims).items():
         choices[name] = _sizes(f"dimension {name!r}", sizes)

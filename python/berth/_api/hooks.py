@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._plan import DeclaredTensor, Operand, Variant
+from .._plan import DeclaredTensor, KernelOperand, Variant
 from .._runtime.devices.base import Bindings, Observer
 from .._runtime.dtypes import numpy_dtype
 from .._runtime.memory_check import download, elements_of
@@ -44,7 +44,7 @@ def run_observed(session: Session, feed: Mapping[str, Any], observer: Observer) 
     return session._run(feed, None, None, observer)
 
 
-def read_operand(session: Session, bindings: Bindings, operand: Operand) -> np.ndarray:
+def read_operand(session: Session, bindings: Bindings, operand: KernelOperand) -> np.ndarray:
     """For an observer: a row-major copy of what an operand holds now. Not for a packed weight."""
     region = operand.region
     data = download(session._loader.device, bindings.address(region), int(region.nbytes))

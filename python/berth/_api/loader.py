@@ -10,9 +10,9 @@ from .._errors import InputError
 from .._plan import Code, DeclaredTensor, Metadata, Variant
 from .._runtime.blob import Blob
 from .._runtime.bundle import Bundle
-from .._runtime.feeds import Shape, Signature, check_shape
+from .._runtime.feeds import FixedShape, Signature, check_shape
 from .._runtime.guards import pinned
-from .._runtime.loaded import LoadedVariant, Placement
+from .._runtime.loaded import LoadedVariant, Venue
 from .._runtime.names import shapes_text
 from .._runtime.narrowing import narrow
 from .._runtime.plan import Plan
@@ -20,7 +20,7 @@ from .._runtime.run import Run
 from .._runtime.variants import Match, VariantTable
 
 if TYPE_CHECKING:
-    from .dimensions import Dims
+    from .dimensions import DimChoices
 
 _MOST_LISTED = 8
 
@@ -30,14 +30,14 @@ class Loader(ABC):
     outputs: tuple[DeclaredTensor, ...]
     metadata: Metadata
 
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, placement: Venue) -> None:
         self.target, self.device = placement.target, placement.memory.device
         self.variants = VariantTable()
-        self._placement: Placement | None = placement
+        self._placement: Venue | None = placement
         self.prepared: list[Variant] = []
 
     @abstractmethod
-    def prepare(self, dims: "Dims", *, may_compile_later: bool) -> None:
+    def prepare(self, dims: "DimChoices", *, may_compile_later: bool) -> None:
         """Loads the variants that are known before any run."""
 
     @abstractmethod
@@ -49,7 +49,7 @@ class Loader(ABC):
         self.variants.close()
         self._placement = None
 
-    def open_placement(self) -> Placement:
+    def open_placement(self) -> Venue:
         if placement := self._placement:
             return placement
         raise InputError("the session is closed")
@@ -64,7 +64,7 @@ class Loader(ABC):
         self._add(Plan(variant), code, weights, evictable=False)
         self.prepared.append(variant)
 
-    def _checked_shapes(self, feeds: Mapping[str, np.ndarray]) -> dict[str, Shape]:
+    def _checked_shapes(self, feeds: Mapping[str, np.ndarray]) -> dict[str, FixedShape]:
         for tensor in self.inputs:
             if tensor.name in feeds:
                 check_shape(tensor, feeds[tensor.name].shape)
@@ -93,7 +93,9 @@ class Loader(ABC):
             for dim, node in pins.items()
         )
 
-    def _no_variant(self, shapes: dict[str, Shape], refusals: list[str], advice: str) -> InputError:
+    def _no_variant(
+        self, shapes: dict[str, FixedShape], refusals: list[str], advice: str
+    ) -> InputError:
         known = [{spec.name: spec.shape for spec in variant.inputs} for variant in self.prepared]
         for name in shapes:
             if known and not any(name in each for each in known):
@@ -113,14 +115,14 @@ class Loader(ABC):
 class ProgramLoader(Loader):
     """Loads all of a program's variants at once."""
 
-    def __init__(self, bundle: Bundle, placement: Placement) -> None:
+    def __init__(self, bundle: Bundle, placement: Venue) -> None:
         super().__init__(placement)
         self._bundle: Bundle | None = bundle
         variants = [variant for variant, _ in bundle.variants]
         self.inputs, self.outputs = narrow(bundle.inputs, bundle.outputs, variants)
         self.metadata = bundle.metadata
 
-    def prepare(self, dims: "Dims", *, may_compile_later: bool) -> None:
+    def prepare(self, dims: "DimChoices", *, may_compile_later: bool) -> None:
         bundle, self._bundle = self._bundle, None
         assert bundle
         if dims:

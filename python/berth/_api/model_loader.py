@@ -10,33 +10,40 @@ import numpy as np
 from .._compiler.model_compiler import ModelCompiler
 from .._errors import InputError, ShapeError, SizesNeeded, ValuesNeeded
 from .._runtime.dim import Dim
-from .._runtime.feeds import Shape, Signature
-from .._runtime.loaded import Placement
+from .._runtime.feeds import FixedShape, Signature
+from .._runtime.loaded import Venue
 from .._runtime.locks import new_lock
 from .._runtime.narrowing import narrow
 from .._runtime.plan import Plan
 from .._runtime.run import Run
 from .._runtime.variants import Match
 from .._sizes import Regime
-from .dimensions import Dims, find_conflict, has_open_axes, is_static, regime_for, resolve_regimes
+from .dimensions import (
+    DimChoices,
+    find_conflict,
+    has_open_axes,
+    is_static,
+    regime_for,
+    resolve_regimes,
+)
 from .families import build_all
 from .loader import Loader
 
 
 class ModelLoader(Loader):
-    def __init__(self, compiler: ModelCompiler, placement: Placement) -> None:
+    def __init__(self, compiler: ModelCompiler, placement: Venue) -> None:
         super().__init__(placement)
         self.inputs, self.outputs = compiler.inputs, compiler.outputs
         self.metadata = compiler.metadata
         self._compiler: ModelCompiler | None = compiler
-        self._dims: Dims = {}
+        self._dims: DimChoices = {}
         self._lock = new_lock()
         # These two are by a regime's text. Threads that need one regime wait for one compile.
         self._compiling: weakref.WeakValueDictionary[str, threading.RLock]
         self._compiling = weakref.WeakValueDictionary()
         self._settled: set[str] = set()  # what is loaded for good, or can't be compiled
 
-    def prepare(self, dims: Dims, *, may_compile_later: bool) -> None:
+    def prepare(self, dims: DimChoices, *, may_compile_later: bool) -> None:
         assert self._compiler
         self._dims = dict(dims)
         required = [tensor for tensor in self.inputs if not tensor.has_default]
@@ -96,7 +103,7 @@ class ModelLoader(Loader):
             raise
         raise self._no_variant(shapes, self.variants.refusals(feeds), "try again")
 
-    def _regimes_for(self, shapes: dict[str, Shape]) -> Iterator[Regime]:
+    def _regimes_for(self, shapes: dict[str, FixedShape]) -> Iterator[Regime]:
         """From the one that serves the most other feeds, to the one that serves only this."""
         usual = regime_for(self.inputs, shapes, self._dims)
         if has_open_axes(usual):

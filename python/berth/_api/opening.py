@@ -12,7 +12,7 @@ from .._runtime.bundle import Bundle
 from .._runtime.devices import device_name, find_device
 from .._runtime.environment import Environment
 from .._runtime.files import open_regular
-from .._runtime.loaded import Placement
+from .._runtime.loaded import Venue
 from .._runtime.machine import why_unfit
 from .._runtime.program import Program, load
 from .._targets import check_target, kind_of
@@ -42,10 +42,10 @@ def open_loader(
     check_memory: bool,
     precision: str | None,
 ) -> Loader:
-    def place(target: str | None, mismatch: type[Exception]) -> Placement:
+    def place(target: str | None, mismatch: type[Exception]) -> Venue:
         found = find_device(_choose_device(target, device, mismatch))
         pool = env._pool.limited_to(threads)
-        return Placement(target or found.default_target(), env._memory(found), pool, check_memory)
+        return Venue(target or found.default_target(), env._memory(found), pool, check_memory)
 
     if is_artifact(model):
         model = load(model)

@@ -29,7 +29,7 @@ from .._targets import check_target
 from .._weights import PackedWeight, WeightStore
 from ..passes._pipeline import GRAPH, OPTIONAL
 from ..passes._steps import parse_steps
-from .dimensions import Dims, Shapes, resolve_regimes
+from .dimensions import DimChoices, Shapes, resolve_regimes
 
 # The weights of the modules that have been imported, for as long as those may live.
 _STORES: weakref.WeakKeyDictionary[ir.Context, WeightStore] = weakref.WeakKeyDictionary()
@@ -38,7 +38,9 @@ _STORES: weakref.WeakKeyDictionary[ir.Context, WeightStore] = weakref.WeakKeyDic
 class ScriptedModel:
     """A model or a module, and what it is to be compiled for."""
 
-    def __init__(self, model: Any, target: str, shapes: Shapes | None, dims: Dims | None) -> None:
+    def __init__(
+        self, model: Any, target: str, shapes: Shapes | None, dims: DimChoices | None
+    ) -> None:
         self._target = check_target(target)
         self.model = _read(model)
         self._regimes = resolve_regimes(self.model.inputs, shapes, dims)

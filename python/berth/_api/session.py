@@ -27,7 +27,7 @@ from .._runtime.variants import Lease
 from .opening import open_loader
 
 if TYPE_CHECKING:
-    from .dimensions import Dims
+    from .dimensions import DimChoices
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Session:
         device: str | None = None,
         threads: int | None = None,
         env: Environment | None = None,
-        dims: "Dims | None" = None,
+        dims: "DimChoices | None" = None,
         on_new_shape: Literal["compile", "error"] = "compile",
         check_memory: bool = False,
         precision: Literal["bf16"] | None = None,

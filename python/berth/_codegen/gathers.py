@@ -6,14 +6,14 @@ from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
 from .._ir.generic import Access, Linear
-from .._ir.kernel import Read, payload
+from .._ir.kernel import TensorRead, payload
 from .backend import Site
 from .indexing import address
 
 _UNKNOWN_STEP = 1 << 20  # stands for any distance
 
 
-def gather_addresses(site: Site, read: Read) -> Iterator[Linear]:
+def gather_addresses(site: Site, read: TensorRead) -> Iterator[Linear]:
     """One for each element that a generic extracts from an argument. They are only estimates."""
     op, kernel = read.tensor.owner, site.kernel
     if read.access is None or not isinstance(op, linalg.GenericOp):

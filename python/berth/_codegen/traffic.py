@@ -6,7 +6,7 @@ from mlir import ir
 from mlir.dialects import linalg
 
 from .._ir.generic import Linear
-from .._ir.kernel import Read
+from .._ir.kernel import TensorRead
 from .._ir.layout import Layout, Order
 from .._sizes import product, typical
 from .backend import Site
@@ -46,7 +46,7 @@ class Traffic:
             count = self._count(within)
             self._streams += [_Stream(at, count, within) for at in gather_addresses(site, read)]
 
-    def _address(self, number: int, read: Read) -> Linear:
+    def _address(self, number: int, read: TensorRead) -> Linear:
         return address(self.site.arguments[number].layout, read.access or ())
 
     def _count(self, reduction: linalg.GenericOp | None) -> int:

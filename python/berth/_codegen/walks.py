@@ -7,7 +7,7 @@ from mlir import ir
 from mlir.dialects import linalg, tensor
 
 from .._ir.generic import Linear
-from .._ir.kernel import Read, payload
+from .._ir.kernel import TensorRead, payload
 from .._sizes import Size
 from .backend import Site
 from .indexing import address
@@ -16,7 +16,7 @@ from .indexing import address
 class Walks:
     """Loops are numbered as in the reads."""
 
-    def __init__(self, site: Site, reads: Sequence[Read]) -> None:
+    def __init__(self, site: Site, reads: Sequence[TensorRead]) -> None:
         self._addresses: list[Linear] = []
         # The loops whose own values matter: a payload asks for them, or padding tests them.
         self._counted: set[int] = set()

@@ -23,7 +23,7 @@ from .._ir.flow import HOST_STEPS, dims_set_by, stage_set_by
 from .._ir.layout import Layout, span_bytes
 from .._ir.locations import node_names
 from .._ir.sizes import read_dims
-from .._ir.state import State
+from .._ir.state import TiedPair
 from .._ir.types import dtype_name, itemsize, shape_of
 from .._ir.views import weight_source
 from .._plan import Region, Space, aligned
@@ -84,7 +84,7 @@ def assemble(
         late_arenas=tuple(late_arenas),
         growths=tuple(
             _plan.Growth(s.input, s.output, s.axis, s.capacity)
-            for s in map(State.of, main.arguments)
+            for s in map(TiedPair.of, main.arguments)
             if s
         ),
     )
@@ -236,21 +236,21 @@ class _HostReader:
             operands.append(self._operand(op.workspace, written=True))
         if checks:
             status = Region(Space.STATUS, 0, 4 * self.status_words, 4)
-            operands.append(_plan.Operand(status, True, "int32", (1,), (1,)))
+            operands.append(_plan.KernelOperand(status, True, "int32", (1,), (1,)))
             self.status_words += 1
         scratch = None if op.scratch is None else self._region(op.scratch)
         number, kernel = self.kernels[op.attributes[CODE].value]
         if self.is_open:
             table = Region(Space.SIZES, number, 0, 8 * len(kernel.sizes))
-            operands.append(_plan.Operand(table, False, "int64", (len(kernel.sizes),), (1,)))
+            operands.append(_plan.KernelOperand(table, False, "int64", (len(kernel.sizes),), (1,)))
         self.steps += 1
         return _plan.Launch(self.steps - 1, number, tuple(operands), nodes, checks, scratch)
 
-    def _operand(self, buffer: ir.Value, written: bool) -> _plan.Operand:
+    def _operand(self, buffer: ir.Value, written: bool) -> _plan.KernelOperand:
         port = Port.of(buffer)
         strides = None if port.packing else port.layout.strides
         dtype = dtype_name(port.element)
-        return _plan.Operand(self._region(buffer), written, dtype, port.layout.shape, strides)
+        return _plan.KernelOperand(self._region(buffer), written, dtype, port.layout.shape, strides)
 
     def _region(self, buffer: ir.Value) -> Region:
         """Also notes that the current step uses the buffer."""

@@ -21,7 +21,7 @@ from .._targets import check_target
 from .._weights import WeightStore
 from ..passes._pipeline import GRAPH, LOWERING, MEMORY
 from ..passes._support import PassError, host_functions, main_function
-from ..passes.graph._linalg.terms import Mismatch, NotStatic
+from ..passes.graph._linalg.terms import NotStatic, SizeRefusal
 from ..passes.graph.import_linalg import convert_program
 from .diagnostics import Diagnostic, Source, from_mlir, from_pass
 from .stages import first_pass, is_bufferized
@@ -89,7 +89,9 @@ class MlirModel:
             return
         except PassError as error:
             diagnostics = list(from_pass(error))
-            kind = {Mismatch: ShapeError, NotStatic: SizesNeeded}.get(type(error.__cause__), kind)
+            kind = {SizeRefusal: ShapeError, NotStatic: SizesNeeded}.get(
+                type(error.__cause__), kind
+            )
         except ir.MLIRError as error:
             diagnostics = [each for found in error.error_diagnostics for each in from_mlir(found)]
         message = "\n".join(each.format(self._source) for each in diagnostics) or self.name

@@ -11,7 +11,7 @@ from .sizing import Expected, active_solver
 from .tensor import Tensor, from_sizes, from_ssa, full
 
 
-class Box:
+class ValueBox:
     """For values like `model`, but for their sizes on the `varying` axes.
 
     The bytes go through the box. Those sizes go the usual way, as a tensor of fixed shape.

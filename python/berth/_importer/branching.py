@@ -21,7 +21,7 @@ from .._sizes import (
     typical,
 )
 from . import size_arrays
-from .boxing import Box
+from .boxing import ValueBox
 from .dtypes import INT64
 from .faults import Incomplete, Mismatch, NotConstant
 from .measuring import measure
@@ -79,7 +79,7 @@ def _build(
     return branches
 
 
-def _box_for(condition: Tensor, a: Tensor, b: Tensor) -> Box | None:
+def _box_for(condition: Tensor, a: Tensor, b: Tensor) -> ValueBox | None:
     """None if the two have one shape.
 
     Where sizes or a flag among the inputs choose, a variant for each side has better code.
@@ -88,7 +88,7 @@ def _box_for(condition: Tensor, a: Tensor, b: Tensor) -> Box | None:
     varying = [axis for axis in range(a.rank) if not _agree(a.shape[axis], b.shape[axis])]
     if varying and (solver.mode == Mode.FROZEN or (sources and sources <= solver.late.flags)):
         raise NotConstant(sources)
-    return Box(a, varying) if varying else None
+    return ValueBox(a, varying) if varying else None
 
 
 def _agree(a: Size, b: Size) -> bool:
@@ -154,7 +154,7 @@ def _renamed(
 
 def _boxed(value: Tensor, shape: Shape) -> Tensor:
     """A pass could merge a view with those below it, whose proofs need the branch's own dims."""
-    box = Box(full(shape, 0, value.dtype), ())
+    box = ValueBox(full(shape, 0, value.dtype), ())
     moved = box.take(box.put(value), "captured")
     moved.sources = value.sources
     return moved

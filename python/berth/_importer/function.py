@@ -23,7 +23,7 @@ from .faults import Incomplete, Invalid, Mismatch, Unsupported, blame
 from .measuring import allow_measuring
 from .model import Model
 from .sizing.late import with_stages
-from .sizing.regimes import Signature
+from .sizing.regimes import InputShapes
 from .tensor import Tensor, constant, from_ssa, full
 
 
@@ -53,7 +53,7 @@ def import_model(
     fixable = frozenset(n for n in regime.shapes if _is_fixable(regime, n, types[n], values))
     flags = frozenset(name for name in fixable if types[name] == dtypes.BOOL)
     fixed: dict[str, np.ndarray] = {}
-    signature = Signature(regime)
+    signature = InputShapes(regime)
     while True:
         converter, solver = Converter(model.functions, fixable), signature.solver
         solver.is_draft = False
@@ -82,7 +82,7 @@ def import_model(
             raise ValuesNeeded(tuple(needed))
         fixed = {name: _fixed_value(values[name], types[name], regime, name) for name in needed}
         shapes = {name: array.shape for name, array in fixed.items()}
-        signature = Signature(replace(regime, shapes={**regime.shapes, **shapes}))
+        signature = InputShapes(replace(regime, shapes={**regime.shapes, **shapes}))
 
 
 def _dims_in_order(module: ir.Module, dims: Dims) -> Dims:

@@ -16,7 +16,7 @@ from .._ir import ops
 from .._ir.types import element_type, tensor_type
 from .._sizes import Guard, Size, equals, known, named, same, typical
 from . import limits, structure
-from .boxing import Box
+from .boxing import ValueBox
 from .dtypes import BOOL, INT64
 from .faults import NeedsUnrolling
 from .measuring import allow_measuring, measure
@@ -125,7 +125,7 @@ class _Loop:
         self._solver, self._late = active_solver(), active_solver().late
         self._trips, self._initial, self._starts, self._varying = trips, initial, starts, varying
         pairs = zip(initial, varying, strict=True)
-        self._boxes = [Box(value, axes) if axes else None for value, axes in pairs]
+        self._boxes = [ValueBox(value, axes) if axes else None for value, axes in pairs]
 
     def build(self, body: Body, is_backward: bool) -> list[Tensor]:
         # The results' types are known only once the body is built.
@@ -219,9 +219,9 @@ class _Loop:
         flags = (self._starts, trip.goes_on) if self._starts else ()
         return any(flag and (flag.array is None or not flag.number()) for flag in flags)
 
-    def _row_box(self, row: Tensor, is_counted: bool) -> Box | None:
+    def _row_box(self, row: Tensor, is_counted: bool) -> ValueBox | None:
         varying = [axis for axis, size in enumerate(row.shape) if not self._late.are_visible(size)]
-        return Box(row, varying) if varying or not is_counted else None
+        return ValueBox(row, varying) if varying or not is_counted else None
 
     def _packed(self, carried: Sequence[Tensor]) -> list[Tensor]:
         pairs = zip(carried, self._boxes, strict=True)
@@ -232,7 +232,7 @@ class _Loop:
         return [box.take(value, ("sizes", n)) if box else value for n, (value, box) in pairs]
 
     def _results(
-        self, lasts: list[Tensor], row_boxes: Sequence[Box | None], is_counted: bool
+        self, lasts: list[Tensor], row_boxes: Sequence[ValueBox | None], is_counted: bool
     ) -> list[Tensor]:
         carried, boxed = len(self._initial), sum(box is not None for box in row_boxes)
         notes, trips = iter(lasts[carried : carried + boxed]), self._trips

@@ -7,7 +7,7 @@ from .._sizes import Size, named
 from .dtypes import BOOL, INT64, bounds
 from .primitives import cast
 from .size_arrays import objects
-from .sizing import LEAST, Expected, Place, active_solver, any_open
+from .sizing import LEAST, Expected, NodePlace, active_solver, any_open
 from .tensor import Tensor, from_entries
 
 _MOST_NUMBERS = 32
@@ -19,7 +19,7 @@ def measure(numbers: Tensor, expected: Sequence[Expected], role: Hashable = "") 
     return _measure(numbers, expected, (*active_solver().late.place, role))
 
 
-def _measure(numbers: Tensor, expected: Sequence[Expected], place: Place) -> list[Size]:
+def _measure(numbers: Tensor, expected: Sequence[Expected], place: NodePlace) -> list[Size]:
     solver = active_solver()
     if (names := solver.late.find(place)) is None:
         sources = numbers.sources or solver.late.rests_on

@@ -23,7 +23,7 @@ from .sizing import active_solver, any_open, require_filled
 from .storage import load, store
 from .tensor import Tensor, constant, from_ssa, full
 
-Payload = Callable[..., Element]
+ElementFunction = Callable[..., Element]
 _Bound = Read | Position | Lookup
 
 
@@ -44,7 +44,9 @@ def unchanged(element: Element) -> Element:
     return element
 
 
-def compute(shape: Sequence[Size], dtype: np.dtype, payload: Payload, *operands: Operand) -> Tensor:
+def compute(
+    shape: Sequence[Size], dtype: np.dtype, payload: ElementFunction, *operands: Operand
+) -> Tensor:
     """A tensor whose every element is the payload of the operands at its position."""
     shape, dtype = tuple(shape), kernel_type(dtype)
     bound = _bind(shape, (), operands)
@@ -61,7 +63,9 @@ def compute(shape: Sequence[Size], dtype: np.dtype, payload: Payload, *operands:
     return from_ssa(result, dtype)
 
 
-def elementwise(payload: Payload, *tensors: Tensor, dtype: np.dtype | None = None) -> Tensor:
+def elementwise(
+    payload: ElementFunction, *tensors: Tensor, dtype: np.dtype | None = None
+) -> Tensor:
     """Broadcasts the tensors together. The result has the first one's type unless told."""
     shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
     return compute(shape, tensors[0].dtype if dtype is None else dtype, payload, *tensors)
@@ -83,7 +87,7 @@ def accumulate(
     extents: Sequence[Size],
     dtype: np.dtype,
     monoid: Monoid,
-    term: Payload,
+    term: ElementFunction,
     *operands: Operand,
 ) -> Tensor:
     """Combines `term` over loops of `extents`, which are numbered after those of `shape`.
@@ -119,7 +123,7 @@ def accumulate(
 def reduce(
     monoid: Monoid,
     axes: Sequence[int],
-    term: Payload,
+    term: ElementFunction,
     *operands: Tensor | int,
     keepdims: bool = True,
     dtype: np.dtype | None = None,
@@ -155,7 +159,7 @@ def contract(
     lhs: Read,
     rhs: Read,
     *,
-    product: Payload = Element.__mul__,
+    product: ElementFunction = Element.__mul__,
 ) -> Tensor:
     """The sum of products, in the form that the back ends' tuned emitters recognise."""
     dtype = (rhs if lhs.tensor.dtype == UINT8 else lhs).tensor.dtype  # bytes may meet floats
@@ -181,7 +185,11 @@ def _has_no_steps(loops: Shape, operands: Sequence[_Bound]) -> bool:
 
 
 def _fold(
-    shape: Shape, extents: Shape, dtype: np.dtype, payload: Payload, operands: Sequence[_Bound]
+    shape: Shape,
+    extents: Shape,
+    dtype: np.dtype,
+    payload: ElementFunction,
+    operands: Sequence[_Bound],
 ) -> np.ndarray | None:
     """The payload at all positions, but of size 1 in loops on which it doesn't depend."""
     if any(o.tensor.ssa is not None for o in operands if not isinstance(o, Position)):

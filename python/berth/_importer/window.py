@@ -12,7 +12,7 @@ from .sizing import active_solver, any_open, assume, require, require_all
 from .tensor import Tensor
 
 
-class Axis(NamedTuple):
+class WindowAxis(NamedTuple):
     size: Size
     kernel: Size
     stride: int
@@ -25,7 +25,7 @@ class Axis(NamedTuple):
         return (self.kernel - 1) * self.dilation + 1
 
 
-def read_axes(call: Call, sizes: Sequence[Size], kernel: Sequence[Size]) -> list[Axis]:
+def read_axes(call: Call, sizes: Sequence[Size], kernel: Sequence[Size]) -> list[WindowAxis]:
     """What the node's attributes say, before `auto_pad`."""
     rank = len(sizes)
     require(rank, "its input has no spatial axes")
@@ -40,7 +40,7 @@ def read_axes(call: Call, sizes: Sequence[Size], kernel: Sequence[Size]) -> list
         len(pads) == 2 * rank and 0 <= min(pads) <= max(pads) < 2**31,
         f"its pads {list(pads)} must be {2 * rank} numbers, none negative",
     )
-    return list(map(Axis, sizes, kernel, strides, dilations, pads[:rank], pads[rank:]))
+    return list(map(WindowAxis, sizes, kernel, strides, dilations, pads[:rank], pads[rank:]))
 
 
 def auto_pad(call: Call) -> str:
@@ -51,7 +51,7 @@ def auto_pad(call: Call) -> str:
 
 @dataclass(frozen=True)
 class Window:
-    axes: tuple[Axis, ...]
+    axes: tuple[WindowAxis, ...]
     output: Shape
 
     @classmethod
@@ -82,7 +82,7 @@ class Window:
         )
 
 
-def _padded(axis: Axis, mode: str) -> Axis:
+def _padded(axis: WindowAxis, mode: str) -> WindowAxis:
     if mode == "NOTSET":
         return axis
     reach = (ceil_div(axis.size, axis.stride) - 1) * axis.stride + axis.span
@@ -91,7 +91,7 @@ def _padded(axis: Axis, mode: str) -> Axis:
     return axis._replace(low=low, high=total - low)
 
 
-def _count(axis: Axis, ceil: bool) -> Size:
+def _count(axis: WindowAxis, ceil: bool) -> Size:
     room = axis.low + axis.size + axis.high - axis.span
     count = (ceil_div(room, axis.stride) if ceil else room // axis.stride) + 1
     if ceil:  # a window may not start in the padding
@@ -104,7 +104,7 @@ def _count(axis: Axis, ceil: bool) -> Size:
     return active_solver().derive(count, "windows") if any_open(axis.kernel) else count
 
 
-def _overhang(axis: Axis, count: Size) -> Size:
+def _overhang(axis: WindowAxis, count: Size) -> Size:
     """How far to pad the end. A constant that is enough at every size keeps the forms short."""
     needed = (count - 1) * axis.stride + axis.span - axis.low - axis.size
     if any_open(needed) and isinstance(bound := axis.high, int):
@@ -114,7 +114,7 @@ def _overhang(axis: Axis, count: Size) -> Size:
     return maximum(needed, 0)
 
 
-def _trimmed(axis: Axis, count: Size) -> Axis:
+def _trimmed(axis: WindowAxis, count: Size) -> WindowAxis:
     first = maximum(axis.low - (count - 1) * axis.stride, 0) // axis.dilation
     stop = minimum(ceil_div(axis.low + axis.size, axis.dilation), axis.kernel)
     # A kernel of open size is worth having only if it saves much.

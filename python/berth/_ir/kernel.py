@@ -20,7 +20,7 @@ ROOT_OPS = (ops.AttentionOp, ops.ScatterOp, ops.ScanOp, ops.TopKOp)
 
 
 @dataclass(frozen=True)
-class Read:
+class TensorRead:
     """One way in which the element of the results at `KernelFunction.point` reads a tensor.
 
     The access is over the result's dimensions and, numbered after them, the loops of the
@@ -33,7 +33,7 @@ class Read:
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowReductions:
     """The reductions of a kernel, and the dimensions of the result on which they depend.
 
     Those dimensions number the rows. An emitter computes each reduction once per row, in order,
@@ -141,14 +141,14 @@ class KernelFunction:
         return total
 
     @cached_property
-    def reads(self) -> list[Read]:
+    def reads(self) -> list[TensorRead]:
         """How the results read every tensor of the kernel; a tensor comes after its sources."""
         return self.reads_of(self.results, self.point)
 
-    def reads_of(self, tensors: Sequence[ir.Value], access: Access) -> list[Read]:
+    def reads_of(self, tensors: Sequence[ir.Value], access: Access) -> list[TensorRead]:
         """As `reads`, for the elements of any tensors at `access`."""
-        found: dict[tuple[ir.Value, Access | None], Read] = {}
-        pending = [(Read(each, access, None), False) for each in tensors]
+        found: dict[tuple[ir.Value, Access | None], TensorRead] = {}
+        pending = [(TensorRead(each, access, None), False) for each in tensors]
         while pending:
             read, is_expanded = pending.pop()
             if is_expanded:
@@ -164,27 +164,27 @@ class KernelFunction:
         extents = self.loops[op].reduced
         return tuple(loop(first + n) if size != 1 else Linear() for n, size in enumerate(extents))
 
-    def _sources(self, read: Read) -> Iterator[Read]:
+    def _sources(self, read: TensorRead) -> Iterator[TensorRead]:
         op, access, reduction = read.tensor.owner, read.access, read.reduction
         if isinstance(op, tensor.PadOp):
             if access is not None:
                 access = tuple(at + -low for at, low in zip(access, low_padding(op), strict=True))
-            yield Read(op.source, access, reduction)
+            yield TensorRead(op.source, access, reduction)
         elif isinstance(op, linalg.GenericOp):
             if self.loops[op].reduced:
-                yield from (Read(initial, access, reduction) for initial in op.outputs)
+                yield from (TensorRead(initial, access, reduction) for initial in op.outputs)
                 access = None if access is None else access + self.reduction_loops(op)
                 reduction = op
             for source, inner in zip(op.inputs, self.loops[op].accesses, strict=True):
                 composed = None if access is None else tuple(e.substitute(access) for e in inner)
-                yield Read(source, composed, reduction)
+                yield TensorRead(source, composed, reduction)
             extracts = (inner for inner in payload(op) if isinstance(inner, tensor.ExtractOp))
-            yield from (Read(extract.tensor, None, reduction) for extract in extracts)
+            yield from (TensorRead(extract.tensor, None, reduction) for extract in extracts)
         elif isinstance(op, ROOT_OPS):
-            yield from (Read(source, None, None) for source in op.operands)
+            yield from (TensorRead(source, None, None) for source in op.operands)
 
     @cached_property
-    def rows(self) -> Rows:
+    def rows(self) -> RowReductions:
         reductions, rank = self.reductions, len(self.shape)
         hoisted = dict.fromkeys(
             (read.tensor.owner, read.access)
@@ -196,7 +196,7 @@ class KernelFunction:
         )
         used = {number for _, access in hoisted for at in access for number in at.loops}
         inner = tuple(dim for dim in range(rank) if dim not in used and self.shape[dim] != 1)
-        return Rows(tuple(sorted(used)), inner, tuple(hoisted))
+        return RowReductions(tuple(sorted(used)), inner, tuple(hoisted))
 
     @cached_property
     def overwritable(self) -> frozenset[int]:
@@ -209,7 +209,7 @@ class KernelFunction:
         rows, point = self.rows, self.point
         hoisted = [op for op, _ in rows.reductions]
 
-        def is_safe(read: Read) -> bool:
+        def is_safe(read: TensorRead) -> bool:
             if read.access is None:
                 return False
             if read.reduction is None:

@@ -19,7 +19,7 @@ class NormalizedProduct:
     """
 
     contraction: Contraction
-    statistics: tuple[tuple[linalg.GenericOp, Access], ...]  # in order, as in `Rows`
+    statistics: tuple[tuple[linalg.GenericOp, Access], ...]  # in order, as in `RowReductions`
 
 
 def find_normalized_product(kernel: KernelFunction) -> NormalizedProduct | None:

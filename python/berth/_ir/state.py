@@ -13,7 +13,7 @@ STATE = "berth.state"  # an argument's attribute
 
 
 @dataclass(frozen=True)
-class State:
+class TiedPair:
     """Output number `output` extends input number `input` along `axis`.
 
     Its buffer has `capacity` rows on that axis. The first `held` have data on entry, and the first

@@ -8,7 +8,7 @@ from math import gcd
 
 import numpy as np
 
-Buffer = tuple[int, int, int]  # start, end and size
+Request = tuple[int, int, int]  # start, end and size
 
 
 class Problem:
@@ -17,7 +17,7 @@ class Problem:
     The buffers must come in order of their starts, and none may be empty in time or size.
     """
 
-    def __init__(self, buffers: Sequence[Buffer]) -> None:
+    def __init__(self, buffers: Sequence[Request]) -> None:
         self.count = len(buffers)
         self.unit = gcd(*(size for _, _, size in buffers))
         self.sizes = np.array([size // self.unit for _, _, size in buffers], np.int64)
@@ -43,7 +43,7 @@ class Problem:
         return size + length / (length.max() + 1), length + size / (size.max() + 1), size * length
 
 
-def most_live(buffers: Sequence[Buffer]) -> int:
+def most_live(buffers: Sequence[Request]) -> int:
     changes: Counter[int] = Counter()
     for start, end, size in buffers:
         changes[start] += size
@@ -51,7 +51,7 @@ def most_live(buffers: Sequence[Buffer]) -> int:
     return max(accumulate(changes[time] for time in sorted(changes)), default=0)
 
 
-def independent_groups(buffers: Sequence[Buffer]) -> Iterator[list[int]]:
+def independent_groups(buffers: Sequence[Request]) -> Iterator[list[int]]:
     """The numbers of the buffers that take room, in groups that are never live together."""
     real = [n for n, (start, end, size) in enumerate(buffers) if start < end and size]
     group: list[int] = []
@@ -67,7 +67,7 @@ def independent_groups(buffers: Sequence[Buffer]) -> Iterator[list[int]]:
         yield group
 
 
-def _sections(buffers: Sequence[Buffer]) -> tuple[np.ndarray, np.ndarray]:
+def _sections(buffers: Sequence[Request]) -> tuple[np.ndarray, np.ndarray]:
     """A section ends only where an end follows a start; the other times constrain nothing more."""
     events = [(end, False, n) for n, (_, end, _) in enumerate(buffers)]
     events += [(start, True, n) for n, (start, _, _) in enumerate(buffers)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .problem import Buffer, Problem, independent_groups, most_live
+from .problem import Problem, Request, independent_groups, most_live
 from .search import Search, attempt_work
 from .skyline import place_greedily
 
@@ -18,7 +18,7 @@ _AMBITIONS = (0, 0.5, 0, 0.25, 0.8)
 _NOISE = 0.3
 
 
-def solve(buffers: Sequence[Buffer], effort: float) -> list[int]:
+def solve(buffers: Sequence[Request], effort: float) -> list[int]:
     """Packs the independent groups one by one, the fullest first."""
     offsets, goal = [0] * len(buffers), most_live(buffers)
     work = int(effort * max(_WORK, _WORK_PER_BUFFER * len(buffers)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from .problem import Buffer, most_live
+from .problem import Request, most_live
 from .solver import solve
 
 _GOOD_ENOUGH = 1.01
@@ -22,7 +22,7 @@ class Stacking:
     above: list[list[int]]
 
     @classmethod
-    def of(cls, buffers: Sequence[Buffer], offsets: Sequence[int]) -> Self:
+    def of(cls, buffers: Sequence[Request], offsets: Sequence[int]) -> Self:
         """Sweeps over time; a new buffer lies between its two neighbours among the live ones."""
         order = sorted(range(len(buffers)), key=offsets.__getitem__)
         events = [(buffers[n][0], True, rank) for rank, n in enumerate(order)]
@@ -51,7 +51,7 @@ class Stacking:
         return max(map(sum, zip(self.offsets(sizes), sizes, strict=True)), default=0)
 
 
-def stack(probes: Sequence[Sequence[Buffer]], effort: float) -> Stacking:
+def stack(probes: Sequence[Sequence[Request]], effort: float) -> Stacking:
     """An order that is near the lower bound at each probe: the same lifetimes with other sizes.
 
     It packs at one probe after another, and keeps the order whose worst ratio is the least.

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._errors import OutOfMemoryError
 from .._plan import ALIGNMENT
-from .device_tensor import DeviceTensor, Tensor
+from .device_tensor import AnyTensor, DeviceTensor
 
 # Kernels keep temporaries in outputs, and a vector that straddles two cache lines is slow.
 _ALIGN_FROM_BYTES = 16 << 10
@@ -16,7 +16,7 @@ _ALIGN_FROM_BYTES = 16 << 10
 _first_byte: Callable[[Any], Any] = (ctypes.c_char * 0).from_buffer
 
 
-def address_of(array: Tensor) -> int:
+def address_of(array: AnyTensor) -> int:
     if isinstance(array, DeviceTensor):
         return array.address
     try:

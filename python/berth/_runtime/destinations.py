@@ -8,7 +8,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._plan import TensorSpec
-from .device_tensor import DeviceTensor, Tensor, read_device_tensor
+from .device_tensor import AnyTensor, DeviceTensor, read_device_tensor
 from .dtypes import numpy_dtype
 from .feeds import as_array
 from .names import shape_text, unknown_name
@@ -17,7 +17,7 @@ from .plan import Sizes
 
 def read_destinations(
     out: Mapping[str, Any], sizes: Sizes, feed: Mapping[str, Any], device: str, stream: int | None
-) -> dict[str, Tensor]:
+) -> dict[str, AnyTensor]:
     """Writable arrays of the outputs' types and shapes, which overlap no input and no other."""
     if not isinstance(out, Mapping):
         raise InputError(f"out must map output names to arrays, but is a {type(out).__name__}")
@@ -25,7 +25,7 @@ def read_destinations(
     specs = {spec.name: TensorSpec(spec.name, spec.dtype, shape) for spec, shape in outputs}
     late = late_outputs(sizes)
 
-    def read(value: Any, role: str) -> Tensor:
+    def read(value: Any, role: str) -> AnyTensor:
         if type(value) is np.ndarray:
             return value
         return read_device_tensor(value, role, device, stream) or as_array(value, role)
@@ -57,13 +57,13 @@ def late_outputs(sizes: Sizes) -> set[str]:
     return {sizes.plan.variant.outputs[n].name for n in sizes.plan.flat.block_outputs.values()}
 
 
-def _overlap(a: Tensor, b: Tensor) -> bool:
+def _overlap(a: AnyTensor, b: AnyTensor) -> bool:
     if isinstance(a, DeviceTensor) or isinstance(b, DeviceTensor):
         return isinstance(a, DeviceTensor) and isinstance(b, DeviceTensor) and a.overlaps(b)
     return np.shares_memory(a, b)
 
 
-def check_destination(role: str, array: Tensor, spec: TensorSpec) -> None:
+def check_destination(role: str, array: AnyTensor, spec: TensorSpec) -> None:
     if (array.dtype, array.shape) != (numpy_dtype(spec.dtype), spec.shape):
         raise InputError(
             f"{role} is {array.dtype} {shape_text(array.shape)}, "

@@ -61,7 +61,7 @@ class Resident(DeviceTensor):
     """It is in a state's memory, on any device. Kernels always use it where it is."""
 
 
-Tensor = np.ndarray | DeviceTensor
+AnyTensor = np.ndarray | DeviceTensor
 
 
 def read_device_tensor(

@@ -12,9 +12,9 @@ from .dlpack import from_dlpack
 from .dtypes import numpy_dtype
 from .names import quoted, shape_text, unknown_name
 
-Shape = tuple[int, ...]
+FixedShape = tuple[int, ...]
 # Each declared input's shape, or None where its default stands.
-Signature = tuple[Shape | None, ...]
+Signature = tuple[FixedShape | None, ...]
 
 _BOOL = np.dtype(bool)
 
@@ -37,7 +37,7 @@ class Feeds:
         if type(feed) is not dict and not isinstance(feed, Mapping):
             raise InputError(f"input_feed must map names to arrays, but is a {type(feed).__name__}")
         arrays = {}
-        shapes: list[Shape | None] = []
+        shapes: list[FixedShape | None] = []
         for name, dtype in self._dtypes:
             if name not in feed:
                 if not self._inputs[name].has_default:

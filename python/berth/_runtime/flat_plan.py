@@ -24,7 +24,7 @@ from .._plan import (
 from .._sizes import Dims, Size, maximum
 from .dtypes import numpy_dtype
 from .guards import Guards, Message
-from .instructions import Instructions, Kind, Slot
+from .instructions import Instructions, Opcode, Slot
 from .tables import Record, TableWriter
 
 _SPACES = (Space.INPUT, Space.OUTPUT, Space.WEIGHT, Space.ARENA, Space.STATUS, Space.SIZES)
@@ -141,7 +141,7 @@ class FlatPlan:
             members[stage].append(slot)
         records, first = [], 0
         for slots in members:
-            dims = [slot for slot in slots if self._code.records[slot][0] == Kind.LATE]
+            dims = [slot for slot in slots if self._code.records[slot][0] == Opcode.LATE]
             records.append((first, len(slots), min(dims, default=0), len(dims)))
             first += len(slots)
         return [(slot,) for slots in members for slot in slots], [*records]

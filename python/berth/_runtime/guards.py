@@ -18,7 +18,7 @@ from .._sizes import (
     parse,
 )
 from .axes import axis_name
-from .instructions import Instructions, Kind, Slot
+from .instructions import Instructions, Opcode, Slot
 from .names import shape_text
 
 # Text, and the slots whose sizes stand between.
@@ -99,7 +99,7 @@ class Guards:
         for number, spec in enumerate(self._variant.inputs):
             rank, wanted = self._code.rank(number), len(spec.shape)
             message: Message = [f"input {spec.name!r} has rank ", rank, f", not {wanted}"]
-            self._expect(Kind.EXPECT_ZERO, self._code.difference(rank, wanted), False, message)
+            self._expect(Opcode.EXPECT_ZERO, self._code.difference(rank, wanted), False, message)
 
     def _check_axes(self, axes: Iterable[tuple[Axis, Size]]) -> None:
         for axis, size in axes:
@@ -107,24 +107,24 @@ class Guards:
             message: Message = [f"axis {axis.axis} of input {spec.name!r} is ", slot]
             message += [f", but the program takes {shape_text(map(self._text, spec.shape))}"]
             message += self._where(self._under(size))
-            self._expect(Kind.EXPECT_ZERO, self._code.difference(slot, size), False, message)
+            self._expect(Opcode.EXPECT_ZERO, self._code.difference(slot, size), False, message)
 
     def _check_range(self, dim: Dimension) -> None:
         size = named(dim.name)
         takes = f"at least {dim.min}" if dim.max is None else f"{dim.min} to {dim.max}"
         message = [*self._describe(dim), f", but the program was compiled for {takes}"]
         for margin in (size - dim.min, *([] if dim.max is None else [dim.max - size])):
-            self._expect(Kind.EXPECT_NOT_NEGATIVE, self._code.slot(margin), True, message)
+            self._expect(Opcode.EXPECT_NOT_NEGATIVE, self._code.slot(margin), True, message)
 
     def _check_guard(self, guard: Guard) -> None:
         message: Message = [f"node {guard.node!r}: "] if guard.node else []
         for part in message_parts(guard):
             message.append(part if isinstance(part, str) else self._code.slot(part))
-        kind = Kind.EXPECT_ZERO if guard.is_equality else Kind.EXPECT_NOT_NEGATIVE
+        kind = Opcode.EXPECT_ZERO if guard.is_equality else Opcode.EXPECT_NOT_NEGATIVE
         slot = self._code.slot(guard.size)
         self._expect(kind, slot, guard.is_required, message + self._where(self._under(guard.size)))
 
-    def _expect(self, kind: Kind, slot: Slot, is_required: bool, message: Message) -> None:
+    def _expect(self, kind: Opcode, slot: Slot, is_required: bool, message: Message) -> None:
         self._code.emit(kind, slot, self._add(is_required, message))
 
     def _add(self, is_required: bool, message: Message) -> int:

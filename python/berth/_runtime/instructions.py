@@ -14,7 +14,7 @@ Slot = int  # the number of an instruction, and so of its result
 _INT64 = range(-(2**63), 2**63)
 
 
-class Kind(IntEnum):
+class Opcode(IntEnum):
     CONSTANT = 0
     SHAPE = 1
     COPY = 2
@@ -29,8 +29,8 @@ class Kind(IntEnum):
     LATE = 11
 
 
-_BINARY = (Kind.ADD, Kind.MULTIPLY, Kind.FLOOR_DIVIDE, Kind.MINIMUM, Kind.MAXIMUM)
-_FUNCTIONS = {"floordiv": Kind.FLOOR_DIVIDE, "min": Kind.MINIMUM, "max": Kind.MAXIMUM}
+_BINARY = (Opcode.ADD, Opcode.MULTIPLY, Opcode.FLOOR_DIVIDE, Opcode.MINIMUM, Opcode.MAXIMUM)
+_FUNCTIONS = {"floordiv": Opcode.FLOOR_DIVIDE, "min": Opcode.MINIMUM, "max": Opcode.MAXIMUM}
 
 
 class Instructions:
@@ -46,19 +46,19 @@ class Instructions:
         self._derived = ((d.name, d.source) for d in dims if not isinstance(d.source, Axis | Late))
         late = [(d.source.stage, d.name) for d in dims if isinstance(d.source, Late)]
         for stage, name in sorted(late, key=itemgetter(0)):  # so that a stage's lie in a row
-            self.dim_slots[name] = self.emit(Kind.LATE, stage, len(self.records))
+            self.dim_slots[name] = self.emit(Opcode.LATE, stage, len(self.records))
 
     def stages(self) -> list[int]:
         """For each slot, the stage at which it is computed: the latest of its operands'."""
         stages: list[int] = []
         for kind, left, right in self.records:
-            if kind in (Kind.CONSTANT, Kind.SHAPE, Kind.LATE):
-                stages.append(left if kind == Kind.LATE else 0)
+            if kind in (Opcode.CONSTANT, Opcode.SHAPE, Opcode.LATE):
+                stages.append(left if kind == Opcode.LATE else 0)
             else:
                 stages.append(max(stages[left], stages[right if kind in _BINARY else left]))
         return stages
 
-    def emit(self, kind: Kind, left: int, right: int = 0) -> Slot:
+    def emit(self, kind: Opcode, left: int, right: int = 0) -> Slot:
         record = kind, left, right
         if record not in self._emitted:
             self._emitted[record] = len(self.records)
@@ -66,20 +66,20 @@ class Instructions:
         return self._emitted[record]
 
     def rank(self, input: int) -> Slot:
-        return self.emit(Kind.SHAPE, self._rank_words[input])
+        return self.emit(Opcode.SHAPE, self._rank_words[input])
 
     def axis(self, axis: Axis) -> Slot:
         if axis in (HELD, RESERVED):
-            return self.emit(Kind.SHAPE, axis.axis)
-        return self.emit(Kind.SHAPE, self._rank_words[axis.input] + 1 + axis.axis)
+            return self.emit(Opcode.SHAPE, axis.axis)
+        return self.emit(Opcode.SHAPE, self._rank_words[axis.input] + 1 + axis.axis)
 
     def difference(self, slot: Slot, size: Size) -> Slot:
-        return self.emit(Kind.ADD, slot, self.slot(-size))
+        return self.emit(Opcode.ADD, slot, self.slot(-size))
 
     def consecutive(self, sizes: Iterable[Size]) -> tuple[Slot, int]:
         """Copies the sizes into a row. Returns its first slot and its length."""
         slots = [self.slot(size) for size in sizes]
-        self.records += [(Kind.COPY, slot, 0) for slot in slots]
+        self.records += [(Opcode.COPY, slot, 0) for slot in slots]
         return len(self.records) - len(slots), len(slots)
 
     def slot(self, size: Size) -> Slot:
@@ -90,26 +90,26 @@ class Instructions:
 
     def _constant(self, number: int) -> Slot:
         if int(number) in _INT64:
-            return self.emit(Kind.CONSTANT, int(number))
+            return self.emit(Opcode.CONSTANT, int(number))
         largest = self._constant(_INT64[-1])
-        return self.emit(Kind.ADD, largest, largest)  # a run that needs it is refused
+        return self.emit(Opcode.ADD, largest, largest)  # a run that needs it is refused
 
     def _sum(self, size: Polynomial) -> Slot:
         terms = []
         for monomial, coefficient in size.terms:
             factors = [self._atom(atom) for atom in monomial]
             factors += [] if monomial and coefficient == 1 else [self._constant(coefficient)]
-            terms.append(self._fold(Kind.MULTIPLY, factors))
-        return self._fold(Kind.ADD, terms)
+            terms.append(self._fold(Opcode.MULTIPLY, factors))
+        return self._fold(Opcode.ADD, terms)
 
-    def _fold(self, kind: Kind, slots: Iterable[Slot]) -> Slot:
+    def _fold(self, kind: Opcode, slots: Iterable[Slot]) -> Slot:
         return reduce(lambda left, right: self.emit(kind, left, right), slots)
 
     def _atom(self, atom: Atom) -> Slot:
         if atom.function == "scale":
             size, numerator, denominator = atom.arguments
             (bits,) = struct.unpack("<I", struct.pack("<f", int(numerator) / int(denominator)))
-            return self.emit(Kind.SCALE, self.slot(size), bits)
+            return self.emit(Opcode.SCALE, self.slot(size), bits)
         if atom.function:
             return self._fold(_FUNCTIONS[atom.function], map(self.slot, atom.arguments))
         # In order, since a chain of dims can be longer than Python's stack is deep.

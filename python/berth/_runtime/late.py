@@ -14,7 +14,7 @@ _Part = TypeVar("_Part")
 Copy = Callable[[int, int, int, str], object]
 
 
-class Block(ctypes.Structure):
+class LateMemory(ctypes.Structure):
     """`LateBlock` of native/runtime/Run.h: a stage's arena, an output or a box."""
 
     _fields_ = (
@@ -37,7 +37,7 @@ class LateRun:
     ) -> None:
         self.sizes, self.flat = sizes.copy(), sizes.plan.flat
         self._further_threads, self._lend, self._place_output = further_threads, lend, place_output
-        self.blocks = (Block * len(self.flat.blocks))()
+        self.blocks = (LateMemory * len(self.flat.blocks))()
         self._values: dict[str, int] | None = None
 
     def provide(self, copy: Copy) -> None:

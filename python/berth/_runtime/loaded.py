@@ -24,7 +24,7 @@ from .thread_pool import ThreadPool
 
 
 @dataclass(frozen=True)
-class Placement:
+class Venue:
     """Where and how a session runs."""
 
     target: str
@@ -37,7 +37,7 @@ class LoadedVariant:
     """Holds the code and a share in each weight. A run borrows all else that it needs."""
 
     def __init__(
-        self, plan: Plan, code: Code, weights: Mapping[str, Blob], placement: Placement
+        self, plan: Plan, code: Code, weights: Mapping[str, Blob], placement: Venue
     ) -> None:
         self.plan = plan
         self.variant = variant = plan.variant

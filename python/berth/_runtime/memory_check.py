@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from .._errors import CompilerError
-from .._plan import Launch, Operand, Region, Space, Variant
+from .._plan import KernelOperand, Launch, Region, Space, Variant
 from .devices.base import Bindings, Device, Observer
 from .dtypes import numpy_dtype
 from .names import quoted
@@ -25,7 +25,7 @@ def download(device: Device, address: int, nbytes: int) -> np.ndarray:
     return data
 
 
-def elements_of(operand: Operand, data: np.ndarray) -> np.ndarray:
+def elements_of(operand: KernelOperand, data: np.ndarray) -> np.ndarray:
     """The operand's part of its region's bytes, with a last dimension for each element's bytes."""
     assert operand.strides is not None, "a packed weight has no strides"
     size = numpy_dtype(operand.dtype).itemsize
@@ -74,15 +74,15 @@ class MemoryCheck:
                 raise _stray_write(launch, operand, int(changed.argmax()) - GUARD_BYTES)
 
 
-def _written(launch: Launch) -> Iterator[Operand]:
+def _written(launch: Launch) -> Iterator[KernelOperand]:
     for operand in launch.operands:
         if operand.written and operand.region.space is not Space.STATUS and 0 not in operand.shape:
             yield operand
     if launch.scratch:
-        yield Operand(launch.scratch, True, "int8", (launch.scratch.nbytes,), (1,), "scratch")
+        yield KernelOperand(launch.scratch, True, "int8", (launch.scratch.nbytes,), (1,), "scratch")
 
 
-def _excuse(changed: np.ndarray, offset: int, operand: Operand) -> None:
+def _excuse(changed: np.ndarray, offset: int, operand: KernelOperand) -> None:
     """Clears the marks on an operand that starts `offset` bytes into the window."""
     begin, end = max(offset, 0), min(offset + operand.region.nbytes, len(changed))
     if begin >= end:
@@ -93,7 +93,7 @@ def _excuse(changed: np.ndarray, offset: int, operand: Operand) -> None:
         elements_of(operand, changed[begin:end])[...] = 0
 
 
-def _stray_write(launch: Launch, operand: Operand, offset: int) -> CompilerError:
+def _stray_write(launch: Launch, operand: KernelOperand, offset: int) -> CompilerError:
     return CompilerError(
         f"check_memory: launch {launch.step}, of the nodes {quoted(launch.nodes)}, wrote outside "
         f"its destination {operand.value!r}: at byte {offset}, where the destination spans "

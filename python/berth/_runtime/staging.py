@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from .._plan import ALIGNMENT, aligned
 from .arrays import address_of, new_output
-from .device_tensor import DEFAULT_STREAM, DeviceTensor, Resident, Tensor
+from .device_tensor import DEFAULT_STREAM, AnyTensor, DeviceTensor, Resident
 from .devices.base import Bindings, Executable, Observer, StreamRuns, Transfer
 from .environment import DeviceMemory
 from .late import LateRun
@@ -56,8 +56,8 @@ class Stage:
     def run(
         self,
         sizes: Sizes,
-        inputs: Sequence[Tensor],
-        outputs: list[Tensor],
+        inputs: Sequence[AnyTensor],
+        outputs: list[AnyTensor],
         run: Run,
         observer: Observer | None,
     ) -> None:
@@ -70,7 +70,7 @@ class Stage:
         else:
             self._run_in_stream(sizes, going, coming, run, (inputs, outputs))
 
-    def _part(self, tensor: Tensor) -> _Part:
+    def _part(self, tensor: AnyTensor) -> _Part:
         if not isinstance(tensor, DeviceTensor):
             return _Part(address_of(tensor), tensor.nbytes)
         if type(tensor) is Resident:  # as with the host's memory, the run waits for its end
@@ -83,7 +83,7 @@ class Stage:
         sizes: Sizes,
         going: list[_Part],
         coming: list[_Part],
-        outputs: list[Tensor],
+        outputs: list[AnyTensor],
         run: Run,
         observer: Observer | None,
     ) -> None:

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from berth._plan import Entry, Operand, Region, Space
+from berth._plan import Entry, KernelOperand, Region, Space
 from berth._runtime.devices.shared_library import SharedLibrary
 from berth._runtime.devices.sim import core
 from berth._runtime.devices.sim.translator import DESCRIPTION_SUFFIX, Request, Translator
@@ -17,7 +17,7 @@ def simulator_for(program):
         fault = core.launch(
             _translated(modules[binary]).address(symbol + DESCRIPTION_SUFFIX),
             Entry(symbol, grid, block),
-            [Operand(Region(Space.ARENA, 0, 0, 0), False, "", (), ())] * len(addresses),
+            [KernelOperand(Region(Space.ARENA, 0, 0, 0), False, "", (), ())] * len(addresses),
             addresses,
             wave_size=core.wave_size(architecture),
             threads=1,

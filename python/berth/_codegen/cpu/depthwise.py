@@ -9,7 +9,7 @@ from ..._sizes import Size, typical
 from ..indexing import address
 from .base import Thread
 from .blocks import Block, Blocks
-from .loops import Run, at_steps
+from .loops import Stretch, at_steps
 from .patch import Patch
 from .place import Place
 from .product import ProductEmitter
@@ -56,9 +56,9 @@ class DepthwiseEmitter(ProductEmitter):
             start = first_row + at_steps(Linear(walk.terms), inside)
             self.multiply_rows(thread, line, panel, (), start, walk)
 
-    def depth_runs(self, walk: Linear) -> list[Run]:
+    def depth_runs(self, walk: Linear) -> list[Stretch]:
         """Only the last loop is unrolled."""
-        return [Run(extent, walk.coefficient(number)) for number, extent in self.steps.items()]
+        return [Stretch(extent, walk.coefficient(number)) for number, extent in self.steps.items()]
 
     def weight_prefetch(self, panel: Place, tile: Linear) -> None:
         return None

@@ -15,7 +15,7 @@ Box = Mapping[int, Size]
 Steps = Mapping[int, Linear]  # where some loops stand; the others stand at 0
 
 
-class Run(NamedTuple):
+class Stretch(NamedTuple):
     """A loop through a buffer."""
 
     extent: Size
@@ -31,15 +31,15 @@ def position(access: Access, steps: Steps) -> Access:
     return tuple(at_steps(at, steps) for at in access)
 
 
-def runs(box: Box, address: Linear) -> list[Run]:
+def runs(box: Box, address: Linear) -> list[Stretch]:
     """The box's walk through a buffer in as few loops as possible, but at least one."""
-    merged = [Run(1, 0)]
+    merged = [Stretch(1, 0)]
     for number, extent in box.items():
         stride = address.coefficient(number)
         if merged[-1].extent == 1 or merged[-1].stride == stride * extent:
-            merged[-1] = Run(merged[-1].extent * extent, stride)
+            merged[-1] = Stretch(merged[-1].extent * extent, stride)
         elif extent != 1:
-            merged.append(Run(extent, stride))
+            merged.append(Stretch(extent, stride))
     return merged
 
 

@@ -15,7 +15,7 @@ from ..._weights import RECIPES, Recipe
 from .base import Thread
 from .blocks import Blocks
 from .dots import Dot, DotTile, rounded_to_bfloats
-from .loops import Run, Steps
+from .loops import Steps, Stretch
 from .patch import Patch
 from .place import Place
 from .product import ProductEmitter
@@ -85,9 +85,9 @@ class NarrowEmitter(ProductEmitter):
     def patch_place(self, scratch: Scratch) -> Place:
         return scratch.as_type("patch", i(self.dot.factor.width))
 
-    def depth_runs(self, walk: Linear) -> list[Run]:
+    def depth_runs(self, walk: Linear) -> list[Stretch]:
         *outer, innermost = super().depth_runs(walk)
-        return [*outer, Run(innermost.extent // self.dot.group, self.dot.group)]
+        return [*outer, Stretch(innermost.extent // self.dot.group, self.dot.group)]
 
 
 class BfloatEmitter(NarrowEmitter):

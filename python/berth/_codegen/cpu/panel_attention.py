@@ -16,7 +16,7 @@ from ..._sizes import Size, ceil_div, indicator, maximum, minimum, most, typical
 from .attention import AttentionEmitter, Head, larger, softmax_weight
 from .base import Thread, units_per_task
 from .blocks import Block, Blocks, even_part
-from .loops import Run, row_major
+from .loops import Stretch, row_major
 from .matrix import Matrix, copy_matrix
 from .panel_bias import PanelBias
 from .prefetch import prefetch, stream_prefetch
@@ -113,7 +113,7 @@ class PanelAttentionEmitter(AttentionEmitter):
             first, (top,) = evaluator.variable(start.minimum(self.staged_keys - height)), carried
             rows = [scratch["keys"] + (first + row) * depth for row in range(height)]
             ahead = stream_prefetch(rows[0] + height * depth, height)
-            totals = multiply(self.tile, rows, [Run(depth, 1)], scratch["queries"], ahead)
+            totals = multiply(self.tile, rows, [Stretch(depth, 1)], scratch["queries"], ahead)
             for row, total in enumerate(totals.values()):
                 score = self.biased(panel, total * self.op.scale.value, first + row)
                 panel.row("scores", first + row).store(score)

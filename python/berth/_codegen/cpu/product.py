@@ -11,7 +11,7 @@ from ..indexing import address
 from .base import Thread, each_line, units_per_task
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
-from .loops import Run, Steps, at_steps, row_major, runs
+from .loops import Steps, Stretch, at_steps, row_major, runs
 from .patch import Patch
 from .place import Place
 from .prefetch import spread_prefetch, stream_prefetch
@@ -65,7 +65,7 @@ class ProductEmitter(ContractionEmitter):
     def patch_place(self, scratch: Scratch) -> Place:
         return scratch["patch"]
 
-    def depth_runs(self, walk: Linear) -> list[Run]:
+    def depth_runs(self, walk: Linear) -> list[Stretch]:
         """The steps of a tile through the left-hand side."""
         return runs(self.steps, walk)
 

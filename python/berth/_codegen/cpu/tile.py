@@ -15,7 +15,7 @@ from ..._ir.scalar import Scalar, constant, fma
 from ..._sizes import Size, ceil_div, known, multiple_of, product, typical
 from ..indexing import Variables
 from ..long_sums import sum_nest
-from .loops import Run, row_major, unrolled_fold
+from .loops import Stretch, row_major, unrolled_fold
 from .machine import Machine
 from .place import Place
 from .vectors import pieces
@@ -112,7 +112,7 @@ class Tile:
 def multiply(
     tile: Tile,
     rows: Sequence[Place],
-    depth: Sequence[Run],
+    depth: Sequence[Stretch],
     panel: Place,
     prefetch: Callable[[Linear, int], None] | None = None,
 ) -> dict[Linear, Scalar]:
@@ -124,7 +124,7 @@ def multiply(
     variables, height = panel.buffer.variables, len(rows)
     innermost = depth[-1]
     unroll = tile.unroll(innermost.extent)
-    loops = [*depth[:-1], Run(innermost.extent // unroll, innermost.stride * unroll)]
+    loops = [*depth[:-1], Stretch(innermost.extent // unroll, innermost.stride * unroll)]
     extents = [run.extent for run in loops]
     lanes = tile.pieces(variables)
     places = [piece + row * tile.width for row in range(height) for piece in lanes]

@@ -19,7 +19,7 @@ from ..indexing import reduce_lanes
 from .base import Thread
 from .blocks import Block, Blocks
 from .contraction import ContractionEmitter
-from .loops import Run, Steps, row_major
+from .loops import Steps, Stretch, row_major
 from .panels import step_order
 from .patch import padded_element, source_position
 from .place import Place
@@ -208,7 +208,7 @@ class WinogradEmitter(ContractionEmitter):
                 for height in tile.each_height():
                     rows = [inputs + row * chunk for row in range(height)]
                     shape = self.tile.for_height(height, squares)
-                    totals = multiply(shape, rows, [Run(chunk, 1)], filters, ahead)
+                    totals = multiply(shape, rows, [Stretch(chunk, 1)], filters, ahead)
                     self._add_to(sums, totals, evaluator.value(number) > 0)
 
     def _add_to(self, sums: Place, totals: dict[Linear, Scalar], has_sums: Scalar) -> None:

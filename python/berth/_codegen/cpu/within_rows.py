@@ -7,7 +7,7 @@ from mlir import ir
 from mlir.dialects import linalg
 
 from ..._ir.generic import Access, Linear, identity, loop
-from ..._ir.kernel import Read, combiner, payload
+from ..._ir.kernel import TensorRead, combiner, payload
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32
 from ..._sizes import Size, typical
@@ -21,7 +21,7 @@ _CHEAP_MATH = ("math.absf", "math.copysign", "math.fma")
 
 class WithinRowsEmitter(LaneEmitter):
     @cached_property
-    def kept(self) -> Read | None:
+    def kept(self) -> TensorRead | None:
         """A costly term of a reduction that the results need again, such as a softmax's `exp`.
 
         The reduction leaves a row of it in scratch.

@@ -8,7 +8,7 @@ import numpy as np
 from ..broadcasting import broadcast_shapes
 from ..dtypes import BOOL, FLOAT32, FLOAT64, INT64, compute_dtype, is_float
 from ..element import Element, where
-from ..primitives import MAXIMUM, MINIMUM, SUM, Payload, elementwise
+from ..primitives import MAXIMUM, MINIMUM, SUM, ElementFunction, elementwise
 from ..registry import Call, imports
 from ..tensor import Tensor, constant
 
@@ -25,7 +25,7 @@ _MATH = {
     )
 } | {"Round": "roundeven"}
 
-_OPERATORS: dict[str, Payload] = {
+_OPERATORS: dict[str, ElementFunction] = {
     "Abs": abs,
     "Neg": operator.neg,
     "Reciprocal": lambda x: 1 / x,
@@ -42,7 +42,7 @@ _OPERATORS: dict[str, Payload] = {
 
 _VARIADIC = {"Max": MAXIMUM, "Min": MINIMUM, "Sum": SUM, "Mean": SUM}
 
-_PREDICATES: dict[str, Payload] = {
+_PREDICATES: dict[str, ElementFunction] = {
     "Equal": Element.eq,
     "Greater": operator.gt,
     "GreaterOrEqual": operator.ge,

@@ -10,11 +10,11 @@ from .. import structure
 from ..element import Element
 from ..integer_products import IntegerFactors
 from ..operands import Read
-from ..primitives import Payload, contract, elementwise, stored_as
+from ..primitives import ElementFunction, contract, elementwise, stored_as
 from ..registry import Call, imports
 from ..sizing import any_open, assume, quotient, require, require_all, require_shape
 from ..tensor import Tensor, replaced
-from ..window import Axis, Window, auto_pad, read_axes
+from ..window import Window, WindowAxis, auto_pad, read_axes
 from .normalization import per_channel
 
 
@@ -52,7 +52,7 @@ def _convolve(
     shape, rank = (batch, outputs, *window.output), x.rank
     loops = identity(2 * rank)
     n, o = loops[:2]
-    multiply: Payload = integers.product if integers else Element.__mul__
+    multiply: ElementFunction = integers.product if integers else Element.__mul__
 
     def padded(x: Tensor) -> Tensor:
         return integers.pad(window, x) if integers else window.pad(x, 0)
@@ -112,7 +112,7 @@ def conv_transpose(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None =
 
 
 def _convolve_phases(
-    x: Tensor, phased: Tensor, axes: Sequence[Axis], skipped: tuple[int, ...] = ()
+    x: Tensor, phased: Tensor, axes: Sequence[WindowAxis], skipped: tuple[int, ...] = ()
 ) -> Tensor:
     """Gives `[N, G, *phases, O/G, *positions]`.
 
@@ -131,7 +131,7 @@ def _convolve_phases(
         return structure.concat(parts, 2 + dim)
     outputs, (depth, *kernel) = phased.shape[: 2 + rank], phased.shape[2 + rank :]
     overlaps = tuple(
-        Axis(axis.size, taps, 1, 1, taps - 1, taps - 1 + extra)
+        WindowAxis(axis.size, taps, 1, 1, taps - 1, taps - 1 + extra)
         for axis, taps, extra in zip(axes, kernel, skipped, strict=True)
     )
     window = Window(overlaps, tuple(axis.size + axis.high for axis in overlaps))
@@ -145,7 +145,7 @@ def _interleave(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
     return list(chain.from_iterable(zip(first, second, strict=True)))
 
 
-def _phase_filters(filters: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
+def _phase_filters(filters: Tensor, axes: Sequence[WindowAxis], groups: int) -> Tensor:
     """From `[C, O/G, *kernel]` to `[G, *phases, O/G, C/G, *taps]`."""
     channels, outputs = filters.shape[:2]
     rank, strides = len(axes), [axis.stride for axis in axes]
@@ -162,7 +162,7 @@ def _phase_filters(filters: Tensor, axes: Sequence[Axis], groups: int) -> Tensor
     return structure.flip(split, tap_axes).transpose(0, *phase_axes, 2, 1, *tap_axes)
 
 
-def _transposed_extents(call: Call, axes: Sequence[Axis]) -> list[tuple[Size, Size]]:
+def _transposed_extents(call: Call, axes: Sequence[WindowAxis]) -> list[tuple[Size, Size]]:
     """Where the output starts in the uncropped result, and its size, on each axis."""
     mode, rank = auto_pad(call), len(axes)
     extras, wanted = call["output_padding"] or [0] * rank, (call["output_shape"] or ())[-rank:]

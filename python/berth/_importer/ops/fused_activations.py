@@ -1,6 +1,6 @@
 """ONNX Runtime's activations, some with a bias."""
 
-from ..primitives import Payload, compute, elementwise, unchanged
+from ..primitives import ElementFunction, compute, elementwise, unchanged
 from ..registry import Call
 from ..sizing import quotient
 from ..tensor import Span, Tensor
@@ -8,7 +8,7 @@ from ..vendor import imports_vendor_op
 from .activations import gelu, sigmoid
 
 
-def _biased(function: Payload, x: Tensor, bias: Tensor | None) -> Tensor:
+def _biased(function: ElementFunction, x: Tensor, bias: Tensor | None) -> Tensor:
     if not bias:
         return elementwise(function, x)
     return compute(x.shape, x.dtype, lambda x, bias: function(x + bias), x, bias)

@@ -12,8 +12,8 @@ from ..primitives import (
     MAXIMUM,
     MINIMUM,
     SUM,
+    ElementFunction,
     Monoid,
-    Payload,
     accumulate,
     compute,
     elementwise,
@@ -24,7 +24,7 @@ from ..primitives import (
 from ..registry import Call, imports
 from ..sizing import require
 from ..tensor import Tensor, replaced
-from ..window import Axis, Window
+from ..window import Window, WindowAxis
 from .reductions import reduction
 
 
@@ -32,7 +32,7 @@ def _windows(x: Tensor, window: Window, fill: float) -> Read:
     return Read(window.pad(x, fill), (*identity(2), *window.access(2, x.rank)))
 
 
-def _pool(monoid: Monoid, term: Payload, windows: Read, window: Window) -> Tensor:
+def _pool(monoid: Monoid, term: ElementFunction, windows: Read, window: Window) -> Tensor:
     """Large windows that overlap are reduced one axis at a time, so that they share their work."""
     x, kernel = windows.tensor, window.kernel
     overlaps = all(axis.stride < axis.span for axis in window.axes)
@@ -87,7 +87,7 @@ def average_pool(call: Call, x: Tensor) -> Tensor:
     trimmed, counts_pad = window.trimmed(), bool(call["count_include_pad"])
     totals = _pool(SUM, unchanged, _windows(x, trimmed, 0), trimmed)
 
-    def taps(axis: Axis, count: Size, at: Element) -> Element | Size:
+    def taps(axis: WindowAxis, count: Size, at: Element) -> Element | Size:
         low, high = (-axis.low, axis.size + axis.high) if counts_pad else (0, axis.size)
         end = (count - 1) * axis.stride + axis.span - axis.low
         if known(low <= -axis.low) and known(end <= high):

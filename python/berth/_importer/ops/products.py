@@ -10,14 +10,14 @@ from ..element import Element
 from ..exact_halves import halved
 from ..integer_products import IntegerFactors
 from ..operands import Read
-from ..primitives import Payload, compute, contract, stored_as
+from ..primitives import ElementFunction, compute, contract, stored_as
 from ..quantized_weights import Dequantized
 from ..registry import Call, imports
 from ..sizing import require, require_shape
 from ..tensor import Tensor, replaced
 
 
-def matmul(a: Tensor, b: Tensor, product: Payload = Element.__mul__) -> Tensor:
+def matmul(a: Tensor, b: Tensor, product: ElementFunction = Element.__mul__) -> Tensor:
     """NumPy's `matmul`, in the type in which `a` is computed."""
     message = f"{list(a.shape)} and {list(b.shape)} can't be multiplied"
     require(a.rank and b.rank and equals(a.shape[-1], b.shape[-min(b.rank, 2)]), message)

@@ -16,7 +16,7 @@ from ..dtypes import (
 )
 from ..element import Element, where
 from ..integer_products import Codes, Decoded, IntegerFactors, centered
-from ..primitives import MAXIMUM, MINIMUM, Payload, compute, elementwise, reduce, unchanged
+from ..primitives import MAXIMUM, MINIMUM, ElementFunction, compute, elementwise, reduce, unchanged
 from ..quantized_weights import Dequantized
 from ..registry import Call, imports
 from ..sizing import any_open, require
@@ -43,7 +43,12 @@ def _along(values: Tensor, x: Tensor, axis: int) -> Tensor:
 
 
 def _map(
-    call: Call, dtype: np.dtype, payload: Payload, x: Tensor, scale: Tensor, zero: Tensor | None
+    call: Call,
+    dtype: np.dtype,
+    payload: ElementFunction,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None,
 ) -> Tensor:
     """Applies `payload` to each element with its scale and zero point."""
     axis, block, zero = call.get("axis", 1), call.get("block_size", 0), zero or full((), 0, UINT8)

@@ -14,8 +14,8 @@ from ..primitives import (
     MINIMUM,
     PRODUCT,
     SUM,
+    ElementFunction,
     Monoid,
-    Payload,
     elementwise,
     reduce,
     stored_as,
@@ -27,7 +27,9 @@ from ..tensor import Tensor, normalize_axes
 from .shapes import integers
 
 # How to combine, what to take of each element, and what to make of the total and the count.
-_REDUCTIONS: dict[str, tuple[Monoid, Payload, Callable[[Element, Size], Element] | None]] = {
+_REDUCTIONS: dict[
+    str, tuple[Monoid, ElementFunction, Callable[[Element, Size], Element] | None]
+] = {
     "ReduceSum": (SUM, unchanged, None),
     "ReduceProd": (PRODUCT, unchanged, None),
     "ReduceMax": (MAXIMUM, unchanged, None),

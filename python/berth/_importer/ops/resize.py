@@ -13,7 +13,7 @@ from ..element import Element, where
 from ..operands import Lookup, Position, Read, Table, positions
 from ..primitives import (
     SUM,
-    Payload,
+    ElementFunction,
     accumulate,
     cast,
     compute,
@@ -114,7 +114,7 @@ def resize(call: Call, x: Tensor, *operands: Tensor | None) -> Tensor:
     return result
 
 
-def _lies_outside(size: Size) -> Payload:
+def _lies_outside(size: Size) -> ElementFunction:
     return lambda at: (at < 0) | (at > size - 1)
 
 

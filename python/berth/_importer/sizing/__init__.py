@@ -14,7 +14,7 @@ from .claims import (
     require_shape,
     smaller,
 )
-from .late import LEAST, Expected, Place
+from .late import LEAST, Expected, NodePlace
 from .solver import Mode, NeedsGuard, Reformed, Solver, active_solver
 
 __all__ = [
@@ -22,7 +22,7 @@ __all__ = [
     "Expected",
     "Mode",
     "NeedsGuard",
-    "Place",
+    "NodePlace",
     "Reformed",
     "Solver",
     "active_solver",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from ..._sizes import Axis, Dims, Guard, Late, Size, evaluate
 from .equations import origins
 
-Values = dict[str, int]
+Example = dict[str, int]
 
 _BATCH, _CHANNELS, _TOKENS, _PIXELS, _VOXELS, _SAMPLES = 1, 3, 128, 224, 32, 16_000
 _BY_NAME = {
@@ -33,7 +33,7 @@ def made_up_size(input_name: str, axis_name: str, rank: int, axis: int) -> int:
     return _CHANNELS if axis == 1 else _PIXELS if rank == 4 else _VOXELS
 
 
-class Search:
+class ExampleSearch:
     """Looks for sizes near the typical ones that pass some guards.
 
     `forms` has the dims that follow from others. The `spared` ones are the last to be moved.
@@ -51,11 +51,11 @@ class Search:
         self._inputs = {n: d for n, d in dims.dimensions.items() if isinstance(d.source, kind)}
         self._forms = {name: form for name, form in forms.items() if name in self._inputs}
 
-    def passing(self, guard: Guard, earlier: Sequence[Guard], least: int) -> Values | None:
+    def passing(self, guard: Guard, earlier: Sequence[Guard], least: int) -> Example | None:
         """Moves dims of `guard`, each to `least` or more."""
         for moved, others in self._moves(self._movable(guard.size), earlier):
 
-            def at(size: int, moved: Sequence[str] = moved, others: Values = others) -> Values:
+            def at(size: int, moved: Sequence[str] = moved, others: Example = others) -> Example:
                 return self._completed(others | dict.fromkeys(moved, size))
 
             start = self._inputs[moved[0]].typical
@@ -68,7 +68,7 @@ class Search:
 
     def _moves(
         self, names: list[str], earlier: Sequence[Guard]
-    ) -> Iterator[tuple[Sequence[str], Values]]:
+    ) -> Iterator[tuple[Sequence[str], Example]]:
         """Dims that take one size together, and the sizes of some others. The smallest first."""
         yield from (([name], {}) for name in names)
         if len(names) > 1:
@@ -88,7 +88,7 @@ class Search:
         ordered = [name for name in reversed(self._inputs) if name in names]
         return sorted(ordered, key=lambda name: name in self._spared)
 
-    def _completed(self, chosen: Values) -> Values:
+    def _completed(self, chosen: Example) -> Example:
         values = self._dims.values(chosen)
         for _ in self._forms:  # a form may rest on a derived dim, and that on another form
             solved = {name: evaluate(form, values) for name, form in self._forms.items()}
@@ -97,14 +97,14 @@ class Search:
             values = self._dims.values(chosen | solved)
         return values
 
-    def _in_range(self, values: Values) -> bool:
+    def _in_range(self, values: Example) -> bool:
         return all(
             d.min <= values[name] and (d.max is None or values[name] <= d.max)
             for name, d in self._inputs.items()
         )
 
 
-def _guesses(start: int, size: Size, at: Callable[[int], Values]) -> Iterator[int]:
+def _guesses(start: int, size: Size, at: Callable[[int], Example]) -> Iterator[int]:
     """Sizes for one dim at which `size` may reach 0, the likeliest first."""
     here, further = (evaluate(size, at(n)) for n in (start, 2 * start + _NEARBY))
     root = start - here * (start + _NEARBY) // (further - here) if further != here else start

@@ -16,7 +16,7 @@ from ..faults import Sources
 from .equations import origins
 
 LEAST = -(2**63)
-Place = tuple[Hashable, ...]
+NodePlace = tuple[Hashable, ...]
 
 
 class Expected(NamedTuple):
@@ -30,17 +30,17 @@ class Expected(NamedTuple):
 class LateDims:
     def __init__(self, dims: Dims) -> None:
         self._dims = dims
-        self.place: Place = ()  # the node at hand, after the nodes, branches and trips around it
+        self.place: NodePlace = ()  # the node at hand, after the nodes, branches and trips over it
         self.counters: tuple[Polynomial, ...] = ()  # of the loops around it
         self.rests_on: Sources = frozenset()  # what that node's operands rest on
         self.fixable: frozenset[str] = frozenset()  # inputs whose values a variant may fix
         self.flags: frozenset[str] = frozenset()  # those of them that are bools
-        self.notes: dict[Place, Any] = {}  # what a node has learnt, for the next import
+        self.notes: dict[NodePlace, Any] = {}  # what a node has learnt, for the next import
         self.boxes = count()
-        self._block: Place = ()
-        self._made: dict[tuple[Place, Place], list[str]] = {}
+        self._block: NodePlace = ()
+        self._made: dict[tuple[NodePlace, NodePlace], list[str]] = {}
         self._sources: dict[str, Sources] = {}
-        self._visible: ChainMap[Place, list[str]] = ChainMap()
+        self._visible: ChainMap[NodePlace, list[str]] = ChainMap()
 
     def start_import(self, fixable: frozenset[str], flags: frozenset[str]) -> None:
         self.fixable, self.flags = fixable, flags
@@ -72,12 +72,17 @@ class LateDims:
             finally:
                 self._block, self._visible, self.counters = outer
 
-    def find(self, place: Place) -> list[str] | None:
+    def find(self, place: NodePlace) -> list[str] | None:
         """The dims that the place has made, if they have values here."""
         return self._visible.get(place)
 
     def add(
-        self, place: Place, stem: str, expected: Sequence[Expected], node: str, sources: Sources
+        self,
+        place: NodePlace,
+        stem: str,
+        expected: Sequence[Expected],
+        node: str,
+        sources: Sources,
     ) -> list[str]:
         """The dims of one stage, which begins here."""
         dims, key = self._dims, (self._block, place)

@@ -28,7 +28,7 @@ _MOST_OTHERS = 7
 _LARGEST_SPLIT_FAMILY = 8
 
 
-class Signature:
+class InputShapes:
     """The shapes of a variant's inputs. `regime.shapes` has them in their order."""
 
     def __init__(self, regime: Regime) -> None:

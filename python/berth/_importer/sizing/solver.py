@@ -37,7 +37,7 @@ from ..._sizes import (
 )
 from ..faults import NotConstant
 from .equations import divisibility, origins, solutions, with_atom_as
-from .example import Search, Values
+from .example import Example, ExampleSearch
 from .late import LateDims
 
 OTHER_SIZES = "it is compiled for other sizes"
@@ -242,7 +242,7 @@ class Solver:
         with Dims(self.dims.dimensions.values(), required).active():
             return not all(known(condition) for condition, _ in self.preferred)
 
-    def other_examples(self) -> Iterator[Values]:
+    def other_examples(self) -> Iterator[Example]:
         """Sizes that fall on the other side of each decision, where there are any."""
         for decision in self._decisions:
             if values := self._search(*decision, 1) or self._search(*decision, 0):
@@ -250,14 +250,14 @@ class Solver:
 
     def _search(
         self, condition: Condition, guards: Sequence[Guard], forms: Mapping[str, Size], least: int
-    ) -> Values | None:
+    ) -> Example | None:
         wanted = Guard(condition.size, condition.is_equality)
         if not self.dims.stage_of(condition.size):
             early = [guard for guard in guards if not self.dims.stage_of(guard.size)]
-            return Search(self.dims, forms, self._spared).passing(wanted, early, least)
+            return ExampleSearch(self.dims, forms, self._spared).passing(wanted, early, least)
         values = self.dims.values()
         passed = [guard for guard in guards if guard.holds(values)]
-        return Search(self.dims, forms, (), Late).passing(wanted, passed, least)
+        return ExampleSearch(self.dims, forms, (), Late).passing(wanted, passed, least)
 
     def _solution(self, difference: Polynomial) -> tuple[Atom, Size] | None:
         if (found := self._unsolved(difference)) or not (quotient := divisibility(difference)):

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ..._errors import InputError
 from ..axes import whole_number
-from ..loaded import Placement
+from ..loaded import Venue
 from ..locks import new_lock
 from .holding import Holding
 from .pairs import Pair
@@ -23,7 +23,7 @@ class State:
         self,
         session: object,
         pairs: Sequence[Pair],
-        placement: Placement,
+        placement: Venue,
         capacity: int | None,
         batch: int,
     ) -> None:

@@ -8,13 +8,14 @@ import numpy as np
 
 from ..._errors import InputError
 from ..device_tensor import Resident
+from ..feeds import FixedShape
 from ..names import shape_text
 from ..plan import Growing, Sizes
 from ..run import Run
 from ..variants import Match, VariantTable
 from .holding import Holding, Tie
 from .state import State
-from .store import Contents, Shape, Store, with_rows
+from .store import Contents, Store, with_rows
 
 
 class Step:
@@ -125,7 +126,7 @@ class Step:
             rows.add(feeds[name].shape[axis])
         return rows.pop() if len(rows) == 1 else None
 
-    def _check_fits(self, store: Store, shape: Shape) -> None:
+    def _check_fits(self, store: Store, shape: FixedShape) -> None:
         pair = store.pair
         if len(shape) != len(pair.start):
             raise InputError(
@@ -141,7 +142,7 @@ class Step:
             f"{self._state.capacity}; truncate it, or make a state with a larger capacity"
         )
 
-    def _replace(self, store: Store, shape: Shape, feeds: dict[str, Any]) -> Contents:
+    def _replace(self, store: Store, shape: FixedShape, feeds: dict[str, Any]) -> Contents:
         name = store.pair.input
         held, past = self._state._holding.loose[name], feeds[name]
         if type(past) is Resident:
@@ -155,7 +156,7 @@ class Step:
             self._next[name] = store.write(past, past.shape, held)
         return Contents(store.tensor(held.tensor.address, shape), shape)
 
-    def _lay_out(self, name: str, room: Shape) -> Contents:
+    def _lay_out(self, name: str, room: FixedShape) -> Contents:
         """Like tying, this changes nothing that a user can see, so it needn't wait for the end."""
         state, store = self._state, self._state._stores[name]
         if (held := state._holding.loose[name]).room != room:

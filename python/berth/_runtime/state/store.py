@@ -8,12 +8,11 @@ import numpy as np
 from ..arrays import address_of
 from ..device_tensor import Resident
 from ..dtypes import numpy_dtype
-from ..loaded import Placement
+from ..feeds import FixedShape
+from ..loaded import Venue
 from ..memory_check import GUARD_BYTES, POISON, download
 from ..purpose import Purpose
 from .pairs import BATCH, Pair
-
-Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,17 +20,17 @@ class Contents:
     """A tensor in a block. It is the first rows of a dense tensor of the shape `room`."""
 
     tensor: Resident
-    room: Shape
+    room: FixedShape
 
 
-def with_rows(shape: Shape, axis: int, rows: int) -> Shape:
+def with_rows(shape: FixedShape, axis: int, rows: int) -> FixedShape:
     return (*shape[:axis], rows, *shape[axis + 1 :])
 
 
 class Store:
     """Owns a block for what the pair holds and, if runs can't extend that, one for the next."""
 
-    def __init__(self, pair: Pair, placement: Placement, capacity: int, batch: int) -> None:
+    def __init__(self, pair: Pair, placement: Venue, capacity: int, batch: int) -> None:
         self.pair, self._memory, self._capacity = pair, placement.memory, capacity
         self._dtype, self._role = numpy_dtype(pair.dtype), f"input {pair.input!r}"
         self._start = tuple(batch if size == BATCH else size for size in pair.start)
@@ -47,16 +46,16 @@ class Store:
             self._memory.device.fill(contents.tensor.address, 0, nbytes)
         return contents
 
-    def roomy(self, shape: Shape) -> Shape:
+    def roomy(self, shape: FixedShape) -> FixedShape:
         axis = self.pair.axis
         if axis is None or axis >= len(shape):
             return shape
         return with_rows(shape, axis, max(self._capacity, shape[axis]))
 
-    def tensor(self, address: int, shape: Shape) -> Resident:
+    def tensor(self, address: int, shape: FixedShape) -> Resident:
         return Resident(self._role, address, shape, self._dtype, None)
 
-    def place(self, shape: Shape, room: Shape, kept: Contents | None) -> Contents:
+    def place(self, shape: FixedShape, room: FixedShape, kept: Contents | None) -> Contents:
         """Undefined contents, in a block that is not `kept`'s. It has room to grow."""
         nbytes = prod(self.roomy(room)) * self._dtype.itemsize
         for address in [each for each in self._blocks if not kept or each != kept.tensor.address]:
@@ -81,7 +80,7 @@ class Store:
             self._memory.device.download(host, tensor.address + offset, nbytes)
         return array
 
-    def write(self, array: np.ndarray, room: Shape, kept: Contents) -> Contents:
+    def write(self, array: np.ndarray, room: FixedShape, kept: Contents) -> Contents:
         """A copy of a dense array on the host."""
         contents = self.place(array.shape, room, kept)
         for offset, host, nbytes in self._runs(
@@ -90,7 +89,9 @@ class Store:
             self._memory.device.upload(contents.tensor.address + offset, host, nbytes)
         return contents
 
-    def _runs(self, array: np.ndarray, room: Shape, axis: int | None) -> list[tuple[int, int, int]]:
+    def _runs(
+        self, array: np.ndarray, room: FixedShape, axis: int | None
+    ) -> list[tuple[int, int, int]]:
         """Each stretch that is dense in both: its offset in the block, host address and bytes."""
         if not array.nbytes:
             return []
@@ -98,7 +99,7 @@ class Store:
         nbytes, stride = array.nbytes // count, prod(room) * array.itemsize // count
         return [(number * stride, host + number * nbytes, nbytes) for number in range(count)]
 
-    def laid_out(self, contents: Contents, room: Shape) -> Contents:
+    def laid_out(self, contents: Contents, room: FixedShape) -> Contents:
         """The same tensor within another room. It moves only if the next variant reads it so."""
         if room == contents.room:
             return contents

@@ -7,7 +7,7 @@ from functools import cache
 
 from ...._errors import OutOfMemoryError
 from ...._native import load_library
-from ...._plan import Entry, Operand
+from ...._plan import Entry, KernelOperand
 
 
 class _CheckedRange(ctypes.Structure):
@@ -47,7 +47,7 @@ _idle_workers: defaultdict[int, list[int]] = defaultdict(list)
 def launch(
     kernel: int,
     entry: Entry,
-    operands: Sequence[Operand],
+    operands: Sequence[KernelOperand],
     addresses: Sequence[int],
     *,
     wave_size: int,
@@ -77,7 +77,7 @@ def launch(
     return None if succeeded else message.value.decode()
 
 
-def _describe(operand: Operand) -> _CheckedRange:
+def _describe(operand: KernelOperand) -> _CheckedRange:
     # The span of an operand with no elements may come out below 0.
     return _CheckedRange(0 if 0 in operand.shape else operand.region.nbytes, operand.written)
 
