@@ -92,3 +92,28 @@ def test_updates_that_meet_apply_in_order(target):
     outputs = run(model, target, feeds, "scatter")
     for actual, expected in zip(outputs, run_onnxruntime(model, feeds), strict=True):
         np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_hundred_thousand_elements_get_a_thousand_threads():
+    count = 100_000
+    model = parse_model(
+        f"""
+        g (float[{count}] x, int64[{count}] at, int64[{count}, 1] places, float[{count}] new)
+          => (float[{count}] put, float[{count}] added, float[{count}] sums, float[50] best) {{
+            put = ScatterND (x, places, new)
+            added = ScatterElements <reduction = "add"> (x, at, new)
+            sums = CumSum (new, zero)
+            best, _ = TopK (x, fifty)
+        }}""",
+        zero=0,
+        fifty=[50],
+    )
+    at, new = integers(count, count), integers(100, count, dtype=np.float32)
+    feeds = {"x": normal(count), "at": at, "places": at[:, None], "new": new}
+    program = berth.compile(model, target="gfx942")
+    main = [kernel for kernel in program.report()["kernels"] if kernel["emitter"] != "elementwise"]
+    assert [kernel["threads"] >= 1024 for kernel in main] == [True] * 4
+    with open_session(program, "gfx942") as session:
+        outputs = session.run(None, feeds)
+    for actual, expected in zip(outputs, run_onnxruntime(model, feeds), strict=True):
+        np.testing.assert_array_equal(actual, expected)
