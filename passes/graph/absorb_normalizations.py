@@ -1,8 +1,8 @@
 """Computes a small normalisation in each product that reads it, which saves its launch.
 
 A product may read it as its first factor, or in its epilogue as a residual. Every workgroup then
-finds the statistics of its own rows. That repeats work, so the products must be known to be small
-enough for a launch to cost more; with open sizes they are so only if the dims have a `max`.
+finds the statistics of its own rows. That repeats work, so the products must be small enough, at
+the typical sizes, for a launch to cost more. A run at far larger sizes makes that launch after all.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from berth._ir.generic import Access, Linear, identity, point, splat, splat_valu
 from berth._ir.kernel import KernelFunction, combiner
 from berth._ir.normalized import find_normalized_product
 from berth._ir.types import shape_of, tensor_type
-from berth._sizes import Shape, known, product
+from berth._sizes import Shape, known, product, typical
 
 from .._registry import register_pass
 from .._support import host_ops
@@ -41,7 +41,7 @@ def absorb_normalizations(module: ir.Operation) -> None:
         if not isinstance(call := use.owner.operation.opview, func.CallOp):
             return None
         kernel, number = kernels.of(call), use.operand_number
-        is_small = known(product(kernel.shape) <= most_results)
+        is_small = typical(product(kernel.shape)) <= most_results
         if not is_small or not find_contraction(kernel) or not _keeps_rows(call.operands[number]):
             return None
         if (key := (rows.name, kernel.name, number)) not in joined:

@@ -6,7 +6,7 @@ import pytest
 
 from support.decoders import quantized
 from support.graphs import assert_close, normal, open_session, run_onnxruntime
-from support.importing import vendor_model
+from support.node_models import vendor_model
 from support.quantized_weights import launched
 
 TARGETS = ["cpu", "gfx942"]

@@ -6,7 +6,8 @@ import onnx
 import pytest
 
 from support.graphs import assert_matches_onnxruntime, open_session, run_onnxruntime
-from support.importing import fold, imported_ops, model_of
+from support.importing import fold, imported_ops
+from support.node_models import model_of
 
 TARGETS = ["cpu", "gfx942"]
 NARROW_FLOATS = [

@@ -13,7 +13,8 @@ from support.graphs import (
     parse_model,
     run_onnxruntime,
 )
-from support.importing import fold, imported_ops, model_of
+from support.importing import fold, imported_ops
+from support.node_models import model_of
 
 OLD_OPSETS = {
     7: """y0 = Slice <starts = [1, -3], ends = [9, -1], axes = [1, 3]> (x)

@@ -16,7 +16,7 @@ from support.graphs import (
     open_session,
     run_onnxruntime,
 )
-from support.importing import vendor_model
+from support.node_models import vendor_model
 
 
 def check(nodes, feeds, opset=21, **weights):

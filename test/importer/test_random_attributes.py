@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from support.graphs import assert_close, assert_matches_onnxruntime, normal, run_onnxruntime
-from support.importing import fold, model_of
+from support.importing import fold
+from support.node_models import model_of
 from support.random_nodes import GENERATORS
 
 

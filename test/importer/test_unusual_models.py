@@ -8,7 +8,8 @@ from ml_dtypes import float8_e4m3fn, int4
 import berth
 from berth._importer import load_model
 from support.graphs import assert_close, normal, parse_model, run_onnxruntime
-from support.importing import fold, imported_ops, model_of
+from support.importing import fold, imported_ops
+from support.node_models import model_of
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import pytest
 
 import berth
 from support.graphs import assert_close, normal, run_onnxruntime
-from support.importing import fold, imported_ops, vendor_model
+from support.importing import fold, imported_ops
+from support.node_models import vendor_model
 
 
 def check(nodes, feeds, **weights):

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from .importing import vendor_model
+from .node_models import vendor_model
 
 VOCABULARY, HEADS, SHARED, HEAD = 80, 4, 2, 16
 WIDTH, POSITIONS = HEADS * HEAD, 64

@@ -1,7 +1,6 @@
-"""Models whose inputs and outputs follow from their nodes, and the importer in this process."""
+"""Runs the importer in this process."""
 
 import numpy as np
-import onnx
 from mlir import ir
 
 from berth._importer import import_model, load_model
@@ -13,28 +12,7 @@ from berth._ir.ops import create_context
 from berth._sizes import Regime
 from berth._weights import WeightStore
 
-from .graphs import parse_model
-
-
-def model_of(nodes, feeds, opset=23, **weights):
-    """Every value whose name starts with `y` is an output. The outputs' types are left open."""
-    model = parse_model(f"graph () => () {{ {nodes} }}", opset, **weights)
-    for name, array in feeds.items():
-        element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, array.shape))
-    for name in (name for node in model.graph.node for name in node.output if name[:1] == "y"):
-        model.graph.output.add().name = name
-    return model
-
-
-def vendor_model(nodes, feeds, opset=21, types=None, **weights):
-    """Like `model_of`, with `ms.` for ONNX Runtime's domain. Outputs not in `types` are f32."""
-    model = model_of(nodes.replace("ms.", "com.microsoft."), feeds, opset, **weights)
-    model.opset_import.add(domain="com.microsoft", version=1)
-    for output in model.graph.output:
-        dtype = np.dtype((types or {}).get(output.name, "float32"))
-        output.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-    return model
+from .node_models import model_of, vendor_model  # noqa: F401
 
 
 def imported_ops(data, feeds):

@@ -13,7 +13,7 @@ from berth._sizes import Axis, OpenAxis, Regime, evaluate
 from berth._weights import WeightStore
 
 from .graphs import assert_close, normal, run_onnxruntime
-from .importing import model_of
+from .node_models import model_of
 
 
 def open_model(nodes, shapes, opset=21, **weights):

@@ -9,7 +9,7 @@ from berth._plan import launches
 
 from .decoders import quantized
 from .graphs import assert_close, normal, open_session
-from .importing import vendor_model
+from .node_models import vendor_model
 
 
 @dataclass(frozen=True)

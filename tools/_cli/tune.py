@@ -82,8 +82,9 @@ def _time(session: Session, feed: Feed, runs: int, problems: dict[str, _Problem]
 
     def observe(launch: Launch, bindings: Bindings, run: Callable[[], float | None]) -> None:
         seconds = run()
-        (entry, _), *_ = bindings.entries(variant, launch)
-        if tried := tried_by(entry.symbol):
+        for tried in filter(
+            None, (tried_by(e.symbol) for e, _ in bindings.entries(variant, launch))
+        ):
             problems.setdefault(tried[0], _Problem(launch.nodes))
             times[tried, launch.step].append(seconds or 0.0)
 

@@ -33,7 +33,7 @@ def check(model, target, points, emitters, reference=run_onnxruntime, **typical)
             plans.add(sizes.plan)
             for kernel in sizes.static.kernels:
                 running = [entry.symbol for entry in kernel.entries if min(entry.grid) > 0]
-                assert sum(not symbol.endswith("_join") for symbol in running) <= 1
+                assert sum(not symbol.endswith(("_join", "_rows")) for symbol in running) <= 1
                 ran.update(running)
     (plan,) = plans
     assert {kernel.emitter for kernel in plan.variant.kernels} >= emitters
@@ -96,7 +96,26 @@ def test_convolutions_and_pools():
 @pytest.mark.parametrize(("target", "dtype"), [("gfx942", np.float16), ("gfx1100", np.float32)])
 def test_a_transformer_block(target, dtype):
     model, points = transformer_block("b", "s", dtype), [(1, 1), (3, 21), (1, 150)]
-    check(model, target, points, {"attention", "product", "rows"}, b=1, s=128)
+    check(model, target, points, {"attention", "product"}, b=1, s=128)
+
+
+def test_only_large_sizes_launch_an_absorbed_normalisation():
+    model = parse_model(
+        """
+        g (float16[b, s, 136] x) => (float16[b, s, 136] y) {
+            normal = LayerNormalization (x, gain)
+            wide = MatMul (normal, up)
+            narrow = MatMul (wide, down)
+            y = Add (narrow, normal)
+        }""",
+        gain=normal(136, dtype=np.float16),
+        up=normal(136, 144, dtype=np.float16) / 12,
+        down=normal(144, 136, dtype=np.float16) / 12,
+    )
+    emitters = {"product"}
+    small = check(model, "gfx1150", [(1, 1), (1, 32)], emitters, b=1, s=32)
+    large = check(model, "gfx1150", [(1, 1), (3, 701)], emitters, b=1, s=32)
+    assert [sum(name.endswith("_rows") for name in ran) for ran in (small, large)] == [0, 2]
 
 
 def test_attention_from_no_keys_to_enough_to_split():

@@ -30,7 +30,6 @@ from .transpose import AmdTransposeEmitter, find_turn
 _TRIPLE = "amdgcn-amd-amdhsa"
 # A vector that starts inside a word is split, so the code suits either mode of the driver.
 _FEATURES = "-unaligned-access-mode"
-_LAUNCH_ELEMENTS = 2048  # for each unit
 
 
 class AmdBackend(Backend):
@@ -42,7 +41,7 @@ class AmdBackend(Backend):
 
     @property
     def launch_elements(self) -> int:
-        return self.machine.units * _LAUNCH_ELEMENTS
+        return self.machine.launch_elements
 
     def emitter(self, site: Site) -> AmdEmitter:
         kernel = site.kernel

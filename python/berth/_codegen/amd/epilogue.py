@@ -21,7 +21,7 @@ from .cores import split
 from .early_loads import final_reads, load_early
 from .factors import FactorMatrix
 from .instructions import TILE
-from .statistics import RowStatistics
+from .statistics import Statistics
 from .supplies import WavePlace
 from .tiling import Tiling
 from .workgroup import Workgroup, scheduled_apart
@@ -49,7 +49,7 @@ class Epilogue:
         place: WavePlace,
         matrices: Sequence[FactorMatrix],
         lds: Buffer,
-        statistics: RowStatistics,
+        statistics: Statistics,
         scale: float,
     ) -> None:
         self._scale = scale  # of the totals

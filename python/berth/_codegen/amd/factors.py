@@ -17,11 +17,12 @@ from ..._ir.types import i, itemsize, shape_of
 from ..._sizes import fixed, typical
 from ..backend import Port
 from ..evaluator import Evaluator
-from ..indexing import address, extract
+from ..indexing import Buffer, address, extract
 from .base import dividing
 from .box import LoopBox
 from .instructions import TILE, reinterpreted
 from .packing import Fragments, Numbers, recipe_for
+from .workgroup import Workgroup
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,9 @@ class FactorMatrix:
         """How it is packed, if it is."""
         packing = self.port.packing
         return Fragments.from_parameters(*packing.parameters) if packing else None
+
+    def buffer(self, group: Workgroup) -> Buffer:
+        return group.evaluator.arguments[self.factor.argument]
 
     def is_packed_as(self, element: ir.Type) -> bool:
         return self.port.packing is not None and self.port.packing.recipe == recipe_for(element)

@@ -7,14 +7,16 @@ each factor, and `Epilogue` stores it.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from math import inf
+from math import inf, prod
 
 from mlir import ir
 from mlir.dialects import linalg
 
+from ..._ir.attributes import is_open
 from ..._ir.contraction import Contraction, integer_bits, is_e4m3
 from ..._ir.generic import Access
 from ..._ir.layout import Layout, Packing
+from ..._ir.scalar import Scalar
 from ..._ir.types import i, itemsize
 from ..._sizes import Size, ceil_div, known, maximum, typical
 from ..backend import Site
@@ -30,10 +32,20 @@ from .epilogue import Epilogue
 from .factors import FactorMatrix
 from .float8 import factor_scale, is_float8
 from .packing import Numbers, recipe_for
-from .statistics import RowStatistics
+from .prepared_rows import PreparedRows, PreparedStatistics
+from .statistics import RowStatistics, Statistics
 from .supplies import PackedSupply, StagedSupply, Supply, WavePlace
 from .targets import ACCESS_BYTES, Target
-from .tiling import LAUNCH_CYCLES, ProductProblem, Side, Tiling, best_tiling, candidates, cycles
+from .tiling import (
+    LAUNCH_CYCLES,
+    ProductProblem,
+    Side,
+    Tiling,
+    best_tiling,
+    candidates,
+    cycles,
+    pass_cycles,
+)
 from .workgroup import Workgroup
 
 # With fewer, most of a tile would be padding, and a team or a thread per result does better.
@@ -41,6 +53,8 @@ _FEWEST_COLUMNS = _FEWEST_TERMS = 4
 # No layer of a network has more. A longer sum gets wide totals, which cost registers.
 _MOST_NARROW_TERMS = 1 << 15
 _PLENTY_OF_RESULTS = 1 << 17  # for each unit
+
+_Choice = tuple["AmdProductEmitter", Tiling]
 
 
 def is_worth_tiling(contraction: Contraction) -> bool:
@@ -200,27 +214,63 @@ class AmdProductEmitter(AmdEmitter):
         )
 
     def alternatives(self) -> list[Alternative]:
-        problem, target = self._problem, self.target
-        may_split = atomics.may_add_atomically(self.site)
-        tuning = Tuning(self.site)
+        tuning, entries = Tuning(self.site), []
+        for (emitter, chosen), runs in self._choices:
+            tiling, label = (
+                replace(chosen, problem=emitter._problem),
+                tuning.label(chosen.problem, chosen),
+            )
+            emit = partial(emitter._emit, tiling)
+            entries.append(Alternative(tiling.workgroups, tiling.threads, emit, runs, label))
+        return (
+            [self._prepared.entry(self.target, self._prepares), *entries]
+            if self._prepares != 0
+            else entries
+        )
 
-        def choose(estimate: Estimate) -> Tiling:
-            estimated = problem.at(estimate)
+    def workspace_bytes(self) -> Size:
+        return self._prepares * self._prepared.nbytes if self._prepares != 0 else 0
+
+    @cached_property
+    def _prepared(self) -> PreparedRows:
+        return PreparedRows(self.lhs, self._statistics)
+
+    @cached_property
+    def _prepares(self) -> Size:
+        """1 at the sizes at which an absorbed normalisation has a launch of its own."""
+        if not self._statistics or not is_open(self.site.kernel.shape):
+            return 0
+        return sum(runs for (emitter, _), runs in self._choices if emitter is not self)
+
+    @cached_property
+    def _choices(self) -> list[tuple[_Choice, Size]]:
+        problem, target = self._problem, self.target
+        may_split, tuning = atomics.may_add_atomically(self.site), Tuning(self.site)
+        sizes = [problem.batch, *(side.rows for side in problem.sides)]
+        may_prepare = self._statistics and is_open(sizes)
+        if_large = _AfterPreparation(self, self._prepared) if may_prepare else self
+
+        def choose(estimate: Estimate) -> _Choice:
+            emitter = if_large if prod(map(estimate, sizes)) > target.launch_elements else self
+            estimated = emitter._problem.at(estimate)
             best = best_tiling(estimated, target, may_split)
             others = partial(candidates, estimated, target, may_split)
-            return tuning.choose(estimated, best, others, partial(cycles, target=target))
+            return emitter, tuning.choose(estimated, best, others, partial(cycles, target=target))
 
-        def cost(tiling: Tiling, estimate: Estimate) -> float:
-            return cycles(replace(tiling, problem=problem.at(estimate)), target)
+        def cost(choice: _Choice, estimate: Estimate) -> float:
+            emitter, tiling = choice
+            own = cycles(replace(tiling, problem=emitter._problem.at(estimate)), target)
+            if emitter is self:
+                return own
+            rows, (*_, box) = estimate(self.lhs.rows.pieces), self._statistics[0]
+            return own + pass_cycles(
+                rows * typical(box.pieces) * (1 + self.lhs.is_computed), target
+            )
 
-        def alternative(chosen: Tiling, runs: Size) -> Alternative:
-            tiling, label = replace(chosen, problem=problem), tuning.label(chosen.problem, chosen)
-            emit = partial(self._emit, tiling)
-            return Alternative(tiling.workgroups, tiling.threads, emit, runs, label)
+        return choose_by_work(sizes, target.units * _PLENTY_OF_RESULTS, choose, cost)
 
-        sizes = [problem.batch, *(side.rows for side in problem.sides)]
-        plenty = target.units * _PLENTY_OF_RESULTS
-        return [alternative(*pair) for pair in choose_by_work(sizes, plenty, choose, cost)]
+    def _row_statistics(self, group: Workgroup, first: Scalar, count: int) -> Statistics:
+        return RowStatistics(group, self._statistics, self.lhs.rows, first, count)
 
     def _emit(self, tiling: Tiling, group: Workgroup) -> None:
         place, memory = self._place(tiling, group), group.shared_bytes(tiling.block_bytes)
@@ -228,8 +278,7 @@ class AmdProductEmitter(AmdEmitter):
         exchange = group.shared_view(memory, 0, count, self.total_type)
         side = self._matrices.index(self.lhs)
         rows = tiling.block(side).rows
-        first = place.block[side] * rows
-        statistics = RowStatistics(group, self._statistics, self.lhs.rows, first, rows)
+        statistics = self._row_statistics(group, place.block[side] * rows, rows)
         scale = factor_scale(self.element) ** -2
         epilogue = Epilogue(group, tiling, place, self._matrices, exchange, statistics, scale)
         supplies = self._supplies(tiling, group, place, memory, statistics)
@@ -264,7 +313,7 @@ class AmdProductEmitter(AmdEmitter):
         group: Workgroup,
         place: WavePlace,
         memory: ir.Value,
-        statistics: RowStatistics,
+        statistics: Statistics,
     ) -> list[Supply]:
         supplies: list[Supply] = []
         offset, held = 0, held_as(self.element)
@@ -278,3 +327,14 @@ class AmdProductEmitter(AmdEmitter):
             supplies.append(self.staged_supply(matrix)(*common, self._depth, lds, statistics))
             offset += nbytes
         return supplies
+
+
+class _AfterPreparation(AmdProductEmitter):
+    """The same product, once its normalisation is in the workspace."""
+
+    def __init__(self, whole: AmdProductEmitter, rows: PreparedRows) -> None:
+        super().__init__(whole.site, whole.target, whole.contraction, (), (rows.matrix, whole.rhs))
+        self._rows = rows
+
+    def _row_statistics(self, group: Workgroup, first: Scalar, count: int) -> Statistics:
+        return PreparedStatistics(group, self._rows)

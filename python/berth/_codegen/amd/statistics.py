@@ -1,6 +1,7 @@
 """The reductions of a normalisation that a product has absorbed, for one workgroup's rows."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 from mlir.dialects import linalg
 
@@ -13,6 +14,22 @@ from .workgroup import Workgroup
 
 UNROLLED_PIECES = 12  # of a thread: so many loads start at once
 
+Reductions = Sequence[tuple[linalg.GenericOp, Access, LoopBox]]
+
+
+def row_number(rows: LoopBox, loops: Access) -> Linear:
+    number = Linear()
+    for loop, extent in zip(rows.loops, rows.extents, strict=True):
+        number = number * extent + loops[loop]
+    return number
+
+
+class Statistics(Protocol):
+    def compute(self) -> None: ...
+
+    def bind(self, loops: Access) -> None:
+        """Lets the evaluator find the totals for a position of the product in this block."""
+
 
 class RowStatistics:
     """The block has `count` of the `rows`, from number `first` on."""
@@ -20,7 +37,7 @@ class RowStatistics:
     def __init__(
         self,
         group: Workgroup,
-        reductions: Sequence[tuple[linalg.GenericOp, Access, LoopBox]],
+        reductions: Reductions,
         rows: LoopBox,
         first: Scalar,
         count: int,
@@ -52,10 +69,7 @@ class RowStatistics:
         group.barrier()
 
     def bind(self, loops: Access) -> None:
-        """Lets the evaluator find the totals for a position of the product in this block."""
-        number = Linear()
-        for loop, extent in zip(self._rows.loops, self._rows.extents, strict=True):
-            number = number * extent + loops[loop]
+        number = row_number(self._rows, loops)
         for (op, access, _), table in zip(self._reductions, self._tables, strict=True):
             total = table.load(number + self._start * -1)
             self._group.evaluator.bind(op.result, [at.substitute(loops) for at in access], total)

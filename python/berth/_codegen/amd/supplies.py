@@ -24,7 +24,7 @@ from .factors import FactorMatrix
 from .float8 import encoded, is_float8
 from .instructions import TILE, reinterpreted
 from .packing import BYTE_OFFSET, Numbers
-from .statistics import RowStatistics
+from .statistics import Statistics
 from .targets import ACCESS_BYTES
 from .tiling import Tiling
 from .workgroup import Workgroup
@@ -68,7 +68,7 @@ class Supply(ABC):
         self.side, self.matrix = side, matrix
         self.evaluator, self.core = group.evaluator, tiling.problem.core
         self.block = tiling.block(side)
-        self.source = self.evaluator.arguments[matrix.factor.argument]
+        self.source = matrix.buffer(group)
         self.needed = (self.core.a_chunks, self.core.b_chunks)[side](group.lane)
 
     @abstractmethod
@@ -154,7 +154,7 @@ class StagedSupply(Supply):
         element: ir.Type,
         depth: Numbers,
         lds: Buffer,
-        statistics: RowStatistics,
+        statistics: Statistics,
     ) -> None:
         super().__init__(group, tiling, place, side, matrix, element)
         self.lds, self.statistics = lds, statistics

@@ -55,6 +55,11 @@ class Target:
         """How many threads give every SIMD one wave."""
         return self.units * SIMDS * self.wave_size
 
+    @property
+    def launch_elements(self) -> int:
+        """A pass over fewer takes less time than a launch."""
+        return self.units * 2048
+
     def workgroup_size(self, threads: Size) -> int:
         """For this many independent threads. Small workgroups spread few over more units."""
         return self.wave_size if known(threads <= self.lanes) else 256

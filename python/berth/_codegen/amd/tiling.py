@@ -232,6 +232,11 @@ def cycles(tiling: Tiling, target: Target) -> float:
     return queued / resident * ((steps - 1) * step + ends + epilogue)
 
 
+def pass_cycles(chunks: int, target: Target) -> float:
+    """Of a launch that only moves so many."""
+    return LAUNCH_CYCLES + chunks * ACCESS_BYTES / (_L2_BYTES_PER_CYCLE * target.units)
+
+
 @cache
 def best_tiling(problem: ProductProblem, target: Target, may_split: bool = False) -> Tiling:
     return min(candidates(problem, target, may_split), key=lambda tiling: cycles(tiling, target))
