@@ -124,7 +124,7 @@ void readVariants(TableReader &reader, const Members &members, Artifact &artifac
     for (const Artifact::Growth &growth : own)
       expect(isIndex(growth.input, artifact.inputs.size()) && growth.axis >= 0, "growth");
     Plan plan(part(plans, stored.plan, "plan"));
-    expect(size_t(plan.header.inputs) == artifact.inputs.size() &&
+    expect(size_t(plan.header.inputs) == artifact.inputs.size() + artifact.takesSeeds &&
                plan.outputs.size() == artifact.outputs.size() &&
                size_t(plan.header.weights) == weights.size(),
            "variant");
@@ -151,6 +151,9 @@ Artifact readMembers(const Members &members) {
   Artifact artifact;
   const auto axes = reader.table<StoredAxis>();
   artifact.inputs = readTensors(reader, axes);
+  artifact.takesSeeds = !artifact.inputs.empty() && artifact.inputs.back().name == "berth.seed";
+  if (artifact.takesSeeds)
+    artifact.inputs.pop_back();
   artifact.outputs = readTensors(reader, axes);
   for (const auto &[key, value] : reader.table<StoredProperty>())
     artifact.metadata.emplace(reader.text(key), reader.text(value));

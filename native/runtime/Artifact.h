@@ -42,6 +42,7 @@ struct Artifact {
   static Artifact read(std::string_view bytes, const std::string &name);
 
   std::vector<Tensor> inputs, outputs;
+  bool takesSeeds; // after those inputs: `SEED_INPUT` in python/berth/_plan.py
   std::map<std::string, std::string> metadata;
   std::vector<Pair> pairs;
   std::vector<Variant> variants;

@@ -4,6 +4,8 @@
 #include "Machine.h"
 
 #include <algorithm>
+#include <ctime>
+#include <unistd.h>
 
 namespace berth {
 namespace {
@@ -49,12 +51,18 @@ Block grow(LateBlock &block, Memory &memory) {
   return larger;
 }
 
+uint64_t newSeed() {
+  uint64_t seed;
+  return getentropy(&seed, sizeof seed) ? time(nullptr) : seed;
+}
+
 } // namespace
 
 Session::Session(Artifact artifact, const berth_options &options, bool mayKeep)
     : inputs(std::move(artifact.inputs)), outputs(std::move(artifact.outputs)),
       metadata(std::move(artifact.metadata)), pairs(std::move(artifact.pairs)),
-      target(bestTarget(artifact.variants)),
+      target(bestTarget(artifact.variants)), takesSeeds(artifact.takesSeeds),
+      seed(options.seed < 0 && takesSeeds ? newSeed() : options.seed),
       threads(options.threads ? options.threads : usableCores()), pool(threads),
       memory(options.allocator) {
   for (Artifact::Variant &stored : artifact.variants) {
@@ -96,6 +104,8 @@ std::vector<int64_t> Session::shapeWords(const berth_tensor *given, int64_t held
     shapes.push_back(input.rank);
     shapes.insert(shapes.end(), input.shape, input.shape + input.rank);
   }
+  if (takesSeeds)
+    shapes.insert(shapes.end(), {1, 2});
   return shapes;
 }
 
@@ -154,6 +164,11 @@ void Session::run(Bound &bound, const berth_tensor *given, berth_tensor *results
   for (size_t number = 0; number < inputs.size(); ++number)
     buffers.addInput(inputs[number], given[number]);
   std::vector<char *> tensors = buffers.addresses();
+  uint64_t seeds[] = {seed, 0};
+  if (takesSeeds) {
+    seeds[1] = runs++;
+    tensors.push_back(reinterpret_cast<char *>(seeds));
+  }
   std::vector<berth_tensor> written(outputs.size());
   std::vector<Block> allocated;
   auto placeOutput = [&](size_t number) {

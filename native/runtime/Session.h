@@ -8,6 +8,8 @@
 #include "Memory.h"
 #include "Run.h"
 
+#include <atomic>
+
 namespace berth {
 
 class Session {
@@ -53,6 +55,9 @@ private:
   void execute(Bound &bound, std::vector<char *> tensors,
                const std::function<char *(size_t)> &placeOutput);
 
+  const bool takesSeeds;
+  const uint64_t seed;
+  std::atomic<uint64_t> runs{0};
   const int threads;
   ThreadPool pool;
   Memory memory;

@@ -67,11 +67,12 @@ typedef struct berth_options {
   size_t struct_size;
   int32_t threads;           /* for one run, the caller's included; 0 means every usable core */
   berth_allocator allocator; /* without one, weights are mapped and scratch is kept between runs */
+  int64_t seed;              /* for random ops; if negative, each session gets another */
 } berth_options;
 
 #define BERTH_DEFAULT_OPTIONS                                                                      \
   {                                                                                                \
-    sizeof(berth_options), 0, { NULL, NULL, NULL }                                                 \
+    sizeof(berth_options), 0, {NULL, NULL, NULL}, -1                                               \
   }
 
 /* An input or output. All of it lives as long as the session. */

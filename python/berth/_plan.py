@@ -4,10 +4,10 @@ Element types go by their NumPy names ("float32", "bfloat16", "uint8", "bool"). 
 terms of the variant's dims, and `Variant.at` turns them all into ints.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import StrEnum
-from itertools import accumulate
+from itertools import accumulate, count, takewhile
 from typing import Any, TypeVar
 
 from ._sizes import Dimension, Dims, Guard, Polynomial, Shape, Size, evaluate
@@ -17,6 +17,9 @@ _Size = TypeVar("_Size", int, Size)
 # Of every planned buffer and weight. The runtime provides as much for the arena and each weight;
 # a caller's input or output is only sure to be aligned to its element.
 ALIGNMENT = 64
+# The last input of a model that draws random numbers, which the runtime itself feeds: two uint64,
+# the session's seed and the number of the run.
+SEED_INPUT = "berth.seed"
 
 
 def aligned(nbytes: _Size) -> _Size:
@@ -34,12 +37,50 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class DeclaredTensor:
-    """An input or output as the model declares it: a dimension may be a name, or unknown."""
+    """An input or output as the model declares it: a dimension may be a name, or unknown.
+
+    A variant has only tensors, so it has a sequence or optional value `x` as its *parts*: `x[0]`,
+    `x[1]` and so on. A tensor without elements stands for an empty sequence, `x[]`, and for an
+    absent value, `x[none]`.
+    """
 
     name: str
     dtype: str
     shape: tuple[int | str | None, ...] | None
     has_default: bool = False  # an initializer that a feed may override
+    is_sequence: bool = False  # its tensors may have any shapes
+    is_optional: bool = False
+
+    @property
+    def is_container(self) -> bool:
+        return self.is_sequence or self.is_optional
+
+    @property
+    def absent_name(self) -> str:
+        return f"{self.name}[none]"
+
+    def item_names(self, length: int) -> list[str]:
+        return [f"{self.name}[{position}]" for position in range(length) or [""]]
+
+    def items_among(self, names: Container[str]) -> list[str]:
+        return list(takewhile(names.__contains__, (f"{self.name}[{n}]" for n in count())))
+
+    def parts_among(self, names: Container[str]) -> list["DeclaredTensor"]:
+        """Empty if it is a plain tensor."""
+        if self.is_optional and self.absent_name in names:
+            return [DeclaredTensor(self.absent_name, self.dtype, (0,))]
+        if not self.is_sequence:
+            return []
+        if (empty := self.item_names(0)[0]) in names:
+            return [DeclaredTensor(empty, self.dtype, (0,))]
+        return [DeclaredTensor(name, self.dtype, None) for name in self.items_among(names)]
+
+
+def as_parts(
+    declared: Iterable[DeclaredTensor], names: Container[str]
+) -> tuple[DeclaredTensor, ...]:
+    """Each container gives way to its parts, if those are among the names."""
+    return tuple(part for tensor in declared for part in tensor.parts_among(names) or [tensor])
 
 
 @dataclass(frozen=True)

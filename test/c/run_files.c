@@ -19,6 +19,7 @@ int main(int argc, char **argv) {
     return 2;
   berth_options options = BERTH_DEFAULT_OPTIONS;
   options.threads = 2;
+  options.seed = 7;
   berth_session *session;
   check(berth_open(argv[1], &options, &session));
   const size_t input_count = berth_input_count(session), output_count = berth_output_count(session);

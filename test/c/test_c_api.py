@@ -102,3 +102,11 @@ def test_mutated_artifacts(build_c, fixture, request):
     print(said)
     assert status == 0
     assert all(int(count) > 50 for count in re.findall(r"\d+", said))
+
+
+def test_random_ops_draw_what_they_draw_in_python(build_c, tmp_path):
+    model = parse_model("g () => (float[9] y) { y = RandomNormal<shape = [9]>() }")
+    berth.compile(model).save(path := tmp_path / "noise.berth")
+    assert run(build_c("test/c/run_files.c"), path, os.devnull, tmp_path / "y") == (0, "")
+    (expected,) = berth.Session(path, seed=7).run(None, {})
+    assert (tmp_path / "y").read_bytes().endswith(expected.tobytes())

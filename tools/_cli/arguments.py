@@ -67,7 +67,9 @@ def add_session(parser: ArgumentParser) -> None:
         help="an .npz, .npy or .pb file, or a folder of such; may be repeated (default: made up)",
     )
     add_at(parser)
-    parser.add_argument("--seed", type=whole_number, default=0, help="for made-up inputs")
+    parser.add_argument(
+        "--seed", type=whole_number, default=0, help="for made-up inputs and random ops"
+    )
     parser.add_argument(
         "--device", metavar="D", help="cpu, hip, hip:N or sim (default: the target's hardware)"
     )

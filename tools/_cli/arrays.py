@@ -12,6 +12,7 @@ import numpy as np
 from berth._errors import InputError
 from berth._plan import DeclaredTensor
 from berth._runtime.dtypes import numpy_dtype
+from berth._runtime.feeds import required_inputs
 from berth._runtime.files import open_regular
 
 from .files import output_file
@@ -104,7 +105,7 @@ def _parse_tensor(data: bytes, path: Path) -> tuple[str, np.ndarray]:
 
 def _input_name(labels: list[str], inputs: Sequence[DeclaredTensor], *, is_alone: bool) -> str:
     names = {tensor.name for tensor in inputs}
-    required = [tensor.name for tensor in inputs if not tensor.has_default]
+    required = [tensor.name for tensor in required_inputs(inputs)]
     if named := [label for label in labels if label in names]:
         return named[0]
     if (numbered := _NUMBERED.fullmatch(labels[-1])) and int(numbered[1]) < len(required):

@@ -54,7 +54,9 @@ def main(options: Namespace) -> None:
             note("these are the simulator's times, which say nothing of a GPU's")
         runners: dict[str, Callable[[], object]] = {"berth": partial(session.run, None, feed)}
         if options.against:
-            runners[options.against] = onnxruntime_runner(options.model, feed, threads)
+            runners[options.against] = onnxruntime_runner(
+                options.model, hooks.whole_feed(session, feed), threads
+            )
         times = _take_turns(runners, options.runs, options.seconds)
         latency = {name: _summary(seconds) for name, seconds in times.items()}
         profiled_runs = min(_MOST_PROFILED_RUNS, 1 + len(times["berth"]) // 4)

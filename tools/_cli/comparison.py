@@ -74,9 +74,13 @@ def first_divergence(
     tolerance: Tolerance,
 ) -> Divergence | None:
     """Reads what each launch of the very program wrote, so looking changes no fusion."""
-    tracer = _Tracer(session, [spec.name for spec in session.get_outputs()], expected, tolerance)
-    outputs = hooks.run_observed(session, feed, tracer.observe)
-    return tracer.found or tracer.blame_outputs(outputs)
+    names = [spec.name for spec in hooks.variant_for(session, feed).outputs]
+    tracer = _Tracer(session, names, expected, tolerance)
+    results = zip(
+        session.get_outputs(), hooks.run_observed(session, feed, tracer.observe), strict=True
+    )
+    outputs = hooks.output_parts(session, {output.name: value for output, value in results})
+    return tracer.found or tracer.blame_outputs([outputs[name] for name in names])
 
 
 class _Tracer:

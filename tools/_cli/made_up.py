@@ -9,7 +9,7 @@ import numpy as np
 from berth import Dim, InputError, Session
 from berth._api import hooks
 from berth._api.dimensions import DimChoices, Shapes, named_sizes, resolve_regimes
-from berth._plan import DeclaredTensor, TensorSpec, launches
+from berth._plan import SEED_INPUT, DeclaredTensor, TensorSpec, as_parts, launches
 from berth._runtime.axes import axis_name, by_axis_names, dimension_parts
 from berth._runtime.dtypes import numpy_dtype
 from berth._sizes import Shape
@@ -28,6 +28,7 @@ def choose_inputs(
     inputs: Sequence[DeclaredTensor], shapes: Shapes, asked: DimChoices, ranges: DimChoices
 ) -> list[TensorSpec]:
     """Gives a usual size, within its range, to each dimension that the user left open."""
+    inputs = as_parts(inputs, shapes)
     asked, ranges = by_axis_names(inputs, asked), by_axis_names(inputs, ranges)
     dims: dict[str, Any] = {name: s for name, s in asked.items() if not isinstance(s, Dim)}
     known = {*dims, *named_sizes(inputs, {name: tuple(shape) for name, shape in shapes.items()})}
@@ -58,6 +59,8 @@ def make_feed(
     session: Session, specs: Sequence[TensorSpec], fixed: Mapping[str, str], seed: int
 ) -> dict[str, np.ndarray]:
     """`fixed` has the values that an artifact was compiled for, as `Variant.fixed_values`."""
+
+    specs = [spec for spec in specs if spec.name != SEED_INPUT]
 
     def feed(integers: tuple[int, int]) -> dict[str, np.ndarray]:
         random = np.random.default_rng(seed)

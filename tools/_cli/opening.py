@@ -99,6 +99,7 @@ def open_session(
                 threads=options.threads,
                 dims=dims,
                 check_memory=check_memory,
+                seed=options.seed,
             )
             cleanup.enter_context(session)
             feed = _feed(source, session, options)

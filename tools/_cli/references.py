@@ -18,7 +18,7 @@ NAMES = {"reference": "ONNX's reference evaluator", "onnxruntime": "ONNX Runtime
 _FATAL_ONLY = 4
 
 
-def reference_values(against: str, model: Path, feed: Feeds, names: Collection[str]) -> Feeds:
+def reference_values(against: str, model: Path, feed: Feeds, names: Collection[str]) -> dict[str, Any]:
     """Those of the named values that the model's main graph has, outputs or not."""
     import onnx
 
@@ -37,7 +37,9 @@ def reference_values(against: str, model: Path, feed: Feeds, names: Collection[s
             runner: Any = ReferenceEvaluator(proto)
         else:
             runner = _onnxruntime_session(proto.SerializeToString(), model, "ORT_DISABLE_ALL")
-        return dict(zip(wanted, map(np.asarray, runner.run(wanted, dict(feed))), strict=True))
+        values = runner.run(wanted, dict(feed))
+        arrays = (v if isinstance(v, list | None) else np.asarray(v) for v in values)
+        return dict(zip(wanted, arrays, strict=True))
 
 
 def _load_external_data(proto: Any, folder: Path) -> None:

@@ -11,6 +11,7 @@ from argparse import ArgumentParser, Namespace
 import numpy as np
 
 from berth import InputError
+from berth._api import hooks
 from berth._runtime.names import shape_text
 
 from .arguments import add_model, add_session
@@ -37,12 +38,14 @@ def main(options: Namespace) -> None:
     )
     with open_session(options, check_memory=options.check_memory) as (session, feed):
         names = [output.name for output in session.get_outputs()]
-        if path and path.suffix.lower() == ".npy" and len(set(names)) > 1:
+        outputs = hooks.output_parts(
+            session, dict(zip(names, session.run(None, feed), strict=True))
+        )
+        if path and path.suffix.lower() == ".npy" and len(outputs) > 1:
             raise InputError(
-                f"an .npy file holds one array, but the model has {len(names)} outputs; "
+                f"an .npy file holds one array, but the model has {len(outputs)} outputs; "
                 "name an .npz file or a folder"
             )
-        outputs = dict(zip(names, session.run(None, feed), strict=True))
         title = f"Outputs on {session.device}" + ("" if options.inputs else ", for made-up inputs")
     if path and is_folder(options.output):
         write_into_folder(path.parent, outputs)

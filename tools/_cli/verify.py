@@ -11,8 +11,11 @@ examples:
 
 from argparse import ArgumentParser, Namespace
 
+import numpy as np
+
 from berth._api import hooks
 from berth._plan import Launch, Variant, launches
+from berth._runtime.names import quoted
 
 from .arguments import add_model, add_session, amount
 from .comparison import Divergence, compare, first_divergence
@@ -48,10 +51,22 @@ def main(options: Namespace) -> int:
         variant, reference = hooks.variant_for(session, feed), NAMES[options.against]
         tolerance, reason = choose_tolerance(options)
         names = [output.name for output in session.get_outputs()]
+
+        def reference_for(wanted: list[str]) -> dict[str, np.ndarray]:
+            whole = hooks.whole_feed(session, feed)
+            found = reference_values(options.against, options.model, whole, wanted)
+            return hooks.output_parts(session, found)
+
         with progress("Running") as step:
-            outputs = dict(zip(names, session.run(None, feed), strict=True))
+            given = dict(zip(names, session.run(None, feed), strict=True))
+            outputs = hooks.output_parts(session, given)
             step(reference)
-            expected = reference_values(options.against, options.model, feed, names)
+            expected = reference_for(names)
+        if outputs.keys() != expected.keys():
+            print(
+                printable(f"MISMATCH. The outputs are {quoted(outputs)}, not {quoted(expected)}.")
+            )
+            return _MISMATCH
         results = {name: compare(outputs[name], expected[name], tolerance) for name in outputs}
         rows = [
             (name, f"{each.largest:.3g}", f"{each.allowed:.3g}", each.complaint or "matches")
@@ -65,7 +80,7 @@ def main(options: Namespace) -> int:
             return 0
         with progress("Looking for the first kernel that differs"):
             values = [o.value for launch in launches(variant.commands) for o in launch.operands]
-            expected = reference_values(options.against, options.model, feed, names + values)
+            expected = reference_for(names + values)
             divergence = first_divergence(session, feed, expected, tolerance)
     print(*map(printable, _explain(divergence, variant)), sep="\n")
     return _MISMATCH

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .._errors import InputError
-from .._plan import DeclaredTensor
+from .._plan import DeclaredTensor, as_parts
 from .._runtime.axes import (
     axis_name,
     by_axis_names,
@@ -38,6 +38,7 @@ def resolve_regimes(
     inputs: Sequence[DeclaredTensor], shapes: Shapes | None, dims: DimChoices | None
 ) -> list[Regime]:
     """One for each combination of the listed sizes. An axis that has none stays open."""
+    inputs = as_parts(inputs, shapes if isinstance(shapes, Mapping) else ())
     given = _read_shapes(inputs, {} if shapes is None else shapes)
     choices = _read_dims(inputs, {} if dims is None else dims)
     fed = [tensor for tensor in inputs if tensor.name in given or not tensor.has_default]
@@ -66,7 +67,7 @@ def regime_for(
     """For a feed with these shapes: it keeps open all that the model does, in the dims' ranges."""
     ranges = {key: dim for key, dim in by_axis_names(inputs, dims).items() if isinstance(dim, Dim)}
     found = {}
-    for tensor in inputs:
+    for tensor in as_parts(inputs, shapes):
         if (shape := shapes.get(tensor.name)) is not None:
             # A scalar may be fed with the shape [1].
             declared = (None,) * len(shape) if tensor.shape is None else tensor.shape or shape
@@ -110,6 +111,8 @@ def _read_shapes(inputs: Sequence[DeclaredTensor], shapes: Shapes) -> dict[str, 
     for name, shape in shapes.items():
         if name not in tensors:
             raise unknown_name("input", name, tensors)
+        if tensors[name].is_sequence:
+            raise _needs_items(tensors[name])
         given[name] = _sizes(f"the shape of {name!r}", shape)
         check_shape(tensors[name], given[name])
     return given
@@ -136,6 +139,8 @@ def _shape(
     if given is not None:
         names = tensor.shape or (None,) * len(given)
         return tuple(map(_resolved, given, names))
+    if tensor.is_sequence:
+        raise _needs_items(tensor)
     if tensor.shape is None:
         raise InputError(
             f"input {tensor.name!r} has no declared shape, so not even its rank is known; give it "
@@ -143,6 +148,15 @@ def _shape(
             "[berth.Dim(), 3]})"
         )
     return tuple(_axis(tensor.name, axis, name, sizes) for axis, name in enumerate(tensor.shape))
+
+
+def _needs_items(sequence: DeclaredTensor) -> InputError:
+    first, second = sequence.item_names(2)
+    return InputError(
+        f"input {sequence.name!r} is a sequence, so give the shape of each of its tensors, as in "
+        f"--shape {shlex.quote(first)}=1x3 --shape {shlex.quote(second)}=2x3 (in Python: "
+        f"shapes={{{first!r}: [berth.Dim(), 3], {second!r}: [2, 3]}})"
+    )
 
 
 def _axis(

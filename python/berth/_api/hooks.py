@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._plan import DeclaredTensor, KernelOperand, Variant
+from .._runtime.containers import put_together, taken_apart
 from .._runtime.devices.base import Bindings, Observer
 from .._runtime.dtypes import numpy_dtype
 from .._runtime.memory_check import download, elements_of
@@ -21,6 +22,17 @@ def declared_inputs(session: Session) -> tuple[DeclaredTensor, ...]:
 def variants(session: Session) -> list[Variant]:
     """Those that are loaded now."""
     return [loaded.variant for loaded in session._variants.variants()]
+
+
+def whole_feed(session: Session, feed: Mapping[str, Any]) -> dict[str, Any]:
+    """With sequences and optional values in the place of their parts, as other runtimes need."""
+    fed = [t for t in session._loader.inputs if t.name in feed or t.parts_among(feed)]
+    return dict(zip((tensor.name for tensor in fed), put_together(fed, feed), strict=True))
+
+
+def output_parts(session: Session, values: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """With the parts of the outputs that are sequences or optional."""
+    return taken_apart(session._loader.outputs, values)
 
 
 def variant_for(session: Session, feed: Mapping[str, Any]) -> Variant:

@@ -10,7 +10,7 @@ from .._errors import InputError
 from .._plan import Code, DeclaredTensor, Metadata, Variant
 from .._runtime.blob import Blob
 from .._runtime.bundle import Bundle
-from .._runtime.feeds import FixedShape, Signature, check_shape
+from .._runtime.feeds import FixedShape, Signature, check_shape, signature_of
 from .._runtime.guards import pinned
 from .._runtime.loaded import LoadedVariant, Venue
 from .._runtime.names import shapes_text
@@ -56,9 +56,9 @@ class Loader(ABC):
 
     def _add(self, plan: Plan, code: Code, weights: Mapping[str, Blob], *, evictable: bool) -> None:
         shapes = {spec.name: spec.shape for spec in plan.variant.inputs}
-        signature = None if plan.variant.dims else tuple(shapes.get(t.name) for t in self.inputs)
+        signature = None if plan.variant.dims else signature_of(self.inputs, shapes)
         loaded = LoadedVariant(plan, code, weights, self.open_placement())
-        self.variants.add(loaded, signature, evictable=evictable)  # type: ignore[arg-type]
+        self.variants.add(loaded, signature, evictable=evictable)
 
     def _add_prepared(self, variant: Variant, code: Code, weights: Mapping[str, Blob]) -> None:
         self._add(Plan(variant), code, weights, evictable=False)
@@ -81,7 +81,7 @@ class Loader(ABC):
             for t in self.inputs
             if t.shape == () and t.name in feeds
         }
-        signature = tuple(feeds[t.name].shape if t.name in feeds else None for t in self.inputs)
+        signature = signature_of(self.inputs, {name: a.shape for name, a in feeds.items()})
         if match := self.variants.acquire(signature, feeds, run):
             return match
         raise self._no_variant(shapes, self.variants.refusals(feeds), advice)
@@ -97,7 +97,7 @@ class Loader(ABC):
         self, shapes: dict[str, FixedShape], refusals: list[str], advice: str
     ) -> InputError:
         known = [{spec.name: spec.shape for spec in variant.inputs} for variant in self.prepared]
-        for name in shapes:
+        for name in (t.name for t in self.inputs if t.has_default and t.name in shapes):
             if known and not any(name in each for each in known):
                 return InputError(
                     f"the initializer {name!r} was compiled in as a constant; to feed it, name it "

@@ -59,7 +59,9 @@ class ModelLoader(Loader):
             for built in build_all(self._compiler, regimes):
                 self._add_prepared(built.variant, built.code, built.weights)
 
-        is_typical = bool(self.prepared) and not any(t.has_default for t in self.inputs)
+        is_typical = bool(self.prepared) and not any(
+            t.has_default or t.is_optional for t in self.inputs
+        )
         if is_typical and all(isinstance(size, Dim) for size in dims.values()):
             _, self.outputs = narrow(self.inputs, self.outputs, self.prepared)
         # A scalar may yet be fed with the shape [1].

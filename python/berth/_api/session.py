@@ -1,6 +1,8 @@
 """Running a model."""
 
 import copy
+import itertools
+import os
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,12 +12,13 @@ import numpy as np
 
 from .._errors import InputError, OutOfMemoryError
 from .._plan import DeclaredTensor, Metadata
+from .._runtime.containers import put_together
 from .._runtime.destinations import check_destination, late_outputs, read_destinations
 from .._runtime.device_tensor import DeviceTensor, stream_handle
 from .._runtime.devices.base import Observer
 from .._runtime.dtypes import onnx_type
 from .._runtime.environment import Environment
-from .._runtime.feeds import Feeds
+from .._runtime.feeds import Feeds, required_inputs
 from .._runtime.loaded import LoadedVariant
 from .._runtime.names import unknown_name
 from .._runtime.plan import Sizes
@@ -40,7 +43,9 @@ class TensorInfo:
 
     @classmethod
     def _of(cls, tensor: DeclaredTensor) -> Self:
-        return cls(tensor.name, onnx_type(tensor.dtype), list(tensor.shape or ()))
+        kind = f"seq({onnx_type(tensor.dtype)})" if tensor.is_sequence else onnx_type(tensor.dtype)
+        kind = f"optional({kind})" if tensor.is_optional else kind
+        return cls(tensor.name, kind, list(tensor.shape or ()))
 
 
 class Session:
@@ -58,6 +63,7 @@ class Session:
         on_new_shape: Literal["compile", "error"] = "compile",
         check_memory: bool = False,
         precision: Literal["bf16"] | None = None,
+        seed: int | None = None,
     ) -> None:
         if on_new_shape not in ("compile", "error"):
             raise InputError(f'on_new_shape must be "compile" or "error", not {on_new_shape!r}')
@@ -65,11 +71,16 @@ class Session:
             raise InputError(f"env must be a berth.Environment, not a {type(env).__name__}")
         if not isinstance(dims, Mapping | None):
             raise InputError(f"dims must map dimension names to sizes, but is {dims!r}")
+        if not isinstance(seed, int | np.integer | None):
+            raise InputError(f"seed must be an integer or None, not {seed!r}")
+        seed = int.from_bytes(os.urandom(8)) if seed is None else int(seed) % 2**64
         environment = env or Environment(threads=threads)
         loader = open_loader(model, target, device, environment, threads, check_memory, precision)
         self._loader = loader
         self._variants = loader.variants
-        self._feeds = Feeds(loader.inputs, loader.device.name)
+        self._feeds = Feeds(loader.inputs, loader.device.name, seed)
+        self._run_numbers = itertools.count()
+        self._gives_containers = any(tensor.is_container for tensor in loader.outputs)
         self._output_numbers = {t.name: number for number, t in enumerate(loader.outputs)}
         self._states: weakref.WeakSet[State] = weakref.WeakSet()
         self._close = weakref.finalize(self, loader.close)
@@ -90,7 +101,7 @@ class Session:
 
     def get_inputs(self) -> list[TensorInfo]:
         """The inputs that a feed must have."""
-        return [TensorInfo._of(tensor) for tensor in self._loader.inputs if not tensor.has_default]
+        return [TensorInfo._of(tensor) for tensor in required_inputs(self._loader.inputs)]
 
     def get_overridable_initializers(self) -> list[TensorInfo]:
         """The inputs that a feed may have."""
@@ -133,7 +144,7 @@ class Session:
         out: Mapping[str, Any] | None = None,
         stream: Any = None,
         state: State | None = None,
-    ) -> list[np.ndarray]:
+    ) -> list[Any]:
         """The outputs named, or all of them. Those in `out` are written to the caller's arrays.
 
         Of `run_options`, which is for code written for ONNX Runtime, only `terminate` counts.
@@ -148,7 +159,7 @@ class Session:
             else:
                 with self._own(state)._lock:
                     outputs = self._run_step(
-                        Step(state), wanted, input_feed, out, run_options, handle
+                        Step(state), output_names, input_feed, out, run_options, handle
                     )
         except MemoryError as error:
             raise OutOfMemoryError(f"there is no room for this run's arrays: {error}") from None
@@ -191,8 +202,8 @@ class Session:
         options: object,
         observer: Observer | None,
         stream: int | None = None,
-    ) -> list[np.ndarray]:
-        arrays, signature = self._feeds.read(feed, stream)
+    ) -> list[Any]:
+        arrays, signature = self._feeds.read(feed, stream, next(self._run_numbers))
         run = Run() if options is None and stream is None else _new_run(options, stream)
         match = None
         try:
@@ -201,10 +212,11 @@ class Session:
             loaded = lease.loaded
             if out is not None:
                 destinations = read_destinations(out, sizes, feed, self.device, stream)
-                return _run_into(loaded, sizes, arrays, out, destinations, run, observer)
-            outputs = loaded.new_outputs(sizes)
-            loaded.run(sizes, arrays, outputs, run, observer)
-            return outputs
+                outputs = _run_into(loaded, sizes, arrays, out, destinations, run, observer)
+            else:
+                outputs = loaded.new_outputs(sizes)
+                loaded.run(sizes, arrays, outputs, run, observer)
+            return self._wholes(loaded, outputs) if self._gives_containers else outputs
         finally:
             run.is_active = False
             if match:
@@ -213,20 +225,21 @@ class Session:
     def _run_step(
         self,
         step: Step,
-        wanted: Sequence[int] | None,
+        wanted: Sequence[str] | None,
         feed: Mapping[str, Any],
         out: Mapping[str, Any] | None,
         options: object,
         stream: int | None,
-    ) -> list[np.ndarray]:
-        arrays, _ = self._feeds.read(step.completed(feed), stream)
+    ) -> list[Any]:
+        number = next(self._run_numbers)
+        arrays, _ = self._feeds.read(step.completed(feed), stream, number)
         run, match = _new_run(options, stream), None
         try:
             if match := step.resume(self._variants, arrays, run):
                 sizes = match[1]
             else:
                 step.untie()
-                arrays, signature = self._feeds.read(step.completed(feed), stream)
+                arrays, signature = self._feeds.read(step.completed(feed), stream, number)
                 match = self._variants.acquire(signature, arrays, run)
                 match = match or self._loader.serve(signature, arrays, run)
                 sizes = step.tie(match[1], arrays)
@@ -235,11 +248,15 @@ class Session:
             out = {**(out or {}), **places}
             outputs = _run_into(match[0].loaded, sizes, arrays, out, given | places, run, None)
             step.finish(sizes, outputs, wanted)
-            return outputs
+            return self._wholes(match[0].loaded, outputs) if self._gives_containers else outputs
         finally:
             run.is_active = False
             if match:
                 self._end(run, match[0])
+
+    def _wholes(self, loaded: LoadedVariant, parts: list[np.ndarray]) -> list[Any]:
+        names = (spec.name for spec in loaded.variant.outputs)
+        return put_together(self._loader.outputs, dict(zip(names, parts, strict=True)))
 
     def _end(self, run: Run, lease: Lease) -> None:
         try:

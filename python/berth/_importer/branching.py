@@ -73,7 +73,9 @@ def _build(
         if not branches or isinstance(fault, Incomplete):
             raise fault
     pairs = list(zip(*branches, strict=True))
-    if faults or any(isinstance(a, TensorList) or a.rank != b.rank for a, b in pairs):
+    if faults or any(
+        isinstance(a, TensorList) or isinstance(b, TensorList) or a.rank != b.rank for a, b in pairs
+    ):
         raise NotConstant(condition.sources or frozenset())
     require(all(a.type_string == b.type_string for a, b in pairs), "its branches differ in type")
     return branches

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from mlir import ir
 
 from .._ir.locations import node_location
+from .._plan import SEED_INPUT
 from .._sizes import Undecided, is_late
 from . import limits
 from .faults import (
@@ -63,10 +64,12 @@ class Converter:
     def __init__(self, functions: Functions, fixable: frozenset[str]) -> None:
         self._functions, self._fixable = functions, fixable
         self._steps = 0
+        self._seeds: Tensor | None = None
         self.refusals = Refusals()
         self.needed: set[str] = set()
 
     def run(self, graph: Graph, arguments: Values) -> list[Tensor]:
+        self._seeds = arguments.get(SEED_INPUT)
         return self._graph(graph, arguments, {}, _Frame())
 
     def _graph(self, graph: Graph, arguments: Values, outer: Values, frame: _Frame) -> list[Tensor]:
@@ -214,7 +217,7 @@ class Converter:
             return outputs
 
         plain = {name: attribute.value for name, attribute in attributes.items()}
-        call = Call(node.op_type, schema.version, plain, node.outputs, run)
+        call = Call(node.op_type, schema.version, plain, node.outputs, run, self._seeds)
         results: Tensor | Sequence[Tensor | None] | None = None
         if op in SIZE_IMPORTERS and any(x and x.entries is not None for x in operands):
             results = SIZE_IMPORTERS[op](call, *operands)

@@ -13,7 +13,7 @@ from .._ir.flow import dims_set_by, with_nested
 from .._ir.locations import node_location
 from .._ir.sizes import write_dims
 from .._ir.types import element_type, tensor_type
-from .._plan import TensorSpec
+from .._plan import SEED_INPUT, DeclaredTensor, TensorSpec, as_parts
 from .._sizes import Dims, OpenAxis, Regime, is_empty
 from .._weights import WeightStore
 from . import dtypes, limits
@@ -24,7 +24,7 @@ from .measuring import allow_measuring
 from .model import Model
 from .sizing.late import with_stages
 from .sizing.regimes import InputShapes
-from .tensor import Tensor, constant, from_ssa, full
+from .tensor import Absent, Tensor, TensorList, constant, from_ssa, full
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def import_model(
     `ValuesNeeded` names all that are known to; with them, more may come to light.
     """
     regime = _in_order(model, regime)
-    types = {declared.name: np.dtype(declared.dtype) for declared in model.inputs}
+    types = {part.name: np.dtype(part.dtype) for part in as_parts(model.inputs, regime.shapes)}
     fixable = frozenset(n for n in regime.shapes if _is_fixable(regime, n, types[n], values))
     flags = frozenset(name for name in fixable if types[name] == dtypes.BOOL)
     fixed: dict[str, np.ndarray] = {}
@@ -94,10 +94,11 @@ def _dims_in_order(module: ir.Module, dims: Dims) -> Dims:
 
 
 def _in_order(model: Model, regime: Regime) -> Regime:
-    for declared in model.inputs:
+    inputs = as_parts(model.inputs, regime.shapes)
+    for declared in inputs:
         if declared.name not in regime.shapes and not declared.has_default:
             raise InputError(f"the shape of input {declared.name!r} is not known")
-    names = (declared.name for declared in model.inputs if declared.name in regime.shapes)
+    names = (declared.name for declared in inputs if declared.name in regime.shapes)
     return replace(regime, shapes={name: regime.shapes[name] for name in names})
 
 
@@ -107,7 +108,7 @@ def _is_fixable(
     """Sizes, axes, scales and flags are; a model's data is not, or each run would compile."""
     shape = np.shape(values[name]) if name in values else (regime.example or regime.shapes)[name]
     count = prod(size for size in shape if not isinstance(size, OpenAxis))
-    is_data = len(regime.shapes[name]) > 1 and dtypes.is_float(dtype)
+    is_data = name == SEED_INPUT or (len(regime.shapes[name]) > 1 and dtypes.is_float(dtype))
     return not is_data and count <= limits.MAX_FIXED_ELEMENTS
 
 
@@ -131,20 +132,51 @@ def _build(
         for spec, value in zip(inputs, block.arguments, strict=True)
     }
     with ir.InsertionPoint(block):
-        results, values = converter.run(model.graph, arguments), []
+        results, values, outputs = converter.run(model.graph, _wholes(model, arguments)), [], []
         for declared, result in zip(model.outputs, results, strict=True):
-            if declared.dtype != result.dtype.name:
-                raise Invalid(
-                    f"output {declared.name!r} is declared as {declared.dtype}, "
-                    f"but is computed as {result.dtype}"
-                )
-            with node_location(declared.name):
-                values.append(result.materialize())
+            for name, part in _parts(declared, result):
+                with node_location(name):
+                    values.append(part.materialize())
+                outputs.append(TensorSpec(name, declared.dtype, part.shape))
         func.ReturnOp(values)
     signature = ir.FunctionType.get(types, [value.type for value in values])
     main.attributes["function_type"] = ir.TypeAttr.get(signature)
-    pairs = zip(model.outputs, results, strict=True)
-    return module, tuple(TensorSpec(d.name, d.dtype, result.shape) for d, result in pairs)
+    return module, tuple(outputs)
+
+
+def _wholes(model: Model, arguments: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The graph's inputs, from the tensors that `@main` takes."""
+    wholes = {}
+    for declared in model.inputs:
+        name, dtype = declared.name, np.dtype(declared.dtype)
+        if declared.is_optional and declared.absent_name in arguments:
+            wholes[name] = Absent(dtype, (), is_sequence=declared.is_sequence)
+        elif declared.is_sequence:
+            items = tuple(arguments[item] for item in declared.items_among(arguments))
+            sources = frozenset().union(*(item.sources or () for item in items))
+            wholes[name] = TensorList(dtype, (), sources=sources, items=items)
+        elif name in arguments:
+            wholes[name] = arguments[name]
+    return wholes
+
+
+def _parts(output: DeclaredTensor, result: Tensor) -> list[tuple[str, Tensor]]:
+    mark = full([0], 0, result.dtype)
+    if output.dtype != result.dtype.name:
+        raise Invalid(
+            f"output {output.name!r} is declared as {output.dtype}, "
+            f"but is computed as {result.dtype}"
+        )
+    if isinstance(result, Absent):
+        if output.is_optional:
+            return [(output.absent_name, mark)]
+    elif isinstance(result, TensorList):
+        if output.is_sequence:
+            names = output.item_names(len(result.items))
+            return list(zip(names, result.items or [mark], strict=True))
+    elif not output.is_sequence:
+        return [(output.name, result)]
+    raise Invalid(f"output {output.name!r} is not declared as what it is, a {result.type_string}")
 
 
 def _argument_type(spec: TensorSpec) -> ir.Type:
@@ -168,13 +200,13 @@ def _argument(spec: TensorSpec, value: ir.Value, fixed: Mapping[str, np.ndarray]
 
 def _error(model: Model, regime: Regime, fixed: Collection[str], fault: Invalid) -> Exception:
     """A mismatch may be the feeds' fault if they had a say in the shapes."""
-    declared, chosen = {tensor.name: tensor.shape for tensor in model.inputs}, []
+    declared, chosen = {t.name: t.shape for t in as_parts(model.inputs, regime.shapes)}, []
     for name, shape in regime.shapes.items():
         sizes = (regime.example or regime.shapes)[name]
         shown = [n.name or "?" if isinstance(n, OpenAxis) else str(n) for n in sizes]
         if name in fixed:
             chosen.append(f"the value of {name!r}")
-        elif tuple(shape) != declared[name]:
+        elif tuple(shape) != declared[name] or name not in {t.name for t in model.inputs}:
             chosen.append(f"{name!r} [{', '.join(shown)}]")
     if chosen and isinstance(fault, Mismatch):
         return ShapeError(f"{model.name} can't run with {', '.join(chosen)}: {fault}")

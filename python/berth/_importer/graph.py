@@ -69,6 +69,7 @@ class Graph:
     initializers: dict[str, np.ndarray] = field(default_factory=dict)
     defaults: dict[str, Attribute] = field(default_factory=dict)  # of a function's attributes
     refused: dict[str, Unsupported] = field(default_factory=dict)  # initializers that can't be read
+    output_types: tuple[int, ...] = ()  # of their elements, as declared; 0 where unknown
 
     @cached_property
     def used_values(self) -> set[str]:
@@ -130,7 +131,10 @@ class GraphReader:
         ordered, captures = _sort(nodes, inputs, initializers, outputs)
         arrays = {name: a for name, a in initializers.items() if isinstance(a, np.ndarray)}
         refused = {name: a for name, a in initializers.items() if isinstance(a, Unsupported)}
-        return Graph(inputs, outputs, ordered, captures, arrays, refused=refused)
+        types = tuple(value.type.tensor_type.elem_type for value in proto.output)
+        return Graph(
+            inputs, outputs, ordered, captures, arrays, refused=refused, output_types=types
+        )
 
     def function(self, proto: onnx.FunctionProto) -> Graph:
         opsets = {**self.opsets, **read_opsets(proto.opset_import)}
@@ -190,6 +194,8 @@ class GraphReader:
                 return self._array(place, proto.t)
             case AttributeProto.SPARSE_TENSOR:
                 return self._array(place, proto.sparse_tensor)
+            case AttributeProto.TYPE_PROTO:
+                return proto.tp
             case AttributeProto.GRAPH:
                 with blame(place):
                     return self.graph(proto.g, depth=depth + 1)

@@ -1,5 +1,6 @@
 """Reads a model, and checks all that doesn't depend on the shapes of its inputs."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,13 +8,13 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from .._errors import ModelError
-from .._plan import DeclaredTensor, Metadata
+from .._plan import SEED_INPUT, DeclaredTensor, Metadata
 from . import dtypes, limits
 from .arrays import LFS_ADVICE, LFS_POINTER, ArrayReader
 from .faults import Invalid, Refusals, Unsupported, blame
 from .graph import Graph, GraphReader, domain_name, read_opsets, text
 from .schema import find_schema
-from .support import Functions, check_nodes
+from .support import Functions, check_nodes, draws_numbers
 from .wire import parse_model
 
 _MAX_FILE_BYTES = 2**31  # protobuf's own limit
@@ -96,8 +97,20 @@ def _check(
     inputs = [_declare("input", value, graph, refusals) for value in fed]
     typed = proto.graph.output if refusals else _typed_outputs(proto)
     outputs = [_declare("output", value, graph, refusals) for value in typed]
+    _check_names(inputs, outputs)
+    if draws_numbers(graph, functions):
+        inputs.append(DeclaredTensor(SEED_INPUT, "uint64", (2,)))
     files = tuple(reader.arrays.files)
     return Model(name, tuple(inputs), tuple(outputs), files, graph, functions, _metadata(proto))
+
+
+def _check_names(inputs: list[DeclaredTensor], outputs: list[DeclaredTensor]) -> None:
+    for tensors in inputs, outputs:
+        containers = {tensor.name for tensor in tensors if tensor.is_container}
+        for name in (tensor.name for tensor in tensors):
+            part = re.fullmatch(r"(.*)\[(\d*|none)]", name, re.DOTALL)
+            if name == SEED_INPUT or (part and part[1] in containers):
+                raise Unsupported(f"the name {name!r}, which Berth needs for itself")
 
 
 def _metadata(proto: onnx.ModelProto) -> Metadata:
@@ -137,8 +150,14 @@ def _lacks_type(value: onnx.ValueInfoProto) -> bool:
 def _declare(
     role: str, value: onnx.ValueInfoProto, graph: Graph, refusals: Refusals
 ) -> DeclaredTensor:
-    name, tensor = text(value.name), value.type.tensor_type
-    shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
+    name, inner = text(value.name), value.type
+    if is_optional := inner.HasField("optional_type"):
+        inner = inner.optional_type.elem_type
+    if is_sequence := inner.HasField("sequence_type"):
+        inner = inner.sequence_type.elem_type
+    tensor = inner.tensor_type
+    has_shape = tensor.HasField("shape") and not is_sequence
+    shape = tuple(map(_dimension, tensor.shape.dim)) if has_shape else None
     default = graph.initializers.get(name) if role == "input" else None
     place, dtype = f"{role} {name!r}", dtypes.UINT8
     try:
@@ -146,8 +165,9 @@ def _declare(
             if _lacks_type(value):
                 if not refusals:
                     raise Invalid("it has no type")
-            elif (kind := value.type.WhichOneof("value")) != "tensor_type":
-                raise Unsupported(f"type {str(kind).removesuffix('_type')}")
+            elif (kind := inner.WhichOneof("value")) != "tensor_type":
+                nesting = " inside another" if is_optional or is_sequence else ""
+                raise Unsupported(f"type {str(kind).removesuffix('_type')}{nesting}")
             else:
                 dtype = dtypes.from_onnx(tensor.elem_type)
             if default is None:
@@ -157,7 +177,7 @@ def _declare(
             limits.check_rank(len(shape or ()))
     except Unsupported as fault:
         refusals.add(str(fault), place)
-    return DeclaredTensor(name, dtype.name, shape, default is not None)
+    return DeclaredTensor(name, dtype.name, shape, default is not None, is_sequence, is_optional)
 
 
 def _dimension(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:

@@ -28,6 +28,7 @@ class Call:
     attributes: Mapping[str, Any]
     outputs: tuple[str, ...]
     run: Runner
+    seeds: Tensor | None  # the session's seed and the run's number, if the model draws any
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes.get(name)

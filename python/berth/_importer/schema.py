@@ -65,7 +65,7 @@ class Schema:
                     raise Invalid(f"its input {name} is missing")
                 continue
             actual = operand.type_string
-            if actual not in allowed:
+            if actual not in allowed and f"optional({actual})" not in allowed:
                 raise Invalid(f"its input {name} can't be a {actual}")
             if variable and bound.setdefault(variable, actual) != actual:
                 raise Invalid(f"its input {name} is a {actual}, but another a {bound[variable]}")

@@ -14,6 +14,10 @@ from .schema import OLDEST_OPSET, VENDOR_SCHEMAS, Schema, find_schema
 Functions = Mapping[tuple[str, str, str], Graph]
 
 DATA_DEPENDENT = "a rank, an axis or a setting that depends on the data"
+_RANDOM_OPS = frozenset(
+    {"Bernoulli", "Multinomial"}
+    | {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
 
 
 def check_nodes(graph: Graph, functions: Functions, refusals: Refusals) -> None:
@@ -38,6 +42,15 @@ def _check_graph(graph: Graph, functions: Functions, refusals: Refusals, used: s
                 _check_node(node, functions)
         except Unsupported as fault:
             refusals.add(f"{qualified_name(node)}: {fault}", f"node {node.name!r}", is_used=is_used)
+
+
+def draws_numbers(graph: Graph, functions: Functions) -> bool:
+    """Whether a run may. A Dropout with a `training_mode` does if that turns out to be true."""
+    return any(
+        node.op_type in _RANDOM_OPS or (node.op_type == "Dropout" and any(node.inputs[2:]))
+        for each in (graph, *functions.values())
+        for node in each.walk()
+    )
 
 
 def _inner_graphs(node: Node, functions: Functions) -> list[Graph]:

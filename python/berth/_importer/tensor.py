@@ -240,6 +240,17 @@ class TensorList(Tensor):
         return replace(self, items=tuple(item.settled() for item in self.items))
 
 
+@dataclass(eq=False)
+class Absent(TensorList):
+    """An optional value that holds nothing. One that holds something is that thing itself."""
+
+    is_sequence: bool = False  # what it would hold
+
+    @property
+    def type_string(self) -> str:
+        return f"optional({super().type_string if self.is_sequence else type_string(self.dtype)})"
+
+
 def constant(values: Any, dtype: np.dtype | None = None) -> Tensor:
     array = np.asarray(values, dtype)
     return Tensor(array.dtype, array.shape, array)

@@ -1,20 +1,22 @@
 """Turns what the caller feeds into arrays that kernels can read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._errors import InputError
-from .._plan import DeclaredTensor
+from .._plan import SEED_INPUT, DeclaredTensor, as_parts
+from .containers import taken_apart
 from .device_tensor import DeviceTensor, Resident, read_device_tensor
 from .dlpack import from_dlpack
 from .dtypes import numpy_dtype
 from .names import quoted, shape_text, unknown_name
 
 FixedShape = tuple[int, ...]
-# Each declared input's shape, or None where its default stands.
-Signature = tuple[FixedShape | None, ...]
+# Each declared input's shape, or None where its default stands. With containers among the inputs,
+# the name and shape of each part.
+Signature = tuple[FixedShape | tuple[str, FixedShape] | None, ...]
 
 _BOOL = np.dtype(bool)
 
@@ -22,13 +24,16 @@ _BOOL = np.dtype(bool)
 class Feeds:
     """Reads the feeds of a model with these inputs."""
 
-    def __init__(self, inputs: Sequence[DeclaredTensor], device: str = "cpu") -> None:
-        self._device = device
+    def __init__(
+        self, inputs: Sequence[DeclaredTensor], device: str = "cpu", seed: int = 0
+    ) -> None:
+        self._device, self._seed = device, seed
+        self._has_containers = any(tensor.is_container for tensor in inputs)
         self._inputs = {tensor.name: tensor for tensor in inputs}
         self._dtypes = [(tensor.name, numpy_dtype(tensor.dtype)) for tensor in inputs]
 
     def read(
-        self, feed: Mapping[str, Any], stream: int | None = None
+        self, feed: Mapping[str, Any], stream: int | None = None, run_number: int = 0
     ) -> tuple[dict[str, Any], Signature]:
         """Dense, aligned arrays of the declared types. One that is so already is not copied.
 
@@ -36,6 +41,18 @@ class Feeds:
         """
         if type(feed) is not dict and not isinstance(feed, Mapping):
             raise InputError(f"input_feed must map names to arrays, but is a {type(feed).__name__}")
+        if SEED_INPUT in self._inputs:
+            feed = {SEED_INPUT: np.array([self._seed, run_number], np.uint64), **feed}
+        if not self._has_containers:
+            return self._read_tensors(feed, stream)
+        declared = list(self._inputs.values())
+        parts = taken_apart(declared, feed)
+        arrays, _ = Feeds(as_parts(declared, parts), self._device)._read_tensors(parts, stream)
+        return arrays, signature_of(declared, {name: a.shape for name, a in arrays.items()})
+
+    def _read_tensors(
+        self, feed: Mapping[str, Any], stream: int | None
+    ) -> tuple[dict[str, Any], Signature]:
         arrays = {}
         shapes: list[FixedShape | None] = []
         for name, dtype in self._dtypes:
@@ -73,12 +90,23 @@ class Feeds:
         return tensor
 
     def _wrong_names(self, feed: Mapping[str, Any]) -> InputError:
-        required = [name for name, tensor in self._inputs.items() if not tensor.has_default]
+        required = [tensor.name for tensor in required_inputs(self._inputs.values())]
         missing = [name for name in required if name not in feed]
         problems = [f"the feed lacks the input {quoted(missing)}"] if missing else []
         unknown = [name for name in feed if name not in self._inputs]
         problems += [str(unknown_name("input", name, required)) for name in unknown[:1]]
         return InputError(", and ".join(problems))
+
+
+def required_inputs(inputs: Iterable[DeclaredTensor]) -> list[DeclaredTensor]:
+    """Those that are the caller's to give."""
+    return [tensor for tensor in inputs if not tensor.has_default and tensor.name != SEED_INPUT]
+
+
+def signature_of(inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Any]) -> Signature:
+    if any(tensor.is_container for tensor in inputs):
+        return tuple(sorted(shapes.items()))
+    return tuple(shapes.get(tensor.name) for tensor in inputs)
 
 
 def check_shape(tensor: DeclaredTensor, shape: Sequence[object]) -> None:

@@ -97,6 +97,9 @@ class RunOptions(SimpleNamespace):
         return getattr(self, key)
 
 
+_seed: int | None = None
+
+
 def set_default_logger_severity(level: int) -> None:
     """Berth logs nothing."""
 
@@ -114,7 +117,13 @@ def preload_dlls(*arguments: object, **options: object) -> None:
 
 
 def set_seed(seed: int) -> None:
-    """A random op's numbers follow from its own `seed` attribute."""
+    """For the random ops of sessions that are opened later."""
+    global _seed
+    _seed = seed
+
+
+def session_seed() -> int | None:
+    return _seed
 
 
 def fixed_sizes(options: Any) -> dict[str, int]:

@@ -24,6 +24,7 @@ from ._options import (
     SessionOptions,
     fixed_sizes,
     ignored_options,
+    session_seed,
     uses_env_allocators,
 )
 from ._profile import Profile
@@ -67,8 +68,13 @@ class InferenceSession:
             threads=max(self._options.intra_op_num_threads, 0),
             env=ENVIRONMENT if uses_env_allocators(self._options) else None,
             dims={name: Dim(size, size) for name, size in self._sizes.items()},
+            seed=session_seed(),
         )
-        self._required = {tensor.name for tensor in self._session.get_inputs()}
+        self._required = {
+            tensor.name
+            for tensor in self._session.get_inputs()
+            if not tensor.type.startswith("optional")
+        }
         self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
         if ignored or passed_over:
             message = f"Berth runs on {self._session.device} and ignores "

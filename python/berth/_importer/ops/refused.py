@@ -4,7 +4,4 @@ from ..registry import refuse
 
 refuse("image files", "ImageDecoder")
 refuse("strings", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit")
-refuse("optional values", "Optional")
-refuse("random numbers", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-refuse("random numbers", "Bernoulli", "Multinomial")
 refuse("training", "Adagrad", "Adam", "Gradient", "Momentum")

@@ -1,12 +1,12 @@
-"""Sequences of a length known at compile time, as exporters write for `split` and `unbind`."""
+"""Sequences and optional values. A variant knows how many tensors each of them holds."""
 
 from collections.abc import Sequence
 
 from .. import limits, structure
 from ..dtypes import BOOL, FLOAT32, INT64, from_onnx
 from ..registry import Call, imports
-from ..sizing import require
-from ..tensor import Tensor, TensorList, constant, normalize_axes
+from ..sizing import active_solver, require
+from ..tensor import Absent, Tensor, TensorList, constant, normalize_axes
 from .shapes import split_into
 
 
@@ -75,11 +75,37 @@ def concat_from_sequence(call: Call, sequence: TensorList) -> Tensor:
     return (structure.stack if call["new_axis"] else structure.concat)(sequence.items, axis)
 
 
+@imports("SequenceMap")
+def sequence_map(call: Call, sequence: TensorList, *others: Tensor) -> list[Tensor]:
+    body, length, rows = call["body"], len(sequence.items), []
+    require(len(body.outputs) == len(call.outputs), "its body has another number of outputs")
+    lengths = {len(other.items) for other in others if isinstance(other, TensorList)}
+    require(lengths <= {length}, "its sequences differ in length")
+    for at in range(length):
+        operands = [x.items[at] if isinstance(x, TensorList) else x for x in (sequence, *others)]
+        with active_solver().late.within(at):
+            rows.append(call.run(body, operands))
+    if not rows:
+        return [TensorList(from_onnx(number), ()) for number in body.output_types]
+    return [_sequence(column[0], column) for column in zip(*rows, strict=True)]
+
+
+@imports("Optional")
+def optional(call: Call, value: Tensor | None = None) -> Tensor:
+    if value:
+        return value
+    require(call["type"] is not None, "it needs an input or a type")
+    is_sequence = call["type"].HasField("sequence_type")
+    held = call["type"].sequence_type.elem_type if is_sequence else call["type"]
+    return Absent(from_onnx(held.tensor_type.elem_type), (), is_sequence=is_sequence)
+
+
 @imports("OptionalHasElement")
 def optional_has_element(call: Call, value: Tensor | None = None) -> Tensor:
-    return constant(value is not None, BOOL)
+    return constant(value is not None and not isinstance(value, Absent), BOOL)
 
 
 @imports("OptionalGetElement")
 def optional_get_element(call: Call, value: Tensor) -> Tensor:
+    require(not isinstance(value, Absent), "its input holds nothing")
     return value

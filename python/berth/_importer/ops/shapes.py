@@ -20,8 +20,7 @@ from ..._sizes import (
 )
 from .. import limits, structure
 from ..broadcasting import broadcast_shapes
-from ..dtypes import BOOL, INT64
-from ..faults import Unsupported
+from ..dtypes import INT64
 from ..registry import Call, imports
 from ..sizing import (
     active_solver,
@@ -34,7 +33,7 @@ from ..sizing import (
     require,
     require_all,
 )
-from ..tensor import Span, Tensor, from_sizes, full, normalize_axes, without_twins
+from ..tensor import Span, Tensor, from_sizes, normalize_axes, without_twins
 
 
 def integers(call: Call, name: str, operand: Tensor | None) -> list[int] | None:
@@ -57,15 +56,6 @@ def shape_from(operand: Tensor) -> list[Size]:
 @imports("Identity")
 def identity(call: Call, x: Tensor) -> Tensor:
     return x
-
-
-@imports("Dropout")
-def dropout(
-    call: Call, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    if training and training.number() and (not ratio or ratio.number()):
-        raise Unsupported("random numbers, in training mode")
-    return x, full(x.shape, 1, BOOL if call.version >= 10 else x.dtype)
 
 
 @imports("Shape")

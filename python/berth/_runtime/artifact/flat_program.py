@@ -6,7 +6,7 @@ from contextlib import suppress
 import xxhash
 
 from ..._errors import InputError
-from ..._plan import DeclaredTensor, TensorSpec, Variant
+from ..._plan import DeclaredTensor, TensorSpec, Variant, as_parts
 from ..._sizes import Dims, evaluate
 from ..dtypes import numpy_dtype, onnx_number
 from ..flat_plan import FlatPlan
@@ -51,7 +51,11 @@ def flat_program(manifest: Manifest, checksums: Mapping[str, int]) -> bytes:
         places = (manifest.weights[weight.key] for weight in variant.weights)
         weights += [(place.offset, place.nbytes) for place in places]
         plans += plan
-    inputs, outputs = narrow(manifest.inputs, manifest.outputs, manifest.variants)
+    inputs, outputs = narrow(
+        as_parts(manifest.inputs, {spec.name for spec in first.inputs}),
+        as_parts(manifest.outputs, {spec.name for spec in first.outputs}),
+        manifest.variants,
+    )
     described = tensors(inputs, first.inputs), tensors(outputs, first.outputs)
     properties = manifest.metadata.custom_metadata_map
     tables = writer.write(

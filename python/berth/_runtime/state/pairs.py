@@ -63,6 +63,8 @@ def _find(kind: str, tensors: Sequence[DeclaredTensor], name: str) -> DeclaredTe
 
 
 def _pair(past: DeclaredTensor, present: DeclaredTensor, variants: Sequence[Variant]) -> Pair:
+    if past.is_container or present.is_container:
+        raise InputError(f"a state holds only tensors, so it can't pair {past.name!r}")
     if past.dtype != present.dtype:
         raise InputError(
             f"input {past.name!r} is {past.dtype}, so it can't take output {present.name!r}, "

@@ -95,13 +95,13 @@ class Step:
                 raise InputError(f"output {name!r} goes to the state, so it can't be in out too")
         return places
 
-    def finish(self, sizes: Sizes, outputs: list[Any], wanted: Sequence[int] | None) -> None:
+    def finish(self, sizes: Sizes, outputs: list[Any], wanted: Sequence[str] | None) -> None:
         """Copies those of the state's outputs that were asked for, and moves the state on."""
         state, tie = self._state, self._state._holding.tie
         specs, stores = sizes.plan.variant.outputs, state._stores_by_output
-        if copied := [n for n in wanted or range(len(outputs)) if specs[n].name in stores]:
+        if copied := {name for name in wanted or stores if name in stores}:
             written = self._written | self._extended()
-            for number in copied:
+            for number in (n for n, spec in enumerate(specs) if spec.name in copied):
                 store = stores[specs[number].name]
                 outputs[number] = store.read(written[store.pair.input])
         loose = {**state._holding.loose, **self._next}
