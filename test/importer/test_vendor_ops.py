@@ -139,6 +139,14 @@ def test_embeddings():
     check(nodes, feeds, types={"y1": "int32", "y4": "int32"}, **weights)
 
 
+def test_quantized_embeddings():
+    nodes = """y0, y1 = ms.QEmbedLayerNormalization <epsilon = 1e-5> (
+        ids, mask, W, P, W, G, B, mask, S, T, T, S, T, Z, V, V, V, Z)"""
+    feeds = {"ids": np.int32([[0, 3, 2], [1, 1, 4]]), "mask": np.int32([[1, 1, 1], [1, 1, 0]])}
+    weights = {"W": bytes_of(5, 4), "P": bytes_of(7, 4), "G": bytes_of(4), "B": bytes_of(4, seed=1)}
+    check(nodes, feeds, types={"y1": "int32"}, **weights, **QUANTIZED)
+
+
 def test_ops_that_onnx_runtime_has_only_on_gpus():
     """Against the same in standard ops."""
     fused = """y0, y1 = ms.SkipGroupNorm <groups = 2, activation = 1> (x, S, B, skip, B)

@@ -1,6 +1,8 @@
 """ONNX Runtime's normalisations of embeddings and of groups of channels."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import starmap
 
 from ..dtypes import INT32, compute_dtype
 from ..primitives import SUM, compute, elementwise, reduce, stored_as
@@ -21,8 +23,45 @@ from .gather import take
     mask_index_type=1,
 )
 def embed_layer_normalization(call: Call, ids: Tensor, *operands: Tensor) -> list[Tensor]:
-    segment_ids, words, places, segments, scale, bias = operands[:6]
-    mask, position_ids = (*operands[6:], None, None)[:2]
+    return _embedded(call, ids, *operands)
+
+
+@imports_vendor_op(
+    "com.microsoft.QEmbedLayerNormalization",
+    "ids:int32 segment_ids:int32? words:Q places:Q segments:Q? scale:Q bias:Q mask:int32? "
+    "words_scale:T places_scale:T segments_scale:T? scale_scale:T bias_scale:T "
+    "words_zero:Q places_zero:Q segments_zero:Q? scale_zero:Q bias_zero:Q",
+    2,
+    epsilon=1e-12,
+)
+def quantized_embed_layer_normalization(call: Call, ids: Tensor, *operands: Tensor) -> list[Tensor]:
+    segment_ids, mask = operands[0], operands[6]
+    scales, zeros = operands[7:12], operands[12:]
+    require(not operands[3] or (scales[2] and zeros[2]), "its segments lack a scale or zero point")
+
+    def real(number: int, codes: Tensor) -> Tensor:
+        scale, zero = scales[number].scalar(), zeros[number].scalar()
+        return standard(call, "DequantizeLinear", codes, scale, zero)
+
+    words, places, segments, scale, bias = operands[1:6]
+    tensors = words, places, segments, real(3, scale), real(4, bias)
+    return _embedded(call, ids, segment_ids, *tensors, mask, real=real)
+
+
+def _embedded(
+    call: Call,
+    ids: Tensor,
+    segment_ids: Tensor | None,
+    words: Tensor,
+    places: Tensor,
+    segments: Tensor | None,
+    scale: Tensor,
+    bias: Tensor,
+    mask: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    real: Callable[[int, Tensor], Tensor] = lambda table, rows: rows,
+) -> list[Tensor]:
+    """`real` gives the values of rows that were taken from the first, second or third table."""
     (batch, length), width = ids.dims(2), words.dims(2)[1]
     require(
         bool(segment_ids) == bool(segments), "it needs both segments and their table, or neither"
@@ -32,13 +71,12 @@ def embed_layer_normalization(call: Call, ids: Tensor, *operands: Tensor) -> lis
     else:
         require(length <= places.dims(2)[0], f"it has only {places.shape[0]} positions")
         terms = [places.slice({0: Span(0, length)})]
-    terms += [take(segments, segments.axis(0), segment_ids)] if segments else []
+    terms += [take(segments, segments.axis(0), segment_ids)] if segments and segment_ids else []
     total = compute(
         (batch, length, width),
-        words.dtype,
+        scale.dtype,
         lambda word, *others: sum(others, word),
-        take(words, 0, ids),
-        *terms,
+        *starmap(real, enumerate([take(words, 0, ids), *terms])),
     )
     result = standard(replace(call, outputs=()), "LayerNormalization", total, scale, bias)[0]
     flags = mask.conformed(ids.shape) if mask else full(ids.shape, 0, INT32)
