@@ -1,5 +1,6 @@
 """The manual's code blocks, run as a newcomer would type them."""
 
+import json
 import os
 import platform
 import re
@@ -12,6 +13,7 @@ import onnx
 import pytest
 
 import berth
+from support.runtime_only import RuntimeOnly
 from support.small_models import assert_runs_two_layers, two_layers
 
 ROOT = Path(__file__).parents[1]
@@ -30,8 +32,9 @@ def run_snippets(page):
             exec(text, scope)
         else:
             assert language == "sh", text
-            # `make` is what runs this test, so it only says what it would do.
-            prelude = f'make() {{ command make -n -C {ROOT} "$@"; }}\n'
+            # `make` is what runs this test, so it only says what it would do. In Docker's place,
+            # the test runs the container's command itself.
+            prelude = f'make() {{ command make -n -C {ROOT} "$@"; }}; docker() {{ :; }}\n'
             subprocess.run(["bash", "-e", "-c", prelude + text], check=True)
 
 
@@ -46,6 +49,10 @@ def clone(tmp_path, monkeypatch):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the guide runs an x86-64 artifact")
 def test_the_guide_and_the_readme(clone):
     run_snippets("docs/guide.md")
+    dockerfile = (ROOT / "examples/Dockerfile").read_text()
+    _, *command = json.loads(re.search("^CMD (.*)", dockerfile, re.MULTILINE)[1])
+    status, said = RuntimeOnly(clone / "site").berth(*(word.lstrip("/") for word in command))
+    assert status == 0 and "scores" in said, said
     run_snippets("README.md")
     assert "berth.launch" in (clone / "repaired.mlir").read_text()
     assert (clone / "arena.html").exists()
