@@ -1,9 +1,11 @@
 """Sequences and optional values as inputs and outputs."""
 
 import numpy as np
+import onnx
 import pytest
 
 import berth
+from berth.tools.cli import main
 from support.graphs import assert_close, normal, open_session, parse_model, run_onnxruntime
 
 SEQUENCES = parse_model(
@@ -69,3 +71,13 @@ def test_a_program_is_for_the_parts_that_its_shapes_name(tmp_path):
         session.run(None, feed | {"xs": normal(9)})
     with pytest.raises(berth.InputError, match="lacks the input 'xs'"):
         session.run(None, {"ys": [], "z": normal(2)})
+
+
+def test_the_commands_take_parts(tmp_path):
+    onnx.save(SEQUENCES, model := tmp_path / "model.onnx")
+    shapes = ["--shape", "xs[0]=2x3", "--shape", "ys[]=0"]
+    assert main(["verify", str(model), "--against", "onnxruntime", *shapes]) == 0
+    program = berth.compile(SEQUENCES, shapes={"xs[0]": [berth.Dim(), 3], "ys[]": [0]})
+    program.save(artifact := tmp_path / "model.berth")
+    assert main(["run", str(artifact), "-o", str(tmp_path / "out.npz"), *shapes]) == 0
+    assert np.load(tmp_path / "out.npz")["longer[0]"].shape == (2, 3)

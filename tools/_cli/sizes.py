@@ -2,7 +2,7 @@
 
 import itertools
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from berth import Dim, InputError
@@ -11,7 +11,7 @@ from berth._plan import DeclaredTensor, Variant
 from berth._runtime.axes import axis_name, by_axis_names
 from berth._runtime.bundle import Bundle
 from berth._runtime.choice import variant_at, variants_for
-from berth._runtime.feeds import check_shape
+from berth._runtime.feeds import Shape, check_shape
 from berth._runtime.names import unknown_name
 
 
@@ -21,15 +21,18 @@ def session_dims(inputs: Sequence[DeclaredTensor], options: Namespace) -> dict[s
     if any(not isinstance(sizes, Dim) and len(set(sizes)) > 1 for sizes in dims.values()):
         raise InputError("one run takes one size for each dimension, but --dim gives several")
     implied = {name: min(s.values()) for name, s in named_sizes(inputs, options.shapes).items()}
-    return implied | dims | _axes_of_shapes(inputs, options)
+    # The parts of a container come only with a feed.
+    parts = {part.name for tensor in inputs for part in tensor.parts_among(options.shapes)}
+    shapes = {name: shape for name, shape in options.shapes.items() if name not in parts}
+    return implied | dims | _axes_of_shapes(inputs, shapes)
 
 
 def sizes_asked(bundle: Bundle, options: Namespace) -> list[dict[str, int]]:
     """Each combination of the flags' sizes that some variant of the artifact takes."""
-    dims = by_axis_names(bundle.inputs, options.dims | options.at)
+    dims = by_axis_names(bundle.input_parts, options.dims | options.at)
     if any(isinstance(sizes, Dim) for sizes in dims.values()):
         raise InputError(f"{options.model} is compiled already, so --dim takes sizes, not a range")
-    axes, served, refusal = _axes_of_shapes(bundle.inputs, options), [], None
+    axes, served, refusal = _axes_of_shapes(bundle.input_parts, options.shapes), [], None
     for sizes in itertools.product(*dims.values()):
         try:
             variants_for(bundle, asked := dict(zip(dims, sizes, strict=True)) | axes)
@@ -49,10 +52,10 @@ def variant_of_artifact(bundle: Bundle, options: Namespace) -> Variant:
     return max(variants, key=lambda variant: int(variant.arena_bytes))
 
 
-def _axes_of_shapes(inputs: Sequence[DeclaredTensor], options: Namespace) -> dict[str, int]:
-    return dict(
-        pair for name in options.shapes for pair in _axes(inputs, name, options.shapes[name])
-    )
+def _axes_of_shapes(
+    inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape]
+) -> dict[str, int]:
+    return dict(pair for name in shapes for pair in _axes(inputs, name, shapes[name]))
 
 
 def _axes(

@@ -14,7 +14,7 @@ from argparse import ArgumentParser, Namespace
 import numpy as np
 
 from berth._api import hooks
-from berth._plan import Launch, Variant, launches
+from berth._plan import SEED_INPUT, Launch, Variant, launches
 from berth._runtime.names import quoted
 
 from .arguments import add_model, add_session, amount
@@ -22,7 +22,7 @@ from .comparison import Divergence, compare, first_divergence
 from .opening import open_session, require_onnx
 from .references import NAMES, reference_values, require_onnxruntime
 from .tables import print_table
-from .text import nodes_text, printable, progress
+from .text import nodes_text, note, printable, progress
 from .tolerance import COARSE_RTOL, RTOL, choose_tolerance
 
 _MISMATCH = 3
@@ -78,6 +78,8 @@ def main(options: Namespace) -> int:
         if not any(result.complaint for result in results.values()):
             print("All outputs match.")
             return 0
+        if any(spec.name == SEED_INPUT for spec in variant.inputs):
+            note("the model draws random numbers, and no two runtimes draw the same ones")
         with progress("Looking for the first kernel that differs"):
             values = [o.value for launch in launches(variant.commands) for o in launch.operands]
             expected = reference_for(names + values)

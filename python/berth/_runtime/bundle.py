@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .._plan import Code, DeclaredTensor, Metadata, Variant
+from .._plan import Code, DeclaredTensor, Metadata, Variant, as_parts
 from .blob import Blob
 
 FORMAT_VERSION = 2
@@ -18,3 +18,8 @@ class Bundle:
     weights: Mapping[str, Blob]  # by `Weight.key`
     metadata: Metadata = field(default_factory=Metadata)
     format_version: int = FORMAT_VERSION  # of the artifact that it was read from
+
+    @property
+    def input_parts(self) -> tuple[DeclaredTensor, ...]:
+        """The inputs, with the parts that were compiled for in the place of each container."""
+        return as_parts(self.inputs, {spec.name for spec in self.variants[0][0].inputs})

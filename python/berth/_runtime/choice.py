@@ -29,7 +29,7 @@ def main_variant(bundle: Bundle, served: Mapping[int, Chosen]) -> int:
 
 def variants_for(bundle: Bundle, dims: Chosen | None) -> dict[int, Chosen]:
     """Those that take these sizes, by their numbers, each with the sizes of its own dims."""
-    asked = by_axis_names(bundle.inputs, {} if dims is None else dims)
+    asked = by_axis_names(bundle.input_parts, {} if dims is None else dims)
     asked = {name: whole_number(f"dimension {name!r}", size) for name, size in asked.items()}
     if not asked:
         return {number: {} for number in range(len(bundle.variants))}
@@ -65,7 +65,7 @@ def _shapes(bundle: Bundle, variant: Variant, asked: Chosen) -> list[list[int]]:
 
 
 def _given_axes(bundle: Bundle, variant: Variant, asked: Chosen) -> Iterator[tuple[Axis, int]]:
-    declared = {tensor.name: tensor.shape or () for tensor in bundle.inputs}
+    declared = {tensor.name: tensor.shape or () for tensor in bundle.input_parts}
     values, labels, known = Dims(variant.dims).values(), {}, {}
     for number, spec in enumerate(variant.inputs):
         for axis, (name, size) in enumerate(zip(declared[spec.name], spec.shape, strict=False)):
