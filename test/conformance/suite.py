@@ -58,7 +58,7 @@ def run_case(case, runner):
         for inputs, outputs in case.data_sets:
             (actual, detail), expected = run(list(map(_value, inputs))), list(map(_value, outputs))
             try:
-                Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
+                Runner.assert_similar_outputs(*map(_flat, (expected, actual)), case.rtol, case.atol)
             except AssertionError as error:
                 if case.name in known_differences(runner):
                     return Outcome(Status.DIFFERS, _summary(error))
@@ -92,6 +92,12 @@ def _value(value):
     if isinstance(value, onnx.TensorProto):
         return onnx.numpy_helper.to_array(value)
     return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def _flat(outputs):
+    """ONNX's comparison fails on a sequence that holds a scalar, and overlooks its length."""
+    nested = ([np.array(len(x)), *x] if isinstance(x, list) else [x] for x in outputs)
+    return [array for arrays in nested for array in arrays]
 
 
 def _summary(error):

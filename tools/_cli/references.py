@@ -18,7 +18,9 @@ NAMES = {"reference": "ONNX's reference evaluator", "onnxruntime": "ONNX Runtime
 _FATAL_ONLY = 4
 
 
-def reference_values(against: str, model: Path, feed: Feeds, names: Collection[str]) -> dict[str, Any]:
+def reference_values(
+    against: str, model: Path, feed: Feeds, names: Collection[str]
+) -> dict[str, Any]:
     """Those of the named values that the model's main graph has, outputs or not."""
     import onnx
 

@@ -11,7 +11,7 @@ from berth._plan import DeclaredTensor, Variant
 from berth._runtime.axes import axis_name, by_axis_names
 from berth._runtime.bundle import Bundle
 from berth._runtime.choice import variant_at, variants_for
-from berth._runtime.feeds import Shape, check_shape
+from berth._runtime.feeds import FixedShape, check_shape
 from berth._runtime.names import unknown_name
 
 
@@ -53,7 +53,7 @@ def variant_of_artifact(bundle: Bundle, options: Namespace) -> Variant:
 
 
 def _axes_of_shapes(
-    inputs: Sequence[DeclaredTensor], shapes: Mapping[str, Shape]
+    inputs: Sequence[DeclaredTensor], shapes: Mapping[str, FixedShape]
 ) -> dict[str, int]:
     return dict(pair for name in shapes for pair in _axes(inputs, name, shapes[name]))
 
