@@ -18,7 +18,7 @@ from berth._ir.kernel import payload
 from berth._ir.locations import fused_location
 from berth._ir.types import shape_of
 from berth._ir.views import View
-from berth._sizes import is_late
+from berth._sizes import Size, is_late
 
 from .._registry import register_pass
 from ._accesses import plain_loop
@@ -66,7 +66,7 @@ def _narrow(op: linalg.GenericOp, user: ops.ViewOp) -> None:
 def _slice_of(operand: Input, view: View, cut: set[int]) -> View | None:
     """The part of the operand that the slice of the result reads."""
     whole = shape_of(operand.tensor)
-    parts = []
+    parts: list[tuple[Size, Size, int]] = []
     for at, size in zip(operand.access, whole, strict=True):
         if not cut.intersection(at.loops):
             parts.append((0, size, 1))

@@ -77,7 +77,7 @@ def _convert(
             raise Refusal("it returns nothing, so there is nothing to compute")
         arguments = []
         for number, written in enumerate(old.type.inputs):
-            type_ = _argument_type(scope, number, written, shapes and shapes[number])
+            type_ = _argument_type(scope, number, written, shapes[number] if shapes else None)
             arguments.append(from_tensor(block.add_argument(type_, ir.Location.current), written))
         results = [as_tensor(scope, value) for value in scope.run(old.entry_block, arguments)]
         func.ReturnOp(results)

@@ -304,8 +304,8 @@ def evaluated(part: Any, values: Mapping[str, int]) -> Any:
         return evaluate(part, values)
     if isinstance(part, tuple):
         return tuple(evaluated(each, values) for each in part)
-    if is_dataclass(part):
-        return type(part)(*(evaluated(getattr(part, f.name), values) for f in fields(part)))  # type: ignore[operator]
+    if is_dataclass(part) and not isinstance(part, type):
+        return type(part)(*(evaluated(getattr(part, f.name), values) for f in fields(part)))
     return part
 
 

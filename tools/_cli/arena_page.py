@@ -11,7 +11,7 @@ from berth._plan import ALIGNMENT, Variant, launches
 from berth._runtime.choice import main_variant, variants_for
 from berth._runtime.guards import dim_title
 from berth._runtime.names import shape_text
-from berth._sizes import Axis, Dimension, Polynomial, Size, named, names_in
+from berth._sizes import Axis, Dimension, Late, Polynomial, Size, named, names_in
 
 from .text import nodes_text
 
@@ -61,12 +61,14 @@ def _describe(variant: Variant, sizes: Mapping[str, int]) -> dict[str, Any]:
 
 def _dimension(variant: Variant, dim: Dimension, sizes: Mapping[str, int]) -> dict[str, Any]:
     """The reader picks those that have no formula. An axis has one if others decide its size."""
-    formula: Size | Axis = dim.source
-    if isinstance(formula, Axis):
-        formula = variant.inputs[formula.input].shape[formula.axis]
+    source = dim.source
+    if isinstance(source, Axis):
+        formula = variant.inputs[source.input].shape[source.axis]
+    else:
+        formula = named(dim.name) if isinstance(source, Late) else source
     for guard in variant.guards:
         rest = named(dim.name) - guard.size
-        is_solved = guard.is_equality and guard.is_required and isinstance(dim.source, Axis)
+        is_solved = guard.is_equality and guard.is_required and isinstance(source, Axis)
         if is_solved and dim.name not in _roots(variant, rest):
             formula = rest
     if formula != named(dim.name):
@@ -81,7 +83,7 @@ def _roots(variant: Variant, size: Size) -> set[str]:
     """The dims that it names, and those that they come from."""
     names = set(names_in(size))
     for dim in reversed(variant.dims):
-        if dim.name in names and not isinstance(dim.source, Axis):
+        if dim.name in names and not isinstance(dim.source, Axis | Late):
             names.update(names_in(dim.source))
     return names
 

@@ -10,6 +10,7 @@ from berth._api import hooks
 from berth._plan import KernelOperand, Launch, Region, Space
 from berth._runtime.devices.base import Bindings
 from berth._runtime.names import shape_text
+from berth._sizes import product
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class _Tracer:
         self._doubts: dict[Region, dict[int, Launch]] = {}
         self.found: Divergence | None = None
 
-    def observe(self, launch: Launch, bindings: Bindings, run: Callable[[], None]) -> None:
+    def observe(self, launch: Launch, bindings: Bindings, run: Callable[[], object]) -> None:
         run()
         if self.found:
             return
@@ -122,7 +123,7 @@ class _Tracer:
 
     def _check(self, operand: KernelOperand, bindings: Bindings) -> str | None:
         expected = self._expected.get(operand.value)
-        if expected is None or expected.size != np.prod(operand.shape):
+        if expected is None or expected.size != product(operand.shape):
             return None
         actual = hooks.read_operand(self._session, bindings, operand).reshape(expected.shape)
         if _is_integer(actual) and _is_integer(expected):
@@ -143,8 +144,11 @@ def _is_integer(array: np.ndarray) -> bool:
 
 def _overlap(a: Region, b: Region) -> bool:
     is_same_buffer = (a.space, a.index) == (b.space, b.index)
-    return is_same_buffer and a.offset < b.offset + b.nbytes and b.offset < a.offset + a.nbytes
+    return is_same_buffer and bool(
+        a.offset < b.offset + b.nbytes and b.offset < a.offset + a.nbytes
+    )
 
 
 def _holds(a: Region, b: Region) -> bool:
-    return _overlap(a, b) and a.offset <= b.offset and b.offset + b.nbytes <= a.offset + a.nbytes
+    is_inside = a.offset <= b.offset and b.offset + b.nbytes <= a.offset + a.nbytes
+    return _overlap(a, b) and bool(is_inside)

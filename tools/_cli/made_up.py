@@ -33,7 +33,8 @@ def choose_inputs(
     dims: dict[str, Any] = {name: s for name, s in asked.items() if not isinstance(s, Dim)}
     known = {*dims, *named_sizes(inputs, {name: tuple(shape) for name, shape in shapes.items()})}
     unset = [tensor for tensor in inputs if not tensor.has_default and tensor.name not in shapes]
-    named, unnamed = {}, {}
+    named: dict[str, int] = {}
+    unnamed = {}
     for tensor in unset:
         for axis, size in enumerate(tensor.shape or ()):
             key = axis_name(tensor.name, axis)

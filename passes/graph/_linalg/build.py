@@ -10,7 +10,7 @@ from berth._ir.buffers import number
 from berth._ir.generic import Access, build_parallel, empty, identity, loop_index, splat
 from berth._ir.scalar import Scalar, constant
 from berth._ir.types import i, index, is_float, shape_of
-from berth._sizes import Shape, is_empty, known
+from berth._sizes import Shape, Size, is_empty, known
 
 from .scope import Scope
 from .terms import ScalarTerm, emit, loaded, storage_type, stored, walk
@@ -85,7 +85,7 @@ def extracted(
     if is_empty(shape := shape_of(source)):
         return derived(written, lambda: loaded(constant(0, storage_type(written)), written))
 
-    def within(at: ScalarTerm, size: int) -> ScalarTerm:
+    def within(at: ScalarTerm, size: Size) -> ScalarTerm:
         while at.name.startswith("arith.index_cast") and {at.type, at.operands[0].type} == {
             i(64),
             index(),

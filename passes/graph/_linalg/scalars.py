@@ -11,7 +11,7 @@ from berth._ir.attributes import has_fastmath, read_size
 from berth._ir.scalar import Scalar, select
 from berth._ir.types import compute_type, i, shape_of
 
-from .build import element_of, elementwise
+from .build import Reads, element_of, elementwise
 from .functions import FUNCTIONS, is_normal
 from .index_arithmetic import fold
 from .scope import Scope, converts
@@ -35,7 +35,8 @@ def scalar_op(scope: Scope, op: ir.OpView, *operands: Converted) -> Sequence[Con
     if (folded := fold(scope, op, operands)) is not None:
         return [folded]
     tensors = [operand for operand in operands if isinstance(operand, ir.Value)]
-    terms, reads = [], {}
+    reads: Reads = {}
+    terms = []
     for old, operand in zip(op.operands, operands, strict=True):
         if isinstance(operand, ir.Value):
             for a, b in zip(shape_of(operand), shape_of(tensors[0]), strict=True):

@@ -180,7 +180,8 @@ def _tiling(scope: Scope, op: ir.OpView, shape: Shape) -> tuple[Shape, Shape, li
     if not all(isinstance(tile.size, int) and tile.size > 0 for tile in tiles):
         raise Refusal("the sizes of its tiles must be constants")
     by_axis = dict(zip(op.inner_dims_pos, map(known_size, tiles), strict=True))
-    whole, split, firsts = [], [], []
+    split: list[Size] = []
+    whole, firsts = [], []
     for axis, size in enumerate(shape):
         count = ceil_div(size, by_axis.get(axis, 1))
         whole.append(count * by_axis.get(axis, 1))

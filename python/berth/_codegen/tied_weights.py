@@ -24,6 +24,7 @@ def is_table(kernel: KernelFunction, number: int) -> bool:
 def stored_digits(port: Port) -> list[Digit] | None:
     """How a stored weight is laid out; None if its packing does more than move elements."""
     shape = fixed(port.layout.shape)
+    digits: list[Digit] | None
     if not port.packing:
         digits = [Digit(axis, 1, shape[axis]) for axis in port.layout.order]
     elif describe := RECIPES[port.packing.recipe].digits:

@@ -89,9 +89,10 @@ class MlirModel:
             return
         except PassError as error:
             diagnostics = list(from_pass(error))
-            kind = {SizeRefusal: ShapeError, NotStatic: SizesNeeded}.get(
-                type(error.__cause__), kind
-            )
+            if isinstance(error.__cause__, SizeRefusal):
+                kind = ShapeError
+            elif isinstance(error.__cause__, NotStatic):
+                kind = SizesNeeded
         except ir.MLIRError as error:
             diagnostics = [each for found in error.error_diagnostics for each in from_mlir(found)]
         message = "\n".join(each.format(self._source) for each in diagnostics) or self.name

@@ -42,10 +42,10 @@ def _stretch(size: Size, wanted: Size, message: str) -> None:
 
 
 def _common_size(a: Size, b: Size, message: str) -> Size:
-    for size, other in ((a, b), (b, a)):
-        if _is_never_one(size) or _parts(other) <= _parts(size):
-            _stretch(other, size, message)
-            return size
+    for whole, other in ((a, b), (b, a)):
+        if _is_never_one(whole) or _parts(other) <= _parts(whole):
+            _stretch(other, whole, message)
+            return whole
     if prefer(equals(a, b)):
         return a
     solver, parts = active_solver(), _parts(a) | _parts(b)

@@ -61,7 +61,7 @@ class Read:
         strides = [0] * len(extents)
         for at, stride in zip(self.access, array.strides, strict=True):
             for number, step in at.terms:
-                strides[number] += step * stride if extents[number] > 1 else 0
+                strides[number] += int(step) * stride if extents[number] > 1 else 0
         shape = [extent if stride else 1 for extent, stride in zip(extents, strides, strict=True)]
         first = as_bits(array)[tuple(slice(at.constant, None) for at in self.access)]
         return np.lib.stride_tricks.as_strided(first, shape, strides).view(array.dtype)

@@ -1,6 +1,7 @@
 """Weights that stay quantised: a product or a gather unpacks their codes as it reads them."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from mlir import ir
 
 from .._ir.generic import identity
 from .._ir.quantized import MAY_QUANTIZE
-from .._sizes import ceil_div, equals
+from .._sizes import ceil_div, equals, fixed
 from . import structure
 from .constants import uniform_value
 from .dtypes import FLOAT32, UINT8, bits, finite_bounds, is_float
@@ -44,7 +45,8 @@ class QuantizedMatrix:
         codes[:, :depth] = values.astype(np.int16) - low
         raised = np.broadcast_to((zeros.astype(np.int16) - low).astype(UINT8), shape)
         parts = pack_codes(codes, width).reshape(*shape, -1), np.broadcast_to(scales, shape), raised
-        return cls(*(constant(np.ascontiguousarray(part)) for part in parts), width, depth)
+        packed, scale, zero = (constant(np.ascontiguousarray(part)) for part in parts)
+        return cls(packed, scale, zero, width, depth)
 
     def dequantized(self) -> Tensor:
         """`[columns, blocks, bytes, parts]` in f32. It is never folded."""
@@ -65,7 +67,7 @@ class QuantizedMatrix:
         require(x.rank and equals(x.shape[-1], self.depth), message)
         weights, rows, none = self.dequantized(), x.shape[:-1], [0] * x.rank
         columns, *steps = weights.shape
-        spare = int(np.prod(steps)) - self.depth
+        spare = prod(fixed(steps)) - self.depth
         x = structure.pad(x.conformed((*rows, self.depth)), none, replaced(none, x.rank - 1, spare))
         loops = identity(x.rank + 3)
         lhs = Read(x.reshape((*rows, *steps)), replaced(loops, len(rows)))

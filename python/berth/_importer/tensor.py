@@ -13,7 +13,7 @@ from .._ir import views
 from .._ir.generic import empty
 from .._ir.layout import Layout
 from .._ir.types import element_type, shape_of
-from .._sizes import Shape, Size, Undecided, equals, is_empty, known, named, product, same
+from .._sizes import Shape, Size, Undecided, equals, fixed, is_empty, known, named, product, same
 from . import limits, size_arrays
 from .broadcasting import require_broadcast
 from .constants import materialize, may_fold, uniform_value
@@ -163,7 +163,7 @@ class Tensor:
             return self._uniform(shape)
         is_small = self.entries is None or known(product(shape) <= size_arrays.MAX_ENTRIES)
         if self.listed is not None and not any_open(*shape) and is_small:
-            return self._listing(np.broadcast_to(self.listed, shape))
+            return self._listing(np.broadcast_to(self.listed, fixed(shape)))
         return self._view(views.broadcast(self.materialize(), shape))
 
     def fitted(self, shape: Sequence[Size]) -> Tensor:
@@ -185,7 +185,7 @@ class Tensor:
         if self.is_empty or self._stays_uniform((*starts, *shape)):
             return self._uniform(shape)
         if self.listed is not None and not any_open(*starts, *shape):
-            cuts = (slice(start, start + (n - 1) * step + 1, step) for start, n, step in spans)
+            cuts: list[Any] = [slice(at, at + (n - 1) * step + 1, step) for at, n, step in spans]
             return self._listing(self.listed[(*cuts, ...)])
         return self._view(views.sliced(self.materialize(), starts, shape, steps))
 
@@ -260,7 +260,7 @@ def full(shape: Sequence[Size], value: Any, dtype: np.dtype) -> Tensor:
     limits.check_shape(shape)
     if any_open(*shape):
         return Tensor(dtype, tuple(shape), fill=np.asarray(value, dtype))
-    return constant(np.broadcast_to(np.asarray(value, dtype), shape))
+    return constant(np.broadcast_to(np.asarray(value, dtype), fixed(shape)))
 
 
 def from_entries(entries: np.ndarray, dtype: np.dtype) -> Tensor:

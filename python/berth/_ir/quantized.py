@@ -9,6 +9,7 @@ An emitter that doesn't know this form is still right, since the payload says it
 """
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from mlir import ir
 from mlir.dialects import arith, linalg
@@ -21,7 +22,8 @@ from .types import f32, i, shape_of
 # On a product's `arith.mulf`: the left factor may be rounded to bytes, with a scale for each block.
 MAY_QUANTIZE = "berth.may_quantize"
 
-PerBlock = ir.Value | float  # a tensor `[columns, blocks]`, or the value that all blocks have
+# A tensor `[columns, blocks]`, or the value that all blocks have.
+PerBlock: TypeAlias = ir.Value | float
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What sessions share: allocators, weights and threads."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
@@ -25,7 +26,9 @@ class DeviceMemory:
         self._allocator = ArenaAllocator(device.name) if allocator is None else allocator
         self.free = self._allocator.free
         # `lend(nbytes, purpose, run)` gives memory that `take_back(run)` frees.
-        self.lend = self._allocator._lend if type(self._allocator) is ArenaAllocator else self._lend
+        self.lend: Callable[[int, Purpose, Run], int] = (
+            self._allocator._lend if type(self._allocator) is ArenaAllocator else self._lend
+        )
         self._lock = new_lock()
         self._users: Counter[str] = Counter()
         self._addresses: dict[str, int] = {}

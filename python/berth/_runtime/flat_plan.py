@@ -46,7 +46,7 @@ class _Step(IntEnum):
 
 
 def _nbytes(spec: TensorSpec) -> Size:
-    return prod(spec.shape, start=numpy_dtype(spec.dtype).itemsize)  # type: ignore[arg-type]
+    return prod(spec.shape, start=numpy_dtype(spec.dtype).itemsize)
 
 
 def unequal_trips(take: Take) -> str:
@@ -243,5 +243,6 @@ def thread_scratch_bytes(variant: Variant, stage: int = 0) -> Size:
     """What each CPU thread after the first needs; the first one's is in the stage's arena."""
     regions = (launch.scratch for launch in launches(variant.commands))
     sizes = [region.nbytes for region in regions if region and region.index == stage]
-    fixed = max((size for size in sizes if isinstance(size, int)), default=0)
-    return aligned(maximum(fixed, *dict.fromkeys(s for s in sizes if not isinstance(s, int))))
+    fixed: Size = max((size for size in sizes if isinstance(size, int)), default=0)
+    others: dict[Size, None] = dict.fromkeys(s for s in sizes if not isinstance(s, int))
+    return aligned(maximum(fixed, *others))

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -110,14 +110,14 @@ class LoadedVariant:
             outputs[number] = self.new_output(known, number)
             return address_of(outputs[number])
 
-        lend = partial(self.memory.lend, purpose=Purpose.SCRATCH, run=run)
+        lend = lambda nbytes: self.memory.lend(nbytes, Purpose.SCRATCH, run)
         return LateRun(sizes, self._further_threads, lend, place_output)
 
     def run(
         self,
         sizes: Sizes,
         feeds: Mapping[str, np.ndarray],
-        outputs: list[np.ndarray],
+        outputs: list[Any],
         run: Run,
         observer: Observer | None,
     ) -> None:

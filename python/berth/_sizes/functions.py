@@ -60,7 +60,7 @@ def _extreme(function: str, a: AnySize, b: AnySize) -> AnySize:
     for low, high in ((a, b), (b, a)):
         if known(low <= high):
             return low if function == "min" else high
-    return apply(function, *sorted((a, b), key=lambda size: (isinstance(size, int), str(size))))  # type: ignore[return-value]
+    return apply(function, *sorted((a, b), key=lambda size: (isinstance(size, int), str(size))))
 
 
 def indicator(claim: Claim) -> Size:

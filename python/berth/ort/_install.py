@@ -46,7 +46,7 @@ class _Distribution(metadata.Distribution):
 class _Finder(metadata.DistributionFinder):
     """Libraries such as Optimum ask whether the distribution is there before they import it."""
 
-    def find_spec(self, *arguments: object) -> None:  # type: ignore[override]
+    def find_spec(self, *arguments: object) -> None:
         return None
 
     def find_distributions(

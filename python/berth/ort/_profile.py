@@ -24,7 +24,7 @@ class Profile:
         times = {"ts": (start - self.start_ns) // 1000, "dur": (time.time_ns() - start) // 1000}
         owner = {"pid": os.getpid(), "tid": threading.get_native_id()}
         self._events.append(
-            {"cat": "Session", "name": "model_run", "ph": "X", "args": {}} | times | owner
+            {"cat": "Session", "name": "model_run", "ph": "X", "args": {}, **times, **owner}
         )
 
     def write(self) -> str:

@@ -73,7 +73,7 @@ class Depth(NamedTuple):
     chunks: int
 
     @property
-    def count(self) -> int:
+    def steps(self) -> int:
         return int(product(self.outer.values())) * self.pieces
 
 

@@ -76,10 +76,10 @@ class MatrixEmitter(ContractionEmitter):
         blocks, panels = Blocks.of(rows, _MOST_WINDOW_ROWS), typical(self.panels)
         patch, parts = MatrixPatch(windows, blocks.box), self.factors.lhs_parts
         matrices = ceil_div(typical(patch.rows), SIDE) * self.tile.vectors
-        own = matrices * (20 * windows.depth.count * len(self.factors.pairs) + 32)
+        own = matrices * (20 * windows.depth.steps * len(self.factors.pairs) + 32)
         own += typical(patch.pixels) * windows.depth.chunks * 4 * parts // panels
         if self._splits_weights:
-            own += windows.depth.count * SIDE * 8 * self.tile.vectors
+            own += windows.depth.steps * SIDE * 8 * self.tile.vectors
         other = typical(blocks.rows * self.depth) * self.tile.vectors * 0.6
         return other / own if other * panels * typical(product(blocks.grid)) >= _LEAST_CYCLES else 0
 
@@ -135,16 +135,16 @@ class MatrixEmitter(ContractionEmitter):
 
     @property
     def panel_size(self) -> int:
-        return self.windows.depth.count * self.step_size
+        return self.windows.depth.steps * self.step_size
 
     @cached_property
     def slice_steps(self) -> int:
-        count = self.windows.depth.count
+        count = self.windows.depth.steps
         return int(even_part(count, _SLICE_STEPS)) if self._splits_weights else count
 
     @property
     def slices(self) -> int:
-        return ceil_div(self.windows.depth.count, self.slice_steps)
+        return ceil_div(self.windows.depth.steps, self.slice_steps)
 
     @cached_property
     def tiles(self) -> Size:
@@ -205,7 +205,7 @@ class MatrixEmitter(ContractionEmitter):
             height = select(number < stop, (rows - evaluator.value(now.tile * _HEIGHT)), 0)
             tile = MatrixTile(self.factors, self.tile.vectors, height > SIDE)
             done = evaluator.value(now.slice * self.slice_steps)
-            steps = (self.windows.depth.count - done).minimum(self.slice_steps)
+            steps = (self.windows.depth.steps - done).minimum(self.slice_steps)
             is_live, is_new = height > 0, number.eq(first) | evaluator.value(now.tile).eq(0)
             weights = self.rhs_panel(thread, block.origin, now.panel)
             weights += now.slice * (self.slice_steps * self.step_size)
@@ -323,7 +323,7 @@ class MatrixEmitter(ContractionEmitter):
             sums.store(constant(0, f32()))
             with evaluator.loops(*self.steps.values()) as steps:
                 step = evaluator.value(row_major(steps, [*taps, depth.chunks * depth.chunk]))
-                line, member = evaluator.unflatten(step, [depth.count * depth.step // group, group])
+                line, member = evaluator.unflatten(step, [depth.steps * depth.step // group, group])
                 weights = self.rhs_panel(thread, row, panel) + member
                 weights += (line * width + evaluator.lane(width)) * group
                 element = self._element(

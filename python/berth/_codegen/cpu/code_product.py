@@ -65,7 +65,7 @@ class CodeProductEmitter(CpuEmitter):
     @cached_property
     def group(self) -> int:
         """The rows of a unit: whole tiles, which stay in the second-level cache when staged."""
-        height, row_bytes = self.tile.height, 4 * sum(self._staged_sizes(1).values())
+        height, row_bytes = self.tile.height, 4 * int(sum(self._staged_sizes(1).values()))
         fitting = min(self.machine.l2_bytes // 2 // row_bytes, _MAX_ROWS)
         return max(fitting // height, 1) * height
 

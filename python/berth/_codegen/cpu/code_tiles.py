@@ -139,8 +139,8 @@ class FloatTile(CodeTile):
             def add_code(number: Scalar, totals: list[Scalar]) -> list[Scalar]:
                 number, variables = number.unsigned(), codes.buffer.variables
                 shift = (number * weight.bits).cast(i(32), signed=False)
-                at = number % weight.parts * weight.block_bytes + number / weight.parts
-                at = variables.variable(at) + word * WORD_BYTES
+                byte = number % weight.parts * weight.block_bytes + number / weight.parts
+                at = variables.variable(byte) + word * WORD_BYTES
                 columns = [centered(w, shift, o) for w, o in zip(words, offsets, strict=True)]
                 pairs = (((row + at).load(), column) for row in rows for column in columns)
                 added = [fma(*pair, t) for pair, t in zip(pairs, totals[:count], strict=True)]

@@ -27,9 +27,10 @@ def spread_prefetch(
     start: Place, count: int, turn: Linear, turns: Size, steps: int
 ) -> Callable[[Linear, int], None]:
     """For `multiply`: fetches `count` elements evenly over `turns` tiles of `steps` steps each."""
-    line = _LINE_BYTES // itemsize(start.buffer.element)
+    line: Size = _LINE_BYTES // itemsize(start.buffer.element)
     share = ceil_div(count, turns)
     pace = ceil_div(share, steps)
+    stride = minimum(line, pace)
 
     def fetch(first: Linear, length: int) -> None:
         if isinstance(pace, int):
@@ -37,7 +38,7 @@ def spread_prefetch(
             return
         # The code can't grow with the pace: a few tiles fetch only the start, a line at each step.
         for step in range(length):
-            prefetch(start + (turn * steps + first + step) * minimum(line, pace), 1)
+            prefetch(start + (turn * steps + first + step) * stride, 1)
 
     return fetch
 

@@ -54,9 +54,10 @@ class QueryAttentionEmitter(AttentionEmitter):
 
         def in_lanes(key: Linear) -> Scalar:
             zeros = [zero.spread(evaluator.lanes(key))]
-            return evaluator.fold([self.key_size], zeros, lambda at, t: [add_terms(key, *at, *t)])[
-                0
-            ]
+            (total,) = evaluator.fold(
+                [self.key_size], zeros, lambda at, totals: [add_terms(key, at[0], totals[0])]
+            )
+            return total
 
         def across_lanes(key: Linear) -> Scalar:
             return reduce_vectors(

@@ -59,7 +59,8 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
 
 
 def _integer_emitter(site: Site, machine: Machine, contraction: Contraction) -> Emitter | None:
-    of_bytes, of_words = (kind(site, machine, contraction) for kind in (ByteEmitter, WordEmitter))
+    of_bytes = ByteEmitter(site, machine, contraction)
+    of_words = WordEmitter(site, machine, contraction)
     matrices = MatrixEmitter(site, machine, contraction, Factors(1))
     if of_bytes.has_bytes and matrices.speed() > (4 if of_bytes.applies() else 1):
         return matrices

@@ -172,7 +172,7 @@ def _transposed_extents(call: Call, axes: Sequence[WindowAxis]) -> list[tuple[Si
         len(extras) == rank and min(extras) >= 0 and len(wanted) in (0, rank),
         f"its output_padding and output_shape must have {rank} numbers, none negative",
     )
-    extents = []
+    extents: list[tuple[Size, Size]] = []
     for dim, (axis, extra) in enumerate(zip(axes, extras, strict=True)):
         whole = (axis.size - 1) * axis.stride + axis.span + extra
         if wanted:

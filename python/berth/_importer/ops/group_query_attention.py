@@ -48,8 +48,9 @@ from .rotary import angles_at, rotate
     v_quant_type="NONE",
 )
 def group_query_attention(call: Call, x: Tensor, *inputs: Tensor | None) -> list[Tensor]:
-    key, value, past_key, past_value, last, length, cos, sin, *more = (*inputs, *[None] * 10)
-    ids, mask, sinks, key_scale, _, query_norm, key_norm, chunks = more[:8]
+    given: list[Tensor | None] = [*inputs, *[None] * 16]
+    key, value, past_key, past_value, last, length, cos, sin = given[:8]
+    ids, mask, sinks, key_scale, _, query_norm, key_norm, chunks = given[8:16]
     assert last and length
     if key_scale or chunks or call["sliding_window_cache"] or call["qk_output"]:
         raise Unsupported("a quantised or windowed cache, query_seqlens or qk_output")

@@ -1,6 +1,7 @@
 """Pooling, in any number of dimensions."""
 
-import math
+import functools
+import operator
 
 from ..._ir.generic import Linear, identity, loop
 from ..._ir.layout import Layout
@@ -102,7 +103,7 @@ def average_pool(call: Call, x: Tensor) -> Tensor:
 
     def divisor(*at: Element) -> Element:
         counts = map(taps, window.axes, window.output, at)
-        return math.prod(counts, start=at[0].like(1)).to(totals.dtype)
+        return functools.reduce(operator.mul, counts, at[0].like(1)).to(totals.dtype)
 
     counts = compute(window.output, totals.dtype, divisor, *positions(len(window.output)))
     return compute(totals.shape, x.dtype, Element.__truediv__, totals, counts)

@@ -54,7 +54,7 @@ def _times_quantized(a: Tensor, b: Tensor, is_transposed: bool = False) -> Tenso
         return integers.scaled(multiply_integers(integers), -1)
     b = b.transpose(*order) if is_transposed else b
     matrix = b.as_matrix() if isinstance(b, Dequantized) and a.ssa is not None else None
-    return matrix and matrix.multiplied(a)
+    return matrix.multiplied(a) if matrix else None
 
 
 def _as_factor(weight: Tensor, other: Tensor) -> Tensor:

@@ -4,9 +4,10 @@ import functools
 import math
 from dataclasses import dataclass
 from operator import add
+from typing import Any
 
 from ..._ir.generic import Linear, identity, loop
-from ..._sizes import Size, ceil_div, is_empty, maximum, same, scaled, typical
+from ..._sizes import Size, ceil_div, fixed, is_empty, maximum, same, scaled, typical
 from .. import limits
 from ..dtypes import BOOL, FLOAT32, FLOAT64, INT64, bounds, compute_dtype, is_float
 from ..element import Element, where
@@ -132,14 +133,15 @@ def _stretches(
         (len(numbers) == len(axes), *in_range),
         f"{numbers} are not scales or sizes for {len(axes)} axes",
     )
-    factors, lengths = [None] * len(axes), numbers
+    factors: list[Any] = [None] * len(axes)
+    lengths = numbers
     policies = {"stretch": None, "not_larger": min, "not_smaller": max}
     if given[0] is scales:
         require(all(numbers), "a scale is 0")
         factors, lengths = numbers, list(map(scaled, extents, numbers))
     elif pick := call.choose("keep_aspect_ratio_policy", policies):
         factor = pick(length / n if n else 1 for length, n in zip(lengths, extents, strict=True))
-        factors, lengths = [factor] * len(axes), [int(factor * n + 0.5) for n in extents]
+        factors, lengths = [factor] * len(axes), [int(factor * n + 0.5) for n in fixed(extents)]
     require_filled(extents, lengths, "an empty axis can't be resized")
     box = roi.numbers() if roi and not roi.is_empty else [0] * len(axes) + [1] * len(axes)
     require(len(box) == 2 * len(axes) and all(abs(n) < 2**24 for n in box), f"its roi is {box}")

@@ -16,6 +16,7 @@ from ..._sizes import (
     ceil_div,
     equals,
     exact_quotient,
+    fixed,
     indicator,
     is_late,
     known,
@@ -189,7 +190,7 @@ def _map(rule: _Rule, dtype: np.dtype, *operands: Tensor) -> Tensor | None:
     arrays = [operand.listed for operand in operands if operand.listed is not None]
     if len(arrays) < len(operands) or not all(x.dtype in _TYPES for x in operands):
         return None
-    shape = broadcast_shapes(*(array.shape for array in arrays))
+    shape = fixed(broadcast_shapes(*(array.shape for array in arrays)))
     if product(shape) > MAX_ENTRIES:
         return None
     columns = (np.broadcast_to(array.astype(object), shape).flat for array in arrays)
