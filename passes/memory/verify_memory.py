@@ -22,8 +22,8 @@ from .._registry import register_pass
 from .._support import commands, functions, host_functions
 from ._verifier.arena import check_arena, is_planned
 from ._verifier.kernels import KernelNeeds
+from ._verifier.loops import ReplayWithLoops
 from ._verifier.outputs import check_outputs
-from ._verifier.replay import Replay
 from ._verifier.sizing import sizings
 from ._verifier.stages import StageCheck
 
@@ -33,7 +33,7 @@ def verify_memory(module: ir.Operation, *, kernels: bool = True) -> None:
     code = KernelNeeds(module)
     in_place = code.in_place if kernels else lambda launch: frozenset(range(len(launch.inputs)))
     for function in _programs(module):
-        replays = [Replay(function, each, in_place) for each in sizings(active_dims())]
+        replays = [ReplayWithLoops(function, each, in_place) for each in sizings(active_dims())]
         StageCheck(function, replays[-1].aliases)
         buffers = replays[-1].buffers
         if planned := is_planned(function, buffers):

@@ -42,7 +42,7 @@ def scalar_op(scope: Scope, op: ir.OpView, *operands: Converted) -> Sequence[Con
             for a, b in zip(shape_of(operand), shape_of(tensors[0]), strict=True):
                 scope.sizes.require_equal(a, b, "the sizes of its operands")
             operand, read = element_of(operand, old.type.element_type)
-            reads |= read
+            reads = {**reads, **read}
         terms.append(operand)
     types = [getattr(result.type, "element_type", result.type) for result in op.results]
     results = [

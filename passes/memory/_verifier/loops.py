@@ -5,7 +5,6 @@ it may write nowhere else. One replay of the body therefore stands for every tri
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from berth._ir import ops
 from berth._ir.attributes import read_size
@@ -14,49 +13,47 @@ from berth._ir.types import shape_of
 from berth._sizes import known
 
 from . import addresses
-
-if TYPE_CHECKING:
-    from .replay import Alias, Replay
+from .replay import Alias, Replay
 
 
-def replay_loop(replay: "Replay", op: ops.LoopOp) -> None:
-    start, outer, count = replay.time, set(replay.buffers), op.carried.value
-    values = list(op.destinations)
-    destinations = [replay.aliases[value] for value in values]
-    for number, destination in enumerate(destinations):
-        if number < count:
-            replay.read(op, destination, "carries unwritten data")
-        for other in destinations[:number]:
-            replay.check_apart(op, other, destination)
-    entered = [replay.write(op, destination) for destination in destinations]
-    replay.aliases.update(zip(values[:count], entered, strict=False))
-    targets = entered[:count] + [_row(replay, op, number) for number in range(count, len(values))]
+class ReplayWithLoops(Replay):
+    def _loop(self, op: ops.LoopOp) -> None:
+        start, outer, count = self.time, set(self.buffers), op.carried.value
+        values = list(op.destinations)
+        destinations = [self.aliases[value] for value in values]
+        for number, destination in enumerate(destinations):
+            if number < count:
+                self.read(op, destination, "carries unwritten data")
+            for other in destinations[:number]:
+                self.check_apart(op, other, destination)
+        entered = [self.write(op, destination) for destination in destinations]
+        self.aliases.update(zip(values[:count], entered, strict=False))
+        targets = entered[:count] + [self._row(op, number) for number in range(count, len(values))]
 
-    first_write = len(replay.writes)
-    replay.run_body(op, op.step.blocks[0], targets)
-    for writer, alias in replay.writes[first_write:]:
-        own = [target.place for target in targets if target.buffer is alias.buffer]
-        if alias.buffer in outer and not alias.place.is_covered_by(own):
-            message = "writes memory from outside its loop, other than this trip's destinations"
-            replay.fail(writer, message, (op, "the destinations are named here"))
+        first_write = len(self.writes)
+        self.run_body(op, op.step.blocks[0], targets)
+        for writer, alias in self.writes[first_write:]:
+            own = [target.place for target in targets if target.buffer is alias.buffer]
+            if alias.buffer in outer and not alias.place.is_covered_by(own):
+                message = "writes memory from outside its loop, other than this trip's destinations"
+                self.fail(writer, message, (op, "the destinations are named here"))
 
-    replay.aliases.update(zip(values, destinations, strict=True))
-    for result, destination in zip(op.results, destinations, strict=True):
-        replay.aliases[result] = replay.write(op, destination)
-    # The next trip needs again whatever this one has used.
-    for buffer in outer:
-        if buffer.uses and buffer.uses[-1][0] >= start:
-            first = buffer.uses[0] if buffer.uses[0][0] <= start else (start, op)
-            buffer.uses[:] = [first, (replay.time, op)]
+        self.aliases.update(zip(values, destinations, strict=True))
+        for result, destination in zip(op.results, destinations, strict=True):
+            self.aliases[result] = self.write(op, destination)
+        # The next trip needs again whatever this one has used.
+        for buffer in outer:
+            if buffer.uses and buffer.uses[-1][0] >= start:
+                first = buffer.uses[0] if buffer.uses[0][0] <= start else (start, op)
+                buffer.uses[:] = [first, (self.time, op)]
 
-
-def _row(replay: "Replay", op: ops.LoopOp, number: int) -> "Alias":
-    value = op.destinations[number]
-    whole, shape, trips = replay.aliases[value], shape_of(value), read_size(op.trips)
-    if not known(shape[0] <= trips):
-        replay.fail(op, f"has {trips} trips to write the {shape[0]} rows of destination {number}")
-    view = replay.sizing.view(current_row(op, shape))
-    if not addresses.stays_inside(view, whole.layout.shape):
-        replay.fail(op, f"has no row for some trip in destination {number}")
-    layout = whole.layout.sliced(view.starts, view.shape, view.steps)
-    return replace(whole, layout=layout, place=whole.place.viewed(view, whole.layout, layout))
+    def _row(self, op: ops.LoopOp, number: int) -> Alias:
+        value = op.destinations[number]
+        whole, shape, trips = self.aliases[value], shape_of(value), read_size(op.trips)
+        if not known(shape[0] <= trips):
+            self.fail(op, f"has {trips} trips to write the {shape[0]} rows of destination {number}")
+        view = self.sizing.view(current_row(op, shape))
+        if not addresses.stays_inside(view, whole.layout.shape):
+            self.fail(op, f"has no row for some trip in destination {number}")
+        layout = whole.layout.sliced(view.starts, view.shape, view.steps)
+        return replace(whole, layout=layout, place=whole.place.viewed(view, whole.layout, layout))

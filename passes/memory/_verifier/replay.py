@@ -1,5 +1,6 @@
 """Follows a program's reads and writes, and finds each read of data that isn't there."""
 
+from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,6 @@ from berth._sizes import Size, known
 
 from ..._support import PassError
 from . import addresses
-from .loops import replay_loop
 from .places import History, Part
 from .sizing import Sizing
 
@@ -50,7 +50,7 @@ class Write(NamedTuple):
     alias: Alias
 
 
-class Replay:
+class Replay(ABC):
     """`in_place(launch)` gives the inputs that a destination of the launch may coincide with."""
 
     def __init__(
@@ -94,7 +94,7 @@ class Replay:
                 case ops.IfOp():
                     self._branch(op)
                 case ops.LoopOp():
-                    replay_loop(self, op)
+                    self._loop(op)
                 case ops.PutOp() | ops.TakeOp():
                     self._use_box(op)
                 case func.ReturnOp() | ops.YieldOp() | ops.MeasureOp():
@@ -237,6 +237,10 @@ class Replay:
                 before[alias.buffer] = before[alias.buffer].after(alias.place, number)
         for result, destination in zip(op.results, destinations, strict=True):
             self.aliases[result] = self.write(op, destination)
+
+    @abstractmethod
+    def _loop(self, op: ops.LoopOp) -> None:
+        """In loops.py."""
 
     def run_body(self, op: ir.OpView, block: ir.Block, destinations: Sequence[Alias]) -> None:
         self._run(block)

@@ -110,7 +110,9 @@ class LoadedVariant:
             outputs[number] = self.new_output(known, number)
             return address_of(outputs[number])
 
-        lend = lambda nbytes: self.memory.lend(nbytes, Purpose.SCRATCH, run)
+        def lend(nbytes: int) -> int:
+            return self.memory.lend(nbytes, Purpose.SCRATCH, run)
+
         return LateRun(sizes, self._further_threads, lend, place_output)
 
     def run(
