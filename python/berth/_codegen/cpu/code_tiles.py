@@ -23,7 +23,7 @@ from ..._ir.types import f32, i
 from ..._sizes import Size, ceil_div
 from ..._tiles import Digit
 from .dots import Dot, reinterpret
-from .loops import unrolled_fold
+from .loops import rolled_fold, unrolled_fold
 from .machine import VNNI, Machine
 from .place import Place
 from .prefetch import prefetch
@@ -101,17 +101,15 @@ class CodeTile(ABC):
         loaded = (first + codes.buffer.variables.lane(size)).load_every(stride, VECTORS)
         return [reinterpret(each, i(32)).unsigned() for each in loaded]
 
-    def _over_words(self, codes: Place, totals: list[Scalar], step: _WordStep) -> list[Scalar]:
-        variables, count = codes.buffer.variables, self.turn_words
+    def _over_words(
+        self, codes: Place, turn: Linear, totals: list[Scalar], step: _WordStep
+    ) -> list[Scalar]:
+        def one_word(number: Scalar, totals: list[Scalar]) -> list[Scalar]:
+            word = codes.buffer.variables.variable(number, self.turn_words)
+            return step(turn * self.turn_words + word, self._load_words(codes, turn, word), totals)
 
-        def one_turn(turn: Sequence[Linear], totals: list[Scalar]) -> list[Scalar]:
-            def one_word(inner: Scalar, totals: list[Scalar]) -> list[Scalar]:
-                word = variables.variable(inner, count)
-                return step(turn[0] * count + word, self._load_words(codes, turn[0], word), totals)
-
-            return unrolled_fold(count, totals, one_word)
-
-        return variables.fold([self.turns], totals, one_turn)
+        is_tight = not self.extension and 2 * len(totals) >= self.machine.registers
+        return (rolled_fold if is_tight else unrolled_fold)(self.turn_words, totals, one_word)
 
 
 class FloatTile(CodeTile):
@@ -164,7 +162,7 @@ class FloatTile(CodeTile):
 class ByteTile(CodeTile):
     """Rounds each block of a row to signed bytes, and multiplies those with the codes exactly.
 
-    The sums start from what the zero point takes away: itself times the sum of the row's bytes.
+    A sum's *shift* is what the zero point takes away: itself times the sum of the row's bytes.
     """
 
     @staticmethod
@@ -217,21 +215,34 @@ class ByteTile(CodeTile):
         def add_word(word: Linear, words: list[Scalar], totals: list[Scalar]) -> list[Scalar]:
             totals, mask = list(totals), self.mask * 0x01010101
             for part in range(weight.parts):
-                shift, first = part * weight.bits, part % sets * count
-                columns = [w & mask << shift if sets > 1 else w >> shift & mask for w in words]
+                bit, first = part * weight.bits, part % sets * count
+                columns = [w & mask << bit if sets > 1 else w >> bit & mask for w in words]
                 for number, row in enumerate(rows):
                     group = (row + word + part * self.words).load().spread(self.lanes)
                     for at, column in enumerate(columns, first + number * VECTORS):
                         totals[at] = self._add(totals[at], column, group)
             return totals
 
-        offsets = [(scratch.as_type("offsets", i(32)) + slot).load() for slot in slots]
-        if isinstance(weight.zeros, float):
-            initial = [offset.spread(self.lanes) for offset in offsets for _ in zeros]
-        else:
-            initial = [zero.cast(i(32)) * offset for offset in offsets for zero in zeros]
-        initial += [constant(0, i(32), self.lanes)] * count * (sets - 1)
-        totals, sums = self._over_words(codes, initial, add_word), []
+        def add_turn(turn: Sequence[Linear], totals: list[Scalar]) -> list[Scalar]:
+            if self.extension:
+                return self._over_words(codes, turn[0], totals, add_word)
+            # A turn's sums fit in 16 bits: at most 16 products of 15 * 127, or 32 of 3 * 127.
+            narrow = [constant(0, i(16), 2 * self.lanes)] * count
+            narrow, widen = self._over_words(codes, turn[0], narrow, add_word), Dot(i(16), i(32))
+            return [widen.add(t, n, n.like(1)) for t, n in zip(totals, narrow, strict=True)]
+
+        def shifts() -> list[Scalar]:
+            offsets = [(scratch.as_type("offsets", i(32)) + slot).load() for slot in slots]
+            if isinstance(weight.zeros, float):
+                return [offset.spread(self.lanes) for offset in offsets for _ in zeros]
+            return [zero.cast(i(32)) * offset for offset in offsets for zero in zeros]
+
+        # Without VNNI the shifts come last, which leaves the registers to the narrow sums.
+        initial = shifts() if self.extension else []
+        initial += [constant(0, i(32), self.lanes)] * (count * sets - len(initial))
+        totals, sums = codes.buffer.variables.fold([self.turns], initial, add_turn), []
+        if not self.extension:
+            totals = [*map(add, totals, shifts())]
         for at in range(count):
             parts = (total >> part * weight.bits for part, total in enumerate(totals[at::count]))
             step = (scratch["steps"] + slots[at // VECTORS]).load()
@@ -243,8 +254,7 @@ class ByteTile(CodeTile):
             return Dot.of_bytes().add(total, codes, group)
         name, result = _MULTIPLY_BYTES[self.machine.vector_bytes], shaped(i(16), 2 * self.lanes)
         factors = [reinterpret(factor, i(8)).value for factor in (codes, group)]
-        pairs = Scalar(llvm.CallIntrinsicOp(result, name, factors, [], []).result)
-        return Dot.of_words(self.machine).add(total, pairs, pairs.like(1))
+        return total + Scalar(llvm.CallIntrinsicOp(result, name, factors, [], []).result)
 
 
 def has_whole_zeros(weight: Dequantization) -> bool:

@@ -86,8 +86,18 @@ def unrolled_fold(
     count: int, initial: Sequence[Scalar], body: Callable[[Scalar, list[Scalar]], Sequence[Scalar]]
 ) -> list[Scalar]:
     """A `fold` that LLVM unrolls, which it does much faster than Python builds the copies."""
-    results = fold(0, count, initial, body)
-    unroll = ir.Attribute.parse("#llvm.loop_annotation<unroll = <full = true>>")
+    return _annotated(fold(0, count, initial, body), "full")
+
+
+def rolled_fold(
+    count: int, initial: Sequence[Scalar], body: Callable[[Scalar, list[Scalar]], Sequence[Scalar]]
+) -> list[Scalar]:
+    """A `fold` that stays a loop, since LLVM would mix the copies of its body until they spill."""
+    return _annotated(fold(0, count, initial, body), "disable")
+
+
+def _annotated(results: list[Scalar], unrolling: str) -> list[Scalar]:
+    unroll = ir.Attribute.parse(f"#llvm.loop_annotation<unroll = <{unrolling} = true>>")
     results[0].value.owner.attributes["loop_annotation"] = unroll
     return results
 
