@@ -101,6 +101,27 @@ def test_a_step_copies_no_part_of_the_cache_and_allocates_no_state(decoder):
     assert sum(written) == 2 * 2 * 4  # one row of each
 
 
+def test_later_steps_take_a_shortcut_and_fail_as_others_do(decoder, monkeypatch):
+    def check(count):
+        ids = tokens(1, count, state.length)
+        assert_close(session.run(["y"], {"ids": ids}, state=state)[0], reference.step(ids)[0])
+
+    with berth.Session(decoder) as session, session.new_state(capacity=9) as state:
+        reference = Reference(1)
+        check(3)
+        with monkeypatch.context() as patch:
+            patch.delattr(berth.Session, "_run_step")
+            check(1), check(2), state.truncate(4), reference.truncate(4), check(1)
+        for ids, message in [([[10]], "Gather"), ([[1] * 5], "capacity"), ([[1], [2]], "batch")]:
+            with pytest.raises(berth.InputError, match=message):
+                session.run(["y"], {"ids": ids}, state=state)
+            check(1)
+        check_step(session, state, reference, 1)
+        state.reset(), reference.truncate(0), check(2)
+    with pytest.raises(berth.InputError, match="closed"):
+        check(1)
+
+
 def test_a_run_that_fails_changes_nothing(decoder):
     with berth.Session(decoder) as session, session.new_state(capacity=5) as state:
         check_step(session, state, reference := Reference(1), 3)

@@ -24,6 +24,7 @@ from .._runtime.names import unknown_name
 from .._runtime.plan import Sizes
 from .._runtime.run import Run
 from .._runtime.state.pairs import find_pairs, usual_pairs
+from .._runtime.state.shortcut import Shortcut
 from .._runtime.state.state import State
 from .._runtime.state.step import Step
 from .._runtime.variants import Lease
@@ -158,8 +159,11 @@ class Session:
                 outputs = self._run(input_feed, out, run_options, None, handle)
             else:
                 with self._own(state)._lock:
-                    outputs = self._run_step(
-                        Step(state), output_names, input_feed, out, run_options, handle
+                    outputs = []
+                    if out is None and handle is None and not self._gives_containers:
+                        outputs = self._repeat_step(state, wanted, input_feed, run_options)
+                    outputs = outputs or self._run_step(
+                        state, output_names, input_feed, out, run_options, handle
                     )
         except MemoryError as error:
             raise OutOfMemoryError(f"there is no room for this run's arrays: {error}") from None
@@ -222,16 +226,33 @@ class Session:
             if match:
                 self._end(run, match[0])
 
+    def _repeat_step(
+        self, state: State, wanted: Sequence[int] | None, feed: Mapping[str, Any], options: object
+    ) -> list[np.ndarray]:
+        """No outputs if the state has no shortcut for this run."""
+        shortcut, holding = state._shortcut, state._holding
+        if not shortcut or (arrays := shortcut.read(holding, wanted, feed)) is None:
+            return []
+        run, outputs = _new_run(options, None), list[np.ndarray]()
+        try:
+            if self._variants.acquire_if_first(shortcut.lease, arrays, run):
+                done = shortcut.run(holding, state.capacity, arrays, run)
+                outputs, state._holding = done or (outputs, holding)
+            return outputs
+        finally:
+            run.is_active = False
+            self._end(run, shortcut.lease)
+
     def _run_step(
         self,
-        step: Step,
+        state: State,
         wanted: Sequence[str] | None,
         feed: Mapping[str, Any],
         out: Mapping[str, Any] | None,
         options: object,
         stream: int | None,
     ) -> list[Any]:
-        number = next(self._run_numbers)
+        step, number = Step(state), next(self._run_numbers)
         arrays, _ = self._feeds.read(step.completed(feed), stream, number)
         run, match = _new_run(options, stream), None
         try:
@@ -248,6 +269,8 @@ class Session:
             out = {**(out or {}), **places}
             outputs = _run_into(match[0].loaded, sizes, arrays, out, given | places, run, None)
             step.finish(sizes, outputs, wanted)
+            if not (state._shortcut and state._shortcut.is_for(match[0], state._holding)):
+                state._shortcut = Shortcut.after(match[0], state._holding, self._feeds)
             return self._wholes(match[0].loaded, outputs) if self._gives_containers else outputs
         finally:
             run.is_active = False

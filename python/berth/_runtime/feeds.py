@@ -1,6 +1,6 @@
 """Turns what the caller feeds into arrays that kernels can read."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,10 @@ class Feeds:
         self._has_containers = any(tensor.is_container for tensor in inputs)
         self._inputs = {tensor.name: tensor for tensor in inputs}
         self._dtypes = [(tensor.name, numpy_dtype(tensor.dtype)) for tensor in inputs]
+
+    def only(self, names: Container[str]) -> "Feeds":
+        inputs = [each for each in self._inputs.values() if each.name in names]
+        return Feeds(inputs, self._device, self._seed)
 
     def read(
         self, feed: Mapping[str, Any], stream: int | None = None, run_number: int = 0

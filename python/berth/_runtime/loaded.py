@@ -130,24 +130,37 @@ class LoadedVariant:
         if self._stage:
             inputs = [feeds[name] for name in self._input_names]
             return self._stage.run(sizes, inputs, outputs, run, observer)
+        late = self._late_run(sizes, outputs, run) if self.plan.is_late else None
+        addresses = [address_of(feeds[name]) for name in self._input_names]
+        return self.run_at(sizes, addresses, [*map(address_of, outputs)], run, observer, late)
+
+    @property
+    def takes_addresses(self) -> bool:
+        """Whether `run_at` alone can run it."""
+        return not (self._stage or self.plan.is_late)
+
+    def run_at(
+        self,
+        sizes: Sizes,
+        inputs: list[int],
+        outputs: list[int],
+        run: Run,
+        observer: Observer | None = None,
+        late: LateRun | None = None,
+    ) -> None:
+        """For tensors at these addresses, which kernels use where they are."""
         status_bytes = self._status_bytes
         extra_bytes = sizes.thread_scratch_bytes * self._further_threads
         nbytes = status_bytes + extra_bytes + sizes.arena_bytes
         status = self.memory.lend(nbytes, Purpose.SCRATCH, run) if nbytes else 0
         extra = status + status_bytes
-        addresses = (
-            [address_of(feeds[name]) for name in self._input_names],
-            [*map(address_of, outputs)],
-        )
         bindings = Bindings(
-            *addresses, self._weights, extra + extra_bytes, status, sizes, extra, run
+            inputs, outputs, self._weights, extra + extra_bytes, status, sizes, extra, run
         )
-        if self.plan.is_late:
-            bindings.late = self._late_run(sizes, outputs, run)
-            bindings.sizes = bindings.late.sizes
+        if late:
+            bindings.late, bindings.sizes = late, late.sizes
         if status_bytes:
             ctypes.memset(status, 0, status_bytes)
         self._executable.run(bindings, observer)
         if status_bytes:
             self.plan.check_status(status)
-        return None

@@ -83,6 +83,15 @@ class VariantTable:
                     return lease, sizes
         return None
 
+    def acquire_if_first(self, lease: Lease, feeds: Mapping[str, np.ndarray], run: Run) -> bool:
+        """Whether it is still the first with open dims that a feed with these values would try."""
+        with self._lock:
+            fitting = (o for o in self._leases.get(None, ()) if o.loaded.has_values_of(feeds))
+            if is_first := next(fitting, None) is lease:
+                lease.last_used = next(self._clock)
+                lease.runs.add(run)
+            return is_first
+
     def refusals(self, feeds: Mapping[str, np.ndarray]) -> list[str]:
         """Why each variant with open dims doesn't serve the feed."""
         answers = (lease.loaded.bind(feeds) for lease in list(self._leases.get(None, ())))

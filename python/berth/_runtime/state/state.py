@@ -10,6 +10,7 @@ from ..loaded import Venue
 from ..locks import new_lock
 from .holding import Holding
 from .pairs import Pair
+from .shortcut import Shortcut
 from .store import Contents, Store, with_rows
 
 
@@ -36,6 +37,7 @@ class State:
         self._stores = {p.input: Store(p, placement, self._capacity, batch) for p in pairs}
         self._stores_by_output = {store.pair.output: store for store in self._stores.values()}
         self._holding = Holding({})
+        self._shortcut: Shortcut | None = None
         self._free = weakref.finalize(self, _free_all, list(self._stores.values()))
         self._free.atexit = False  # a daemon thread may still be in a run
         try:
