@@ -25,6 +25,7 @@ from ..indexing import address, reduce_lanes
 from .base import Alternative, next_power_of_two
 from .box import LoopBox, below, both, guarded
 from .factors import FactorMatrix
+from .packing import Numbers
 from .product import AmdProductEmitter
 from .supplies import Load, StagedSupply
 from .targets import ACCESS_BYTES, Target
@@ -77,7 +78,7 @@ class _Codes:
 
 @dataclass(frozen=True, eq=False)
 class _FlatMatrix(FactorMatrix):
-    """Its port has one axis for the blocks, bytes and parts of its tensor."""
+    """Its port has one axis for the bytes and parts of a block."""
 
     weight: Dequantization
 
@@ -97,7 +98,8 @@ class _CodeSupply(StagedSupply):
         self, row: dict[int, Linear], depth: dict[int, Linear], inside: Scalar | None
     ) -> Load:
         evaluator, width, weight = self.evaluator, self.depth.width, self.matrix.weight
-        (k,), column = depth.values(), next(iter(row.values()), Linear())
+        (block, within), column = depth.values(), next(iter(row.values()), Linear())
+        k = block * weight.block_size + within
         piece = evaluator.value(evaluator.in_lane(k, 0)).unsigned() / width
         piece = piece if inside is None else piece.minimum(self.depth.pieces - 1)
         codes = _Codes.load(evaluator, weight, column, piece, width // weight.parts)
@@ -116,13 +118,13 @@ def can_unpack(site: Site, found: QuantizedProduct) -> bool:
 
 
 def _flat_rows(site: Site, found: QuantizedProduct) -> Layout | None:
-    """The left-hand side as `[*rows, depth]`, if its steps are evenly spaced."""
+    """The left-hand side as `[*rows, blocks, steps]`, if the steps of a block are evenly spaced."""
     lhs, shape = found.contraction.lhs, site.kernel.shape
     walk = address(site.arguments[lhs.argument].layout, lhs.access)
     loops = [number for number in range(len(shape) + 3) if number != len(shape) - 1]
     extents = tuple(found.contraction.extents[number] for number in loops)
     layout = Layout(extents, tuple(map(walk.coefficient, loops)), walk.constant)
-    return layout.reshaped((*shape[:-1], product(extents[-3:])))
+    return layout.reshaped((*shape[:-1], extents[-3], product(extents[-2:])))
 
 
 class AmdCodeProductEmitter(AmdProductEmitter):
@@ -130,23 +132,20 @@ class AmdCodeProductEmitter(AmdProductEmitter):
 
     def __init__(self, site: Site, target: Target, found: QuantizedProduct) -> None:
         self.weight = weight = found.weight
-        self.steps, rank = weight.blocks * weight.block_size, len(site.kernel.shape)
-        (*rows, column, k), lhs, layout = (
-            identity(rank + 1),
-            found.contraction.lhs,
-            _flat_rows(site, found),
-        )
+        steps, rank = (weight.blocks, weight.block_size), len(site.kernel.shape)
+        *rows, column, block, within = identity(rank + 2)
+        lhs, layout = found.contraction.lhs, _flat_rows(site, found)
         assert layout
         contraction = replace(
             found.contraction,
-            extents=(*site.kernel.shape, self.steps),
-            lhs=Factor(lhs.tensor, lhs.tensor, (*rows, k), (0,) * rank),
-            rhs=Factor(weight.codes, weight.codes, (column, k), (0, 0)),
-            k=(rank,),
+            extents=(*site.kernel.shape, *steps),
+            lhs=Factor(lhs.tensor, lhs.tensor, (*rows, block, within), (0,) * (rank + 1)),
+            rhs=Factor(weight.codes, weight.codes, (column, block, within), (0, 0, 0)),
+            k=(rank, rank + 1),
         )
         left = replace(site.arguments[lhs.argument], layout=layout, is_weight=False)
         # The weights take the type of the rows, so that a model in f16 uses that type's cores.
-        right = Port(Layout.dense((weight.columns, self.steps)), left.element)
+        right = Port(Layout.dense((weight.columns, *steps)), left.element)
         sides = (contraction.lhs, left, contraction.m), (contraction.rhs, right, contraction.n)
         matrices = [
             _FlatMatrix(contraction, factor, port, LoopBox.of(loops, contraction.extents), weight)
@@ -157,6 +156,10 @@ class AmdCodeProductEmitter(AmdProductEmitter):
     def weight_layouts(self) -> dict[int, Layout | Packing]:
         ports = {v.arg_number: self.site.arguments[v.arg_number] for v in self.weight.tensors}
         return {n: Layout.dense(port.layout.shape) for n, port in ports.items() if port.is_weight}
+
+    @cached_property
+    def _depth(self) -> Numbers:
+        return self.contraction.k
 
     def wants_split(self) -> bool:
         return False
@@ -213,10 +216,8 @@ class AmdCodeProductEmitter(AmdProductEmitter):
             inside = below(piece, self._pieces, steps * lanes)
             piece = piece if inside is None else piece.minimum(self._pieces - 1)
             loaded = [_Codes.load(evaluator, weight, c, piece, self._piece_bytes) for c in columns]
-            at = address(
-                self.lhs.port.layout,
-                (*row, evaluator.variable(piece) * size + evaluator.lane(size)),
-            )
+            block, within = evaluator.unflatten(piece, (weight.blocks, weight.block_size // size))
+            at = address(self.lhs.port.layout, (*row, block, within * size + evaluator.lane(size)))
             x = evaluator.arguments[self.lhs.factor.argument].load(at).widened()
             sums = [
                 fma(_dot(x, codes.centered(weight)), codes.scale.widened(), total)
