@@ -54,10 +54,12 @@ class Blocks:
     @classmethod
     def of(cls, rows: Box, limit: int) -> Self:
         box: dict[int, Size] = {}
-        room: Size = limit
+        inner: Size = 1
         for loop, extent in reversed([*rows.items()]):
-            box = {loop: even_part(extent, room)} | box
-            room //= box[loop]  # a part of a loop that is cut fills more than half of the room
+            # The room comes from the inner extents, not from their parts, or its formula would
+            # grow exponentially with the open loops. A part that is cut leaves room for 1.
+            box = {loop: even_part(extent, maximum(limit // inner, 1))} | box
+            inner *= maximum(extent, 1)
         return cls(rows, box, limit)
 
     @property
