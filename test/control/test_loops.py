@@ -216,3 +216,9 @@ def test_an_lstm_has_as_many_launches_for_5000_steps_as_for_5():
     reports = (berth.compile(recurrent("LSTM", n, "forward"), dims={"b": 1}) for n in (5, 5000))
     few, many = (program.report()["launches"] for program in reports)
     assert few == many <= 8
+
+
+def test_a_loop_with_no_trip_count_and_no_condition_ends_by_its_body():
+    text = DOUBLING.replace("Loop(most, yes, x)", 'Loop("", "", x)')
+    feed = {"x": np.float32([[1, 3]]), "most": scalar(0)}
+    assert_matches_onnxruntime(parse_model(text, limit=np.float32(20)), feed)

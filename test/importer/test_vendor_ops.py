@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import berth
-from support.graphs import assert_close, normal, run_onnxruntime
+from support.graphs import assert_close, normal, open_session, run_onnxruntime
 from support.importing import fold, imported_ops
 from support.node_models import vendor_model
 
@@ -184,3 +184,31 @@ def test_malformed_nodes(nodes, message):
     feeds = {"x": normal(2)}
     with pytest.raises(berth.ModelError, match=message):
         imported_ops(vendor_model(nodes, feeds, N=[1, 2]).SerializeToString(), feeds)
+
+
+def test_ops_that_onnx_has_withdrawn():
+    nodes = """y0 = Affine <alpha = 2.0, beta = 0.5> (x) y1 = Scale <scale = 3.0> (x)
+        y2 = ScaledTanh <alpha = 2.0, beta = 0.5> (x)
+        y3 = ParametricSoftplus <alpha = 2.0, beta = 0.5> (x)
+        y4 = ImageScaler <scale = 0.5, bias = [1.0, 2.0, 3.0]> (x)
+        y5 = Crop <border = [1, 0, 2, 1]> (x) y6 = Crop <border = [2, 1, 0, 0], scale = [2, 3]> (x)
+        y7 = DynamicSlice(x, Starts, Ends, Axes)"""
+    feeds = {"x": normal(2, 3, 4, 5)}
+    model = vendor_model(nodes, feeds, Starts=[1], Ends=[-1], Axes=[3])
+    next(entry for entry in model.opset_import if not entry.domain).version = 9
+    for pair in zip(fold(model, feeds), run_onnxruntime(model, feeds), strict=True):
+        assert_close(*pair)
+
+
+def test_attention_whose_past_is_a_buffer_with_room():
+    nodes = "y0, y1, y2 = ms.MultiHeadAttention <num_heads = 2> (q, k, v, , , , pk, pv, held)"
+    feeds = {name: normal(1, 1, 8, seed=seed) for seed, name in enumerate("qkv")}
+    feeds |= {"pk": normal(1, 2, 5, 4), "pv": normal(1, 2, 5, 4, seed=1), "held": np.int32([0])}
+    model = vendor_model(nodes, feeds)
+    with open_session(model) as session:
+        for held in 0, 2, 4:
+            feed = feeds | {"held": np.int32([held])}
+            for pair in zip(session.run(None, feed), run_onnxruntime(model, feed), strict=True):
+                assert_close(*pair)
+        with pytest.raises(berth.InputError, match="no room"):
+            session.run(None, feeds | {"held": np.int32([5])})

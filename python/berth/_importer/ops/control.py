@@ -65,6 +65,8 @@ def loop(
     body, count = call["body"], len(state)
     require(len(body.outputs) > count, "its body has too few outputs")
     require(None not in state, "an initial value is missing")
+    if not limit and not starts:
+        starts = constant(True, BOOL)  # by the specification it could never end
     trips = maximum(limit.scalar().sizes()[0], 0) if limit else ENDLESS
     if isinstance(trips, int) and trips > limits.MAX_ELEMENTS:
         trips = ENDLESS  # as exporters write a while loop

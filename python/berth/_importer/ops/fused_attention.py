@@ -13,8 +13,8 @@ from ..faults import Unsupported
 from ..operands import Position, positions
 from ..primitives import compute, elementwise, stored_as
 from ..registry import Call
-from ..sizing import decide, quotient, require, require_shape
-from ..tensor import Tensor
+from ..sizing import decide, quotient, require, require_all, require_shape
+from ..tensor import Span, Tensor
 from ..vendor import imports_vendor_op
 from .attention import attend, join_heads, split_heads
 from .products import matmul
@@ -86,9 +86,9 @@ def _self_attention(
     **_COMMON,
 )
 def multi_head_attention(call: Call, query: Tensor, *rest: Tensor | None) -> list[Tensor | None]:
-    key, value, bias, mask, scores_bias, *past, length, _ = (*rest, *[None] * 9)[:9]
-    if length:
-        raise Unsupported("a past that shares its buffer with the present")
+    key, value, bias, mask, scores_bias, *past, length, beams = (*rest, *[None] * 9)[:9]
+    if beams:
+        raise Unsupported("the cache_indirection of a beam search")
     if query.rank == 5:
         query, key, value = _unpacked(query, 3)
     elif key and key.rank == 5:
@@ -104,11 +104,23 @@ def multi_head_attention(call: Call, query: Tensor, *rest: Tensor | None) -> lis
             x if x.rank == 4 else _biased(x, b, x.dtype) for x, b in zip(parts, biases, strict=True)
         ]
     query, *pair = (x if x.rank == 4 else split_heads(x, heads) for x in parts)
-    key, value = (
-        structure.concat([old, x], 2) if old else x for old, x in zip(past, pair, strict=True)
+    (key, keys), (value, values) = (
+        _extended(old, x, length) for old, x in zip(past, pair, strict=True)
     )
     result, scores = _attend(call, query, key, value, mask, scores_bias)
-    return [result, key, value, stored_as(scores, query.dtype) if call.wants(3) else None]
+    return [result, keys, values, stored_as(scores, query.dtype) if call.wants(3) else None]
+
+
+def _extended(past: Tensor | None, new: Tensor, length: Tensor | None) -> tuple[Tensor, Tensor]:
+    """All rows so far, and the present. With a `length`, the past is a buffer with more room."""
+    if not past or not length:
+        rows = structure.concat([past, new], 2) if past else new
+        return rows, rows
+    (held,), room = length.scalar().sizes(), past.dims(4)[2]
+    end = held + new.shape[2]
+    require_all((held >= 0, end <= room), "its past has no room at its past_sequence_length")
+    rows = structure.concat([past.slice({2: Span(0, held)}), new], 2)
+    return rows, structure.concat([rows, past.slice({2: Span(end, room - end)})], 2)
 
 
 def _unpacked(x: Tensor, count: int) -> list[Tensor]:
