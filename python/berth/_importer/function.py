@@ -146,7 +146,7 @@ def _build(
 
 def _wholes(model: Model, arguments: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The graph's inputs, from the tensors that `@main` takes."""
-    wholes = {}
+    wholes: dict[str, Tensor] = {}
     for declared in model.inputs:
         name, dtype = declared.name, np.dtype(declared.dtype)
         if declared.is_optional and declared.absent_name in arguments:

@@ -59,6 +59,7 @@ def _embedded(
     bias: Tensor,
     mask: Tensor | None = None,
     position_ids: Tensor | None = None,
+    *,
     real: Callable[[int, Tensor], Tensor] = lambda table, rows: rows,
 ) -> list[Tensor]:
     """`real` gives the values of rows that were taken from the first, second or third table."""
