@@ -44,6 +44,7 @@ bench: models
 	$(BIN)/python benchmarks/stream.py --models $(MODELS)
 	$(BIN)/python benchmarks/open_sizes.py --models $(MODELS)
 	$(BIN)/python benchmarks/deployed.py --models $(MODELS)
+	$(BIN)/python benchmarks/generation.py --models $(MODELS)
 	$(BIN)/python benchmarks/operators.py
 	$(BIN)/python benchmarks/thread_split.py --models $(MODELS)
 	$(BIN)/python benchmarks/compile_time.py --models $(MODELS)

@@ -1,9 +1,10 @@
-"""Tokens a second beside ONNX Runtime GenAI's, and llama.cpp's if it is given a GGUF file.
+"""Tokens a second beside ONNX Runtime GenAI's, and llama.cpp's where llama-cpp-python is installed.
 
 Each engine has a process of its own, so that its peak memory is its own, and they take turns. A
 turn is a prompt and then greedy steps, and each engine's fastest prompt and steps count. A step
-must read all weights and the cache; "Memory" is that traffic as a share of what threads that only
-read can reach. Part of a small model stays in the last-level cache, so the share can pass 100%.
+must read all weights and the cache; "Memory" is that traffic as a share of the best that threads
+which only read reached between the turns. Part of a small model stays in the last-level cache, so
+the share can pass 100%.
 """
 
 import argparse
@@ -14,11 +15,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from workloads import DECODERS, fetch, one_of
+from workloads import DECODERS, fetch, fetch_gguf, one_of
 
 BERTH, GENAI, LLAMA = "Berth", "GenAI", "llama.cpp"
 STEPS, PROMPTS = 64, (128, 1024)
@@ -111,12 +113,12 @@ def peak_bytes() -> int:
 
 
 def read_bandwidth(threads: int) -> float:
-    """Bytes a second, over far more than any cache holds."""
-    parts, best = np.ones((threads, (1 << 27) // threads), np.int64), 0.0
+    """Bytes a second, over more than a cache holds. BLAS helps: it reads many rows at once."""
+    parts, best = np.ones((threads, (1 << 14) // threads, 1 << 13), np.float32), 0.0
     with ThreadPoolExecutor(threads) as pool:
-        for _ in range(10):
+        for read in (np.max, lambda part: part @ part[0]) * 2:
             start = time.perf_counter()
-            list(pool.map(np.max, parts))
+            list(pool.map(read, parts))
             best = max(best, parts.nbytes / (time.perf_counter() - start))
     return best
 
@@ -133,22 +135,24 @@ def step_bytes(folder: Path) -> tuple[int, int]:
     return sum(weight.nbytes for weight in variant.weights), row
 
 
-def compare(paths: dict[str, Path], threads: int, rounds: int, bandwidth: float) -> None:
+def compare(paths: dict[str, Path], threads: int, rounds: int) -> None:
     weights, row = step_bytes(paths[BERTH])
     spawn, pools = multiprocessing.get_context("spawn"), dict[str, Any]()
     with ExitStack() as cleanup:
+        reader = cleanup.enter_context(ProcessPoolExecutor(1, spawn))
         for name, path in paths.items():
             pools[name] = cleanup.enter_context(ProcessPoolExecutor(1, spawn))
             pools[name].submit(open_engine, name, path, threads).result()
         for length in PROMPTS:
-            turns = [
-                [pool.submit(take_turn, length).result() for pool in pools.values()]
-                for _ in range(rounds)
-            ]
+            turns, bandwidth = [], 0.0
+            for _ in range(rounds):
+                turns.append([pool.submit(take_turn, length).result() for pool in pools.values()])
+                bandwidth = max(bandwidth, reader.submit(read_bandwidth, threads).result())
             prompts, steps = np.max(turns, 0).T
-            share = steps[0] * (weights + row * (length + STEPS // 2)) / bandwidth
+            traffic = steps[0] * (weights + row * (length + STEPS // 2))
+            share = f"{traffic / bandwidth:.0%} of {bandwidth / 1e9:.0f} GB/s"
             print_rates(paths[BERTH].name, f"Prompt of {length:,}", prompts, "")
-            print_rates(paths[BERTH].name, f"Steps after {length:,}", steps, f"{share:.0%}")
+            print_rates(paths[BERTH].name, f"Steps after {length:,}", steps, share)
         peaks = [pool.submit(peak_bytes).result() / 1e6 for pool in pools.values()]
         print_rates(paths[BERTH].name, "Peak resident MB", peaks, "")
 
@@ -163,21 +167,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", type=one_of(DECODERS), help="by default GenAI's two")
     parser.add_argument("--models", type=Path, required=True, help="the folder of workloads.py")
-    parser.add_argument("--gguf", type=Path, help="the same model in Q4_0, beside the int4 file")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5, help="turns per engine and prompt")
+    parser.add_argument("--rounds", type=int, default=3, help="turns per engine and prompt")
     arguments = parser.parse_args()
-    bandwidth = read_bandwidth(arguments.threads)
-    print(f"Threads: {arguments.threads}. They read {bandwidth / 1e9:.0f} GB/s.\n")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for each thread of `read_bandwidth`
+    print(f"Threads: {arguments.threads}.\n")
     print(f"| Model | Tokens a second | {BERTH} | {GENAI} | Ratio | {LLAMA} | Ratio | Memory |")
     print("| --- " * 8 + "|")
     for name in arguments.names or ("smollm2_genai_int4", "smollm2_genai_f32"):
         paths = {BERTH: fetch(arguments.models, name)}
         if (paths[BERTH] / "genai_config.json").exists():
             paths[GENAI] = paths[BERTH]
-        if arguments.gguf and name.endswith("int4"):
-            paths[LLAMA] = arguments.gguf
-        compare(paths, arguments.threads, arguments.rounds, bandwidth)
+        if name == "smollm2_genai_int4" and find_spec("llama_cpp"):
+            paths[LLAMA] = fetch_gguf(arguments.models)
+        compare(paths, arguments.threads, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -128,6 +128,15 @@ MAKERS: dict[str, Callable[[Path], None]] = {
 DECODERS = ("smollm2_genai_int4", "smollm2_genai_f32", "smollm2", "distilgpt2_past")
 
 
+def fetch_gguf(folder: Path) -> Path:
+    """SmolLM2 for llama.cpp."""
+    from gguf_file import write_q4_0
+
+    if not (path := folder / "smollm2_q4_0.gguf").exists():
+        write_q4_0(Path(_checkpoint(_SMOLLM2)), path)
+    return path
+
+
 def fetch(folder: Path, name: str) -> Path:
     """The workload's own folder."""
     if not (own := folder / name).exists():

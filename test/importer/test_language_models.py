@@ -139,6 +139,26 @@ def test_a_padded_batch_and_a_second_prompt_from_one_compile(is_quantized):
             session.run(None, feeds)
 
 
+def test_a_windowed_cache():
+    model, random = decoder(layers=1, window=4), np.random.default_rng(0)
+    with open_session(model) as session:
+        for size, counts in ((4, [3, 1, 1, 6, 1]), (6, [8, 1, 1, 2, 1, 1])):
+            cache, state, total = empty_cache(model, 1, size), session.new_state(1), 0
+            for count in counts:
+                total += count
+                feeds = {"input_ids": random.integers(0, VOCABULARY, (1, count))}
+                feeds["attention_mask"] = np.ones((1, total), np.int64)
+                logits, *present = run_onnxruntime(model, feeds | cache)
+                actual, *own = session.run(None, feeds | cache)
+                assert_close(actual, logits)
+                assert_close(session.run(["logits"], feeds, state=state)[0], logits)
+                kept = min(total, 4)  # rows past the last token are unspecified
+                assert_close(np.stack(own)[..., :kept, :], np.stack(present)[..., :kept, :])
+                cache = dict(zip(cache, own, strict=True))
+        with pytest.raises(berth.InputError, match="windowed cache needs 4 rows"):
+            session.run(None, feeds | empty_cache(model, 1, 3))
+
+
 @pytest.mark.parametrize("batch", [1, "open"])
 def test_a_step_with_state_writes_no_more_for_a_longer_cache(batch):
     program = berth.compile(decoder(layers=1), dims={"batch": 1} if batch == 1 else None)

@@ -18,8 +18,9 @@ def quantized(name, columns, depth, bits=4, block=32, seed=0, dtype=np.float32):
     return {name: codes, f"{name}_scales": scales.astype(dtype)}
 
 
-def decoder(is_quantized=False, layers=2, accuracy_level=0):
-    """Its embedding is tied to its last product."""
+def decoder(is_quantized=False, layers=2, accuracy_level=0, window=None):
+    """Its embedding is tied to its last product. With a `window`, its caches are windowed."""
+    windowed = f", local_window_size={window}, sliding_window_cache=1" if window else ""
     random, weights, nodes = np.random.default_rng(1), {}, []
 
     def product(result, source, name, depth, columns):
@@ -52,7 +53,7 @@ def decoder(is_quantized=False, layers=2, accuracy_level=0):
         product(f"qkv{n}", f"x{n}", f"QKV{n}", WIDTH, (HEADS + 2 * SHARED) * HEAD)
         nodes.append(
             f"a{n}, key{n}, value{n} = ms.GroupQueryAttention"
-            f"<num_heads={HEADS}, kv_num_heads={SHARED}, do_rotary=1>"
+            f"<num_heads={HEADS}, kv_num_heads={SHARED}, do_rotary=1{windowed}>"
             f'(qkv{n}, "", "", past_key{n}, past_value{n}, last, total, COS, SIN)'
         )
         product(f"o{n}", f"a{n}", f"O{n}", WIDTH, WIDTH)
@@ -82,6 +83,6 @@ def _with_signature(model, layers):
     return model
 
 
-def empty_cache(model: onnx.ModelProto, batch):
+def empty_cache(model: onnx.ModelProto, batch, rows=0):
     names = (value.name for value in model.graph.input if value.name.startswith("past"))
-    return {name: np.zeros((batch, SHARED, 0, HEAD), np.float32) for name in names}
+    return {name: np.zeros((batch, SHARED, rows, HEAD), np.float32) for name in names}

@@ -36,9 +36,9 @@ def folder(original, tmp_path):
     return shutil.copytree(original, tmp_path / "decoder")
 
 
-def last_logits(tokens):
+def last_logits(tokens, model=MODEL, rows=0):
     feeds = {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, len(tokens)), np.int64)}
-    return run_onnxruntime(MODEL, feeds | empty_cache(MODEL, 1))[0][0, -1]
+    return run_onnxruntime(model, feeds | empty_cache(model, 1, rows))[0][0, -1]
 
 
 def greedy(prompt, count):
@@ -86,6 +86,15 @@ def test_a_long_prompt_goes_in_parts_and_only_its_last_logits_are_computed(folde
     assert not any(buffer.shape[-1:] == (VOCABULARY,) for buffer in variant.buffers)
 
 
+def test_a_windowed_cache_is_kept_whole(tmp_path):
+    onnx.save(model := decoder(layers=1, window=4), tmp_path / "model.onnx")
+    with decoding.open_decoder(tmp_path / "model.onnx") as session:
+        sequence = decoding.Decoder(session, 20)
+        sequence.feed([*range(9)])
+        assert_close(sequence.feed([9]), last_logits(range(10), model, 4))
+        assert sequence.state.length == 10
+
+
 def test_top_p_keeps_the_fewest_tokens_that_reach_it():
     logits, sample = np.log([0.15, 0.5, 0.05, 0.3]), decoding.Sampler(1, 0.7, seed=0)
     counts = np.bincount([sample(logits) for _ in range(2000)], minlength=4)
@@ -116,7 +125,7 @@ def test_bad_input(folder, capsys, file, contents, prompt, message):
 
 
 def test_an_artifact_takes_the_place_of_the_model(folder, capsys):
-    flags = "--dim", "batch=1", "--last-position", "-o", str(artifact := folder / "model.berth")
+    flags = "--dim", "batch=1", "--for-generation", "-o", str(artifact := folder / "model.berth")
     assert main(["compile", str(folder / "model.onnx"), *flags]) == 0
     capsys.readouterr()
     (folder / "model.onnx").unlink()

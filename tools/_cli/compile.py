@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_model(parser, or_artifact=False)
     parser.add_argument("-o", "--output", required=True, metavar="OUT.berth")
     parser.add_argument(
-        "--last-position", action="store_true", help="compute a decoder's last logits only"
+        "--for-generation", action="store_true", help="as `berth generate` does: last logits only"
     )
     parser.add_argument("--dump-ir", type=Path, metavar="DIR", help="write the IR after each pass")
     parser.add_argument(
@@ -58,8 +58,8 @@ def main(options: Namespace) -> None:
     require_model(options.model, "compiling")
     path = choose_output(options.output, [".berth"], options.model)
     if options.load_pass_plugin or options.pass_after:
-        if options.last_position:
-            raise InputError("--last-position doesn't work with passes of your own")
+        if options.for_generation:
+            raise InputError("--for-generation doesn't work with passes of your own")
         program = _build_with_more_passes(options)
     else:
         program = build_program(
@@ -67,7 +67,7 @@ def main(options: Namespace) -> None:
             dump_ir=options.dump_ir,
             disabled_passes=tuple(options.disable_pass),
             from_pass=options.from_pass,
-            last_position=options.last_position,
+            for_generation=options.for_generation,
         )
     make_folder(path.parent)
     program.save(path)

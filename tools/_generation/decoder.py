@@ -26,7 +26,7 @@ def open_decoder(
     if is_artifact(model):
         return Session(model, target=target, device=device, threads=threads)
     target = target or find_device(device or "cpu").default_target()
-    compiler = ModelCompiler(model, target, CompileOptions(last_position=True, **options))
+    compiler = ModelCompiler(model, target, CompileOptions(for_generation=True, **options))
     batches = (each.shape[0] for each in compiler.inputs if each.name == "input_ids" and each.shape)
     dims = {name: 1 for name in batches if isinstance(name, str)}
     return Session(compiler, device=device, threads=threads, dims=dims)

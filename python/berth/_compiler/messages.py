@@ -42,7 +42,7 @@ class Compile:
     disabled_passes: tuple[str, ...]
     from_pass: str
     precision: str | None
-    last_position: bool
+    for_generation: bool
     tuning: dict[str, int]
     folder: Path
     fingerprint: str

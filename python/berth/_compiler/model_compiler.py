@@ -33,7 +33,7 @@ class CompileOptions:
     progress: Progress | None = None
     from_pass: str = ""
     precision: str | None = None
-    last_position: bool = False  # of a language model's logits
+    for_generation: bool = False  # of text, token by token
     may_fix_values: bool = True  # whether a feed's values may decide a shape
     trial: int | None = None  # for `berth tune`: the rank of the tilings to take
 
@@ -142,7 +142,7 @@ class ModelCompiler:
             sorted(self._options.disabled_passes),
             self._options.from_pass,
             self._options.precision,
-            self._options.last_position,
+            self._options.for_generation,
             sorted(self._tuning.items()),
         )
         cached = None if self._options.dump_ir else self._cache.get(name)
@@ -190,7 +190,7 @@ class ModelCompiler:
             disabled_passes=self._options.disabled_passes,
             from_pass=self._options.from_pass,
             precision=self._options.precision,
-            last_position=self._options.last_position,
+            for_generation=self._options.for_generation,
             tuning=self._tuning,
             folder=cache.folder,
             fingerprint=self._fingerprint,

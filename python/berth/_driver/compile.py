@@ -14,7 +14,7 @@ from .._codegen.tuning import write_tuning
 from .._compiler.source import is_mlir
 from .._errors import CompilerError, InputError, did_you_mean
 from .._importer import Imported, Model, import_model, load_model
-from .._importer.last_position import with_last_position
+from .._importer.generation import prepare_for_generation
 from .._ir.ops import create_context
 from .._ir.sizes import read_dims
 from .._plan import Code, Variant
@@ -89,7 +89,7 @@ def compile_variant(
     *,
     passes: Sequence[str] = PIPELINE,
     precision: str | None = None,
-    last_position: bool = False,
+    for_generation: bool = False,
     tuning: Mapping[str, int] | None = None,
     dump_ir: Path | None = None,
     progress: Callable[[str], None] = lambda stage: None,
@@ -100,8 +100,8 @@ def compile_variant(
     `progress` hears the name of each stage as it starts, and `on_others` the result's `others`
     as soon as they are known.
     """
-    if last_position and not isinstance(model, MlirModel):
-        model = with_last_position(model)
+    if for_generation and not isinstance(model, MlirModel):
+        model = prepare_for_generation(model)
     stages, finished = ["import", *passes, "generate-code"], 0
 
     def finish(stage: str, module: ir.Module) -> None:

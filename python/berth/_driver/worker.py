@@ -91,7 +91,7 @@ class _Compiler:
             passes=choose_passes(model, request.disabled_passes, request.from_pass),
             dump_ir=request.dump_ir,
             precision=request.precision,
-            last_position=request.last_position,
+            for_generation=request.for_generation,
             tuning=request.tuning,
             progress=self._progress,
             on_others=lambda others: self._tell(News(others=others)),

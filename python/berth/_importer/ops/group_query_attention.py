@@ -2,6 +2,8 @@
 
 The cache grows by a Concat, which a state does in place. A scatter then puts the new rows right
 after each sequence's own, which in a padded batch are fewer than the cache has.
+
+A *windowed* cache keeps its size. Each step drops its oldest rows, and so copies the others.
 """
 
 import math
@@ -12,11 +14,11 @@ from .. import structure
 from ..dtypes import INT64, compute_dtype
 from ..element import Element, where
 from ..faults import Unsupported
-from ..operands import Position, Read, positions
+from ..operands import Lookup, Position, Read, Table, positions
 from ..primitives import compute, elementwise, stored_as
 from ..registry import Call
 from ..sizing import assume, decide, quotient, require
-from ..tensor import Span, Tensor, full
+from ..tensor import Span, Tensor, full, replaced
 from ..vendor import imports_vendor_op
 from .attention import attend, join_heads, split_heads
 from .normalization import rms_normalized
@@ -52,8 +54,8 @@ def group_query_attention(call: Call, x: Tensor, *inputs: Tensor | None) -> list
     key, value, past_key, past_value, last, length, cos, sin = given[:8]
     ids, mask, sinks, key_scale, _, query_norm, key_norm, chunks = given[8:16]
     assert last and length
-    if key_scale or chunks or call["sliding_window_cache"] or call["qk_output"]:
-        raise Unsupported("a quantised or windowed cache, query_seqlens or qk_output")
+    if key_scale or chunks or call["qk_output"]:
+        raise Unsupported("a quantised cache, query_seqlens or qk_output")
     query, key, value = _heads(call, x, key, value)
     batch, heads, rows, _ = query.shape
     (total,) = length.scalar().sizes()
@@ -75,13 +77,19 @@ def group_query_attention(call: Call, x: Tensor, *inputs: Tensor | None) -> list
         is_interleaved = bool(call["rotary_interleaved"])
         query, key = (rotate(each, *angles, is_interleaved=is_interleaved) for each in (query, key))
     require(bool(past_key) == bool(past_value), "it needs past keys and past values, or neither")
+    window = None
+    if call["sliding_window_cache"]:
+        if mask:
+            raise Unsupported("a windowed cache together with attention_bias")
+        window = _Window(past_key, call["local_window_size"], last, rows, total)
+        places, last, total = window.inside(places), window.inside(last), window.size + rows
     caches = [_cache(*pair, places, total) for pair in ((past_key, key), (past_value, value))]
     key, value = (cache.slice({2: Span(0, total)}) for cache in caches)
     bias = _bias(call, places, last, mask, (batch, heads, rows, total), x)
     if not sinks and call["smooth_softmax"] == 1:
         sinks = full([heads], 0, x.dtype)
     result, _ = attend(query, key, value, bias, call["scale"] or None, call["softcap"], sinks)
-    return [join_heads(result), *caches]
+    return [join_heads(result), *(map(window.kept, caches) if window else caches)]
 
 
 def _heads(call: Call, x: Tensor, key: Tensor | None, value: Tensor | None) -> list[Tensor]:
@@ -100,15 +108,56 @@ def _heads(call: Call, x: Tensor, key: Tensor | None, value: Tensor | None) -> l
     return [split_heads(x, heads), *others]
 
 
+def _first_place(last: Element, rows: Size, total: Size) -> Element:
+    """A first prompt starts at 0, and is padded on the right."""
+    last = last.to(INT64)
+    return where(last.like(total - rows).eq(0), 0, last + 1 - rows)
+
+
 def _places(last: Tensor, rows: Size, total: Size) -> Tensor:
-    """Where the new rows go. A first prompt starts at 0, and is padded on the right."""
+    """Where the new rows go."""
 
     def place(last: Element, row: Element) -> Element:
-        first = where(row.like(total - rows).eq(0), 0, last.to(INT64) + 1 - rows)
+        first = _first_place(last, rows, total)
         return where(first < 0, total, first).checked_index(total - rows + 1) + row
 
     shape = (*last.shape, rows)
     return compute(shape, INT64, place, Read(last, (loop(0),)), Position(loop(1)))
+
+
+class _Window:
+    """A full one drops all but the last `reach - 1` rows at once. Its first row is the oldest."""
+
+    def __init__(
+        self, past: Tensor | None, reach: int, last: Tensor, rows: Size, total: Size
+    ) -> None:
+        require(past and reach > 0, "a windowed cache needs a past and a local_window_size")
+        assert past
+        self.size, self._reach, self._last = past.dims(4)[2], reach, last
+        require(self.size >= reach, f"its windowed cache needs {reach} rows or more")
+
+        def origin(last: Element) -> Element:
+            return self._dropped(_first_place(last, rows, total).clamp(0, total - rows))
+
+        self._origins = elementwise(origin, last, dtype=INT64)
+
+    def _dropped(self, tokens: Element) -> Element:
+        step = self.size - self._reach + 1
+        return ((tokens - self.size).maximum(0) + (step - 1)) / step * step
+
+    def inside(self, places: Tensor) -> Tensor:
+        """Counted from the first row that the past has."""
+        origins = Read(self._origins, (loop(0),))
+        return compute(places.shape, INT64, lambda at, first: at.to(INT64) - first, places, origins)
+
+    def kept(self, grown: Tensor) -> Tensor:
+        def element(rows: Table, last: Element, first: Element, *at: Element) -> Element:
+            row = at[2] + self._dropped(last.to(INT64) + 1) - first
+            return rows(*replaced(at, 2, row.clamp(0, grown.shape[2] - 1)))
+
+        own = (Read(each, (loop(0),)) for each in (self._last, self._origins))
+        shape = replaced(grown.shape, 2, self.size)
+        return compute(shape, grown.dtype, element, Lookup(grown), *own, *positions(4))
 
 
 def _given_positions(ids: Tensor, batch: Size, rows: Size, total: Size) -> Tensor:

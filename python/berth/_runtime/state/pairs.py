@@ -86,7 +86,7 @@ def _pair(past: DeclaredTensor, present: DeclaredTensor, variants: Sequence[Vari
             return 0
         size = (_shape(variant.inputs, past.name) or ())[number]
         # Such as a head's width, which some exporters leave open. An encoder's length is not.
-        is_forced = axis is not None or _is_fixed(size, variant)
+        is_forced = axis is not None or _is_forced(size, variant)
         return evaluate(size, Dims(variant.dims).values()) if is_forced else 0
 
     shape = tuple(start(*each) for each in enumerate(past.shape))
@@ -127,11 +127,11 @@ def _is_batch(name: int | str | None) -> bool:
     return "batch" in str(name).lower()
 
 
-def _is_fixed(size: Size, variant: Variant) -> bool:
+def _is_forced(size: Size, variant: Variant) -> bool:
+    """Whether it must have one size, or at least some, as a windowed cache must."""
     names = set(names_in(size))
-    return not names or any(
-        g.is_equality and set(names_in(g.size)) == names for g in variant.guards
-    )
+    own = (guard for guard in variant.guards if set(names_in(guard.size)) == names)
+    return not names or any(g.is_equality or not g.holds(dict.fromkeys(names, 1)) for g in own)
 
 
 def _shape(specs: Iterable[TensorSpec], name: str) -> tuple[Size, ...] | None:

@@ -1,4 +1,4 @@
-"""Cuts a language model's logits down to the last position's, which choose the next token."""
+"""Spares a language model what choosing the next token doesn't need."""
 
 from dataclasses import replace
 
@@ -12,8 +12,11 @@ _LOGITS, _PREFIX = "logits", "berth.last_position/"
 _OPSET = 13
 
 
-def with_last_position(model: Model) -> Model:
-    """Only adds a Slice. `hoist-slices` then spares the product its other rows."""
+def prepare_for_generation(model: Model) -> Model:
+    """Cuts the logits down to the last position's, and keeps windowed caches whole.
+
+    The cut is only a Slice; `hoist-slices` then spares the product its other rows.
+    """
     graph = model.graph
     if _LOGITS not in graph.outputs:
         raise ModelError(f"{model.name} has no output {_LOGITS!r}, as a language model has")
@@ -23,8 +26,16 @@ def with_last_position(model: Model) -> Model:
     cut = Node(_PREFIX + "Slice", "", "Slice", "", _OPSET, (_LOGITS, *constants), (last,), {})
     graph = replace(
         graph,
-        nodes=(*graph.nodes, cut),
+        nodes=(*map(_with_whole_cache, graph.nodes), cut),
         outputs=tuple(last if name == _LOGITS else name for name in graph.outputs),
         initializers=graph.initializers | constants,
     )
     return replace(model, graph=graph)
+
+
+def _with_whole_cache(node: Node) -> Node:
+    """That grows in place, where a window would be copied at each step. The mask is the same."""
+    if (node.domain, node.op_type) != ("com.microsoft", "GroupQueryAttention"):
+        return node
+    others = {name: a for name, a in node.attributes.items() if name != "sliding_window_cache"}
+    return replace(node, attributes=others)
