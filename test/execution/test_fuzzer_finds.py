@@ -69,3 +69,26 @@ def test_reshape_of_an_empty_input_whose_size_limits_another(target):
     )
     feeds = ({"x": (3, n), "at": np.ones((2, n), np.int64)} for n in (4, 0))
     assert_feeds_match(model, target, *feeds)
+
+
+def test_axes_that_share_a_name_but_can_never_be_equal(target):
+    model = parse_model(
+        """g (float[2, n] x, float[n, 3] w) => (float[2, 3] y) {
+            padded = Pad (x, pads)
+            y = MatMul (padded, w)
+        }""",
+        pads=[0, 1, 0, 1],
+    )
+    assert_feeds_match(model, target, {"x": (2, 4), "w": (6, 3)}, {"x": (2, 1), "w": (3, 3)})
+
+
+def test_a_flag_that_chooses_between_shapes(target):
+    model = parse_model(
+        """g (float[n] x, bool twice) => (float[?] y) {
+            y = If (twice) <
+                then_branch = yes () => (float[?] both) { both = Concat <axis = 0> (x, x) },
+                else_branch = no () => (float[?] negated) { negated = Neg (x) }>
+        }"""
+    )
+    feeds = ({"x": (n,), "twice": np.array(n > 3)} for n in (3, 4))
+    assert_feeds_match(model, target, *feeds)

@@ -6,6 +6,7 @@ of each rounding on the way, and the twin's drift sets the tolerance. So an ill-
 raises no false alarm, and a well-conditioned one is held tightly.
 """
 
+import math
 import warnings
 from dataclasses import dataclass
 from functools import cache
@@ -202,6 +203,8 @@ def _inputs_of(op):
 
 def _runner(node, operands):
     """A function from a dictionary of the operands to the list of results."""
+    if node.op_type == "Erf":  # the reference rounds it to f32
+        return lambda feed: [np.vectorize(math.erf, [np.float64])(*feed.values())]
     if node.op_type not in _BY_ONNXRUNTIME:
         evaluator = ReferenceEvaluator(node, opsets={"": OPSET})
         return lambda feed: evaluator.run(None, feed)

@@ -74,7 +74,7 @@ class ModelCompiler:
         regime: Regime,
         feeds: Mapping[str, np.ndarray],
         *,
-        on_others: Callable[[tuple[Regime, ...]], None] | None = None,
+        on_others: Callable[[tuple[Regime, ...]], object] | None = None,
         cancelled: threading.Event | None = None,
     ) -> Built:
         """Raises ValuesNeeded if the value of an input that `feeds` lacks decides a shape.
