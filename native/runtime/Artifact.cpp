@@ -38,7 +38,7 @@ struct StoredPair {
 };
 
 struct StoredVariant {
-  Range target, features, codeMember, weights, growths, plan;
+  Range target, features, codeMember, weights, growths, flags, plan;
 };
 
 /// Another release could read it, so it must not be called damaged.
@@ -111,6 +111,7 @@ void readPairs(TableReader &reader, Artifact &artifact) {
 void readVariants(TableReader &reader, const Members &members, Artifact &artifact) {
   const auto places = reader.table<Range>();
   const auto growths = reader.table<Artifact::Growth>();
+  const auto flags = reader.table<Artifact::Flag>();
   const auto variants = reader.table<StoredVariant>();
   const std::string_view plans = reader.bytes(), allWeights = member(members, "weights.bin");
   expect(!variants.empty(), "list of variants");
@@ -123,6 +124,10 @@ void readVariants(TableReader &reader, const Members &members, Artifact &artifac
     const Span<Artifact::Growth> own = slice(growths, stored.growths);
     for (const Artifact::Growth &growth : own)
       expect(isIndex(growth.input, artifact.inputs.size()) && growth.axis >= 0, "growth");
+    expect(isWithin(stored.flags, flags.size()), "list of flags");
+    const Span<Artifact::Flag> ownFlags = slice(flags, stored.flags);
+    for (const Artifact::Flag &flag : ownFlags)
+      expect(isIndex(flag.input, artifact.inputs.size()), "flag");
     Plan plan(part(plans, stored.plan, "plan"));
     expect(size_t(plan.header.inputs) == artifact.inputs.size() + artifact.takesSeeds &&
                plan.outputs.size() == artifact.outputs.size() &&
@@ -133,6 +138,7 @@ void readVariants(TableReader &reader, const Members &members, Artifact &artifac
                                  member(members, reader.text(stored.codeMember)),
                                  std::move(weights),
                                  {own.begin(), own.end()},
+                                 {ownFlags.begin(), ownFlags.end()},
                                  std::move(plan)});
   }
 }

@@ -31,10 +31,16 @@ struct Artifact {
     std::vector<int64_t> start; // its shape in a new state, with -1 for the batch
   };
 
+  /// A bool input that decides shapes, and the value for which a variant was compiled.
+  struct Flag {
+    int64_t input, value;
+  };
+
   struct Variant {
     std::string_view target, features, code;
     std::vector<std::string_view> weights;
     std::vector<Growth> growths;
+    std::vector<Flag> flags;
     Plan plan;
   };
 

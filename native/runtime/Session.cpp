@@ -72,7 +72,8 @@ Session::Session(Artifact artifact, const berth_options &options, bool mayKeep)
                     std::make_unique<Library>(stored.code),
                     {},
                     {},
-                    std::move(stored.growths)};
+                    std::move(stored.growths),
+                    std::move(stored.flags)};
     for (const Plan::Entry &entry : variant.plan.entries)
       variant.entries.push_back(reinterpret_cast<Entry>(variant.library->address(entry.symbol)));
     for (std::string_view weight : stored.weights)
@@ -118,8 +119,17 @@ void Session::bindAgain(Bound &bound, const berth_tensor *given, int64_t held,
 
 Session::Bound Session::bind(const berth_tensor *given) const {
   const std::vector<int64_t> shapes = shapeWords(given, 0, 0);
-  std::string reason;
+  auto holds = [&](const Artifact::Flag &flag) {
+    const berth_tensor &input = given[flag.input];
+    if (!input.data || !input.nbytes)
+      throw Failure{BERTH_INPUT_ERROR,
+                    "input '" + inputs[flag.input].name + "' decides shapes, so it needs its data"};
+    return (*static_cast<const char *>(input.data) != 0) == (flag.value != 0);
+  };
+  std::string reason = "the model can't run with these values of its bool inputs";
   for (const Variant &variant : variants) {
+    if (!std::all_of(variant.flags.begin(), variant.flags.end(), holds))
+      continue;
     std::vector<int64_t> sizes(variant.plan.slots());
     const auto refusal = variant.plan.bind(shapes.data(), shapes.size(), sizes.data());
     if (!refusal)
@@ -193,7 +203,7 @@ void Session::run(Bound &bound, const berth_tensor *given, berth_tensor *results
 
 void Session::execute(Bound &bound, std::vector<char *> tensors,
                       const std::function<char *(size_t)> &placeOutput) {
-  const auto &[plan, library, entries, weights, growths] = bound.variant;
+  const auto &[plan, library, entries, weights, growths, flags] = bound.variant;
   const size_t statusBytes = (4 * plan.header.statusWords + BERTH_ALIGNMENT - 1) & -BERTH_ALIGNMENT;
   size_t extraBytes, nbytes;
   if (__builtin_mul_overflow(bound.sizes[plan.header.threadScratchBytes], threads - 1,

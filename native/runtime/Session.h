@@ -37,6 +37,7 @@ private:
     std::vector<Entry> entries;
     std::vector<char *> weights;
     std::vector<Artifact::Growth> growths;
+    std::vector<Artifact::Flag> flags;
   };
 
   struct Bound {

@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import berth
+from support.c_runs import run_in_c
 from support.graphs import parse_model
 from support.small_models import picking_rows
 
@@ -110,3 +111,17 @@ def test_random_ops_draw_what_they_draw_in_python(build_c, tmp_path):
     assert run(build_c("test/c/run_files.c"), path, os.devnull, tmp_path / "y") == (0, "")
     (expected,) = berth.Session(path, seed=7).run(None, {})
     assert (tmp_path / "y").read_bytes().endswith(expected.tobytes())
+
+
+def test_a_flag_chooses_its_variant(build_c):
+    model = parse_model(
+        """g (float[n] x, bool twice) => (float[?] y) {
+            y = If (twice) <
+                then_branch = yes () => (float[?] both) { both = Concat <axis = 0> (x, x) },
+                else_branch = no () => (float[?] negated) { negated = Neg (x) }>
+        }"""
+    )
+    runner, program = [build_c("test/c/run_files.c")], berth.compile(model)
+    for twice, expected in ((False, [-1, -2]), (True, [1, 2, 1, 2])):
+        (y,) = run_in_c(runner, program, {"x": np.float32([1, 2]), "twice": np.array(twice)})
+        assert y.tolist() == expected

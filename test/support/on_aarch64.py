@@ -3,14 +3,9 @@
 Each run then goes to `test/c/run_files.c`, under qemu-user. So it tests the C library too.
 """
 
-import struct
-import subprocess
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest.mock import Mock
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import pytest
 
 import berth
@@ -19,12 +14,9 @@ from berth._api.loader import Loader
 from berth._compiler.model_compiler import ModelCompiler
 from berth._runtime.bundle import Bundle
 from berth._runtime.devices.cpu import CpuDevice
-from berth._runtime.dtypes import numpy_dtype, onnx_number
-from berth._runtime.native import ERRORS
+from support.c_runs import run_in_c
 
 TARGET = "cpu:aarch64"
-_MAX_RANK = 32
-_TENSOR = struct.Struct(f"<8xQi4xQ{_MAX_RANK}q")  # a `berth_tensor`
 
 
 def pytest_addoption(parser):
@@ -54,9 +46,7 @@ def pytest_configure(config):
             return run(self, feed, *arguments)
         if any(arguments):
             pytest.skip("it looks inside a run, or gives it more than a feed")
-        return _run_remotely(
-            config.getoption("--runner").split(), program, self._feeds.read(feed)[0]
-        )
+        return run_in_c(config.getoption("--runner").split(), program, self._feeds.read(feed)[0])
 
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
@@ -65,32 +55,3 @@ def pytest_configure(config):
     patch.setattr(CpuDevice, "load", load_code)
     patch.setattr(berth.Session, "_run", run_session)
     patch.setattr(berth.Session, "new_state", lambda *_, **__: pytest.skip("it needs a state"))
-
-
-def _run_remotely(runner, program, arrays):
-    ((variant, _),) = program._bundle.variants
-    with TemporaryDirectory() as folder:
-        artifact, inputs, outputs = (Path(folder, name) for name in ("model", "in", "out"))
-        program.save(artifact)
-        inputs.write_bytes(b"".join(_packed(arrays[spec.name]) for spec in variant.inputs))
-        result = subprocess.run(
-            [*runner, artifact, inputs, outputs], capture_output=True, text=True
-        )
-        if error := ERRORS.get(result.returncode - 10):
-            raise error(result.stderr)
-        assert result.returncode == 0, result.stderr
-        with open(outputs, "rb") as file:
-            return [_unpacked(file, numpy_dtype(spec.dtype)) for spec in variant.outputs]
-
-
-def _packed(array):
-    shape = array.shape + (0,) * (_MAX_RANK - array.ndim)
-    return (
-        _TENSOR.pack(array.nbytes, onnx_number(array.dtype.name), array.ndim, *shape)
-        + array.tobytes()
-    )
-
-
-def _unpacked(file, dtype):
-    nbytes, _, rank, *shape = _TENSOR.unpack(file.read(_TENSOR.size))
-    return np.frombuffer(file.read(nbytes), dtype).reshape(shape[:rank]).copy()

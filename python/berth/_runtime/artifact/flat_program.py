@@ -40,14 +40,17 @@ def flat_program(manifest: Manifest, checksums: Mapping[str, int]) -> bytes:
 
     weights: list[Record] = []
     growths: list[Record] = []
+    flags: list[Record] = []
     variants, plans = [], bytearray()
     for variant, code in zip(manifest.variants, manifest.code, strict=True):
         plan = FlatPlan(variant).tables
         texts = code.target, " ".join(code.cpu_features), code.binary
         names = [word for text in texts for word in writer.text(text)]
-        parts = (weights, variant.weights), (growths, variant.growths), (plans, plan)
+        own = _flags(variant)
+        parts = (weights, variant.weights), (growths, variant.growths), (flags, own), (plans, plan)
         variants.append((*names, *(len(each) for pair in parts for each in pair)))
         growths += [(growth.input, growth.output, growth.axis) for growth in variant.growths]
+        flags += own
         places = (manifest.weights[weight.key] for weight in variant.weights)
         weights += [(place.offset, place.nbytes) for place in places]
         plans += plan
@@ -67,10 +70,17 @@ def flat_program(manifest: Manifest, checksums: Mapping[str, int]) -> bytes:
         *_pairs(inputs, outputs, manifest.variants),
         weights,
         growths,
+        flags,
         variants,
         bytes(plans),
     )
     return tables + xxhash.xxh64_intdigest(tables).to_bytes(8, "little")
+
+
+def _flags(variant: Variant) -> list[Record]:
+    """A program fixes the values of no other inputs than single bools."""
+    values = enumerate(variant.fixed_values.get(spec.name) for spec in variant.inputs)
+    return [(number, int(value == "01")) for number, value in values if value in ("00", "01")]
 
 
 def _pairs(
