@@ -133,3 +133,17 @@ def test_equality_is_strict_on_request():
 def test_text_that_is_no_size_is_refused(text):
     with pytest.raises(ValueError, match="is not a size"):
         parse(text)
+
+
+def test_facts_of_a_high_degree_do_not_hide_a_short_proof():
+    names = "held", "room", "n", "m"
+    guards = [
+        Guard(parse("3 - n")),
+        Guard(parse("24*n - 8*n*n - 8*n*m"), is_equality=True),
+        Guard(parse("3 - n - m"), is_equality=True),
+        Guard(parse("n - held")),
+    ]
+    sizes = zip(names, (0, 9, 1, 2), strict=True)
+    every = [Dimension(name, Axis(0, k), typical=size) for k, (name, size) in enumerate(sizes)]
+    with Dims(every, guards).active():
+        assert known(parse("held") <= parse("room"), [parse("room") >= parse("n + 8")])

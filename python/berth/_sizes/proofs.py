@@ -140,8 +140,9 @@ class Prover:
         calls = sorted((atom for atom in _atoms(size) if atom.function), key=lambda a: (len(a), a))
         if calls and self._eliminate(calls[-1], size, facts, steps):
             return True
-        rests = self._less_a_fact(size, calls) if facts else ()
-        return any(self._search(rest, facts - 1, steps) for rest in rests)
+        rests = dict.fromkeys(self._less_a_fact(size, calls) if facts else ())
+        # The simplest first, before a chain that leads nowhere can use up the steps.
+        return any(self._search(rest, facts - 1, steps) for rest in sorted(rests, key=_factors))
 
     def _has_no_negative_term(self, size: Polynomial) -> bool:
         # Shifting changes only the terms that divide another.
@@ -197,6 +198,10 @@ class Prover:
                     multiple = from_terms({others: abs(coefficient)})
                     if self.bounds(multiple)[0] >= 0:
                         yield (size + 1) * abs(factor) - 1 - multiple * fact
+
+
+def _factors(size: Size) -> int:
+    return sum(len(monomial) for monomial, _ in terms_of(size))
 
 
 def _atoms(size: Polynomial) -> list[Atom]:
