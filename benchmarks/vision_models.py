@@ -16,6 +16,9 @@ class Classifier(nn.Module):
         super().__init__()
         config.num_labels = 1000
         self.network = transformers.AutoModelForImageClassification.from_config(config)
+        # EfficientNet's window is larger than its map, which OpenVINO refuses.
+        if isinstance(getattr(self.network.base_model, "pooler", None), nn.AvgPool2d):
+            self.network.base_model.pooler = nn.AdaptiveAvgPool2d(1)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         return self.network(pixels).logits

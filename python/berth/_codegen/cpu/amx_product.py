@@ -29,7 +29,7 @@ from .loops import Steps, row_major
 from .machine import Machine
 from .patch import is_inside, padding_value, source_position
 from .place import Place
-from .prefetch import prefetch
+from .prefetch import STREAMS, prefetch
 from .tile import LONGEST_PLAIN_SUM, Tile
 
 _HEIGHT = 2 * SIDE
@@ -37,6 +37,8 @@ _MOST_ROWS, _MOST_WINDOW_ROWS = 256, 512
 _SLICE_STEPS = 32  # of weights that wait in scratch as parts
 _TASK_STEPS = 32  # fewer aren't worth another thread
 _LEAST_CYCLES = 16384  # of a product that repays setting AMX up
+# AMX slows down far more than vectors do while another thread shares its core.
+_MARGIN = 1.25
 
 
 class _Round(NamedTuple):
@@ -76,10 +78,12 @@ class MatrixEmitter(ContractionEmitter):
         blocks, panels = Blocks.of(rows, _MOST_WINDOW_ROWS), typical(self.panels)
         patch, parts = MatrixPatch(windows, blocks.box), self.factors.lhs_parts
         matrices = ceil_div(typical(patch.rows), SIDE) * self.tile.vectors
-        own = matrices * (20 * windows.depth.steps * len(self.factors.pairs) + 32)
-        own += typical(patch.pixels) * windows.depth.chunks * 4 * parts // panels
+        own: float = matrices * (20 * windows.depth.count * len(self.factors.pairs) + 100)
+        own += typical(patch.pixels) * windows.depth.chunks * 10 * parts // panels
         if self._splits_weights:
-            own += windows.depth.steps * SIDE * 8 * self.tile.vectors
+            own += windows.depth.count * SIDE * 8 * self.tile.vectors
+        if parts > 1:
+            own *= _MARGIN
         other = typical(blocks.rows * self.depth) * self.tile.vectors * 0.6
         return other / own if other * panels * typical(product(blocks.grid)) >= _LEAST_CYCLES else 0
 
@@ -98,7 +102,11 @@ class MatrixEmitter(ContractionEmitter):
     def blocks(self) -> Blocks:
         """As tall as the second-level cache allows: each block reads all the weights."""
         has_halo = any(axis.reach >= axis.stride for axis in self.windows.axes)
-        limit = _MOST_WINDOW_ROWS if has_halo else _MOST_ROWS
+        limit = _MOST_WINDOW_ROWS
+        if not has_halo:
+            # Threads that share a block each stage it, which few columns don't repay.
+            least = _HEIGHT * (4 if self._splits_weights else 2)
+            limit = min(max(typical(self.columns) // (4 * _HEIGHT) * _HEIGHT, least), _MOST_ROWS)
         usual = {n: max(typical(size), 1) for n, size in self.rows.items()}
         usual[next(iter(usual))] *= limit  # so that blocks are full
         while limit > _HEIGHT:
@@ -287,10 +295,13 @@ class MatrixEmitter(ContractionEmitter):
         if typical(product(self.blocks.grid)) > 4 and nbytes < self.machine.l2_bytes // 2:
             return
         variables, line = following.buffer.variables, ROW_BYTES // size
-        lines = ceil_div(ceil_div(self.step_size, line), self.tiles)
-        first = following + (now.tile * self.slice_steps + step) * (lines * line)
-        with counted(*_share(lines, turn, turns)) as number:
-            prefetch(first + variables.variable(number) * line, 1)
+        stream = ceil_div(self.slice_steps * self.step_size, STREAMS * line)  # in lines
+        # In fixed point: the lines of each stream that one turn fetches.
+        pace = ceil_div(stream << 16, self.tiles * self.slice_steps * turns)
+        time = variables.value((now.tile * self.slice_steps + step) * turns + turn)
+        with counted(time * pace >> 16, (time + 1) * pace >> 16) as number:
+            for each in range(STREAMS):
+                prefetch(following + (variables.variable(number) + each * stream) * line, 1)
 
     def _finish_row(
         self, thread: Thread, block: Block, panel: Linear, tile: Linear, row: Linear

@@ -10,6 +10,7 @@ from ..._sizes import Size, ceil_div, minimum
 from .place import Place
 
 _LINE_BYTES = 64
+STREAMS = 4  # a core reads memory half as fast again from several places as from one
 _STREAM_BYTES = 2048  # far enough ahead to cover the latency of DRAM
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar
+from ..._ir.types import itemsize
 from ..._sizes import Size, ceil_div, typical
 from ..evaluator import Evaluator
 from ..indexing import address
@@ -14,11 +15,12 @@ from .contraction import ContractionEmitter
 from .loops import Steps, Stretch, at_steps, row_major, runs
 from .patch import Patch
 from .place import Place
-from .prefetch import spread_prefetch, stream_prefetch
+from .prefetch import STREAMS, spread_prefetch, stream_prefetch
 from .scratch import Scratch
 from .tile import multiply
 
 _MIN_ROWS = 24  # of a block that shrinks so that its patch fits the cache
+_LOW = 2  # rows
 _TASK_STEPS = 1 << 11  # fewer vector multiplications than this aren't worth another thread
 
 
@@ -137,13 +139,22 @@ class ProductEmitter(ContractionEmitter):
                     first_row + at_steps(moves, block.steps(tile.first + n)) for n in range(height)
                 ]
                 shape = self.tile.for_height(height, block.blocks.rows)
-                for at, total in multiply(shape, rows, depth, rhs, ahead).items():
+                streams = self._streams(depth[-1].extent) if height <= _LOW else 1
+                totals = multiply(shape, rows, depth, rhs, None if streams > 1 else ahead, streams)
+                for at, total in totals.items():
                     (sums + at).store(total)
             for lane in self.each_lanes(evaluator, panel):
                 with block.each_row(tile) as (row, steps):
                     self.prefetch_results(evaluator, steps)
                     steps = {**steps, self.column: steps[self.column] + lane}
                     self.store_total(evaluator, steps, (sums + row * width + lane).load())
+
+    def _streams(self, steps: Size) -> int:
+        """A low tile waits for its weights, which come faster from several pages at a time."""
+        if not self.is_packed or not isinstance(steps, int):
+            return 1
+        pages = steps * self.tile.row_size * itemsize(self.port(self.contraction.rhs).element) >> 12
+        return max(n for n in range(1, 2 * STREAMS + 1) if steps % n == 0 and n <= max(pages, 1))
 
     def lhs(self, evaluator: Evaluator, origin: Steps, scratch: Scratch) -> tuple[Place, Linear]:
         """Where the block's first row starts, and how addresses move with the loops."""

@@ -115,27 +115,29 @@ def multiply(
     depth: Sequence[Stretch],
     panel: Place,
     prefetch: Callable[[Linear, int], None] | None = None,
+    streams: int = 1,
 ) -> dict[Linear, Scalar]:
     """The sums over the loops `depth` through the left-hand side, by their place in the tile.
 
     The panel's rows follow each other in the order of those loops. `prefetch(first, count)` is
-    called once for every few steps.
+    called once for every few steps. With several `streams`, parts of the last loop take turns.
     """
     variables, height = panel.buffer.variables, len(rows)
     innermost = depth[-1]
-    unroll = tile.unroll(innermost.extent)
-    loops = [*depth[:-1], Stretch(innermost.extent // unroll, innermost.stride * unroll)]
+    unroll = streams if streams > 1 else tile.unroll(innermost.extent)
+    pace, leap = (1, innermost.extent // unroll) if streams > 1 else (unroll, 1)
+    loops = [*depth[:-1], Stretch(innermost.extent // unroll, innermost.stride * pace)]
     extents = [run.extent for run in loops]
     lanes = tile.pieces(variables)
     places = [piece + row * tile.width for row in range(height) for piece in lanes]
     count = len(places)
 
     def add_steps(steps: Sequence[Linear], totals: list[Scalar]) -> list[Scalar]:
-        first = row_major(steps, extents) * unroll
+        first = row_major([*steps[:-1], steps[-1] * pace], [run.extent for run in depth])
         offset = sum((step * run.stride for step, run in zip(steps, loops, strict=True)), Linear())
 
         def add_step(index: Scalar, carried: list[Scalar]) -> list[Scalar]:
-            k = variables.variable(index, unroll)
+            k = variables.variable(index, unroll) * leap
             shifted = [row + offset + k * innermost.stride for row in rows]
             panel_row = panel + (first + k) * tile.row_size
             return carried[count:] + tile.add_products(carried[:count], shifted, panel_row)
