@@ -17,6 +17,7 @@ GRAPH = (
     "fuse-kernels",
     "merge-products",
     "absorb-normalizations",
+    "narrow-factors",
     "bufferize",
 )
 MEMORY = (

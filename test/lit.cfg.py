@@ -8,11 +8,14 @@ from pathlib import Path
 import lit.formats
 import llvm
 
+from berth._runtime.machine import cpu_features
+
 config.name = "berth"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir"]
 config.test_source_root = str(Path(__file__).parent)
 config.test_exec_root = str(Path(__file__).parent.parent / "build" / "lit")
+config.available_features.update(cpu_features())
 config.substitutions.append(("%python", sys.executable))
 config.substitutions.append((r"\bFileCheck\b", f"{sys.executable} -m filecheck"))
 

@@ -36,6 +36,14 @@ class Callees:
         self._symbols.insert(function)
         return KernelFunction(function)
 
+    def copy(self, kernel: KernelFunction, name: str) -> func.FuncOp:
+        function = kernel.function.operation.clone(
+            ir.InsertionPoint(self._module.regions[0].blocks[0])
+        ).opview
+        function.attributes["sym_name"] = ir.StringAttr.get(name)
+        self._symbols.insert(function)
+        return function
+
     def erase_replaced(self, names: set[str], calls: Iterator[func.CallOp]) -> None:
         """Erases those of the named functions that none of the calls needs."""
         known = functions(self._module)

@@ -173,6 +173,11 @@ class Backend(ABC):
         return 0
 
     @property
+    def stores_narrow_factors(self) -> bool:
+        """Whether it gains if the factors that `precision` lets it round are stored rounded."""
+        return False
+
+    @property
     def converts_f16(self) -> bool:
         """Whether it has instructions that convert between f16 and f32."""
         return True

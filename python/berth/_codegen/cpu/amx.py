@@ -77,7 +77,7 @@ class Factors:
 
     def left_parts(self, value: Scalar) -> list[Scalar]:
         """The bits of each part of a vector."""
-        if self.nbytes == 1:
+        if not value.is_float:
             return [value]
         if self.lhs_parts == 1:
             return [rounded_to_bfloats(value)]

@@ -5,22 +5,25 @@ taps read then become rows too, whose sums nobody stores. A pixel's channels are
 of one step, and each part of each chunk has a plane of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import gcd
 from typing import NamedTuple, Self
+
+from mlir import ir
 
 from ..._ir.contraction import Factor
 from ..._ir.control import update_if
 from ..._ir.generic import Linear, loop
 from ..._ir.layout import Layout
 from ..._ir.scalar import Scalar, select
+from ..._ir.types import i
 from ..._sizes import Size, ceil_div, product
 from ..evaluator import Evaluator
 from ..indexing import Variables, address
 from .amx import ROW_BYTES, SIDE, Factors, Rows
 from .loops import Box, Steps, row_major
 from .patch import is_inside, padding_value, source_position
-from .place import Place
+from .place import BitsPlace, Place
 
 
 class Axis(NamedTuple):
@@ -175,11 +178,15 @@ class MatrixPatch:
         variables, chunk = pixel.buffer.variables, self.depth.chunk
         lanes = 1 << (chunk - 1).bit_length()
 
+        load: Callable[[Place], Scalar] = Place.load
+        if isinstance(source.first.buffer.element, ir.BF16Type):
+            load, padding = BitsPlace.load, (padding.bitcast(i(32)) >> 16).cast(i(16))
+
         def stage_chunk(number: Linear, channels: int) -> None:
             lane = variables.lane(lanes, live=channels)
             element = source.first + (number * chunk + lane) * source.stride
             (value,) = update_if(
-                inside, [padding.spread(lanes)], lambda: [element.load().spread(lanes)]
+                inside, [padding.spread(lanes)], lambda: [load(element).spread(lanes)]
             )
             if channels < chunk:
                 value = select(variables.value(variables.lane(lanes)) < channels, value, 0)

@@ -78,10 +78,10 @@ class MatrixEmitter(ContractionEmitter):
         blocks, panels = Blocks.of(rows, _MOST_WINDOW_ROWS), typical(self.panels)
         patch, parts = MatrixPatch(windows, blocks.box), self.factors.lhs_parts
         matrices = ceil_div(typical(patch.rows), SIDE) * self.tile.vectors
-        own: float = matrices * (20 * windows.depth.count * len(self.factors.pairs) + 100)
+        own: float = matrices * (20 * windows.depth.steps * len(self.factors.pairs) + 100)
         own += typical(patch.pixels) * windows.depth.chunks * 10 * parts // panels
         if self._splits_weights:
-            own += windows.depth.count * SIDE * 8 * self.tile.vectors
+            own += windows.depth.steps * SIDE * 8 * self.tile.vectors
         if parts > 1:
             own *= _MARGIN
         other = typical(blocks.rows * self.depth) * self.tile.vectors * 0.6

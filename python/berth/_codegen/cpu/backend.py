@@ -15,7 +15,7 @@ from ..serial import serial_kernel
 from .base import target_features
 from .bfloats import bfloats_as_integers
 from .generic import GenericEmitter
-from .machine import machine_for
+from .machine import BF16, machine_for
 from .serial import SerialEmitter
 from .tuned import tuned_emitter
 
@@ -43,6 +43,10 @@ class CpuBackend(Backend):
     @property
     def converts_f16(self) -> bool:
         return self.machine.converts_f16
+
+    @property
+    def stores_narrow_factors(self) -> bool:
+        return BF16 in self.machine.extensions
 
     def emitter(self, site: Site) -> Emitter:
         if body := serial_kernel(site.kernel):

@@ -17,8 +17,10 @@ from ..._sizes import Size, ceil_div, maximum, product
 from ..backend import Emitter, Site
 from ..evaluator import Evaluator
 from ..indexing import Variables
+from ..precision import may_round_to_bf16
+from .dots import round_by_instruction
 from .evaluator import CpuEvaluator
-from .machine import EXTENSIONS, Machine
+from .machine import AMX_BF16, BF16, EXTENSIONS, Machine
 from .scratch import Scratch, as_memref, scratch_bytes
 
 TASK_ELEMENTS = 8192  # less work than this isn't worth another thread
@@ -53,6 +55,13 @@ class CpuEmitter(Emitter):
         return None
 
     @property
+    def _rounds_results(self) -> bool:
+        """Whether it may use the instruction for that, which takes subnormal numbers for 0."""
+        has_bfloats = any(isinstance(port.element, ir.BF16Type) for port in self.site.results)
+        is_able = BF16 in self.machine.extensions and self.extension in (None, BF16, AMX_BF16)
+        return has_bfloats and is_able and may_round_to_bf16(self.site)
+
+    @property
     def units(self) -> Sequence[Size]:
         """The extents of the box."""
         raise NotImplementedError
@@ -85,8 +94,6 @@ class CpuEmitter(Emitter):
         """Builds a function with the signature that `Entry` describes."""
         pointer, units, grain = llvm.PointerType.get(), self.units, self.grain
         function = func.FuncOp(symbol, ([pointer, index(), index(), pointer], []))
-        if self.extension:
-            function.attributes["target_features"] = target_features(self.extension)
         with ir.InsertionPoint(function.add_entry_block()):
             operands, begin, end, memory = function.arguments
             parameters = []
@@ -99,6 +106,10 @@ class CpuEmitter(Emitter):
                 first, stop = Scalar(begin) * grain, (Scalar(end) * grain).minimum(product(units))
                 self.emit_units(Thread(evaluator, scratch), first, stop)
             func.ReturnOp([])
+        if self._rounds_results:
+            round_by_instruction(function)
+        if extension := self.extension or (self._rounds_results and BF16):
+            function.attributes["target_features"] = target_features(extension)
         return [Entry(symbol, (ceil_div(product(units), grain), 1, 1))]
 
 

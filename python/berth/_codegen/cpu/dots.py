@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from mlir import ir
-from mlir.dialects import llvm, vector
+from mlir.dialects import arith, llvm, vector
+from mlir.rewrite import PatternRewriter, RewritePatternSet, walk_and_apply_patterns
 
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, shaped
 from ..._ir.types import f32, i, itemsize
+from ..._sizes import ceil_div
 from ..indexing import Variables, extract
 from .machine import BF16, VNNI, Machine
 from .place import Place
@@ -105,7 +107,10 @@ def rounded_to_bfloats(value: Scalar) -> Scalar:
     lanes = value.lanes
     if lanes is None:
         return extract(rounded_to_bfloats(value.spread(_LANES)), 0)
-    assert lanes <= 2 * _LANES
+    if lanes > 2 * _LANES:
+        half = ceil_div(lanes, 2)
+        low, high = (rounded_to_bfloats(_part(value, first, lanes, half)) for first in (0, half))
+        return Scalar(vector.shuffle(low.value, high.value, list(range(lanes))))
     if lanes > _LANES:
         name, parts = "cvtne2ps2bf16", [_part(value, first, lanes) for first in (_LANES, 0)]
     else:
@@ -115,8 +120,22 @@ def rounded_to_bfloats(value: Scalar) -> Scalar:
     return Scalar(vector.shuffle(bits.value, bits.value, list(range(lanes))))
 
 
-def _part(value: Scalar, first: int, lanes: int) -> Scalar:
-    chosen = [min(first + lane, lanes - 1) for lane in range(_LANES)]
+def round_by_instruction(function: ir.OpView) -> None:
+    """Its conversions from f32 to bf16, which would each take several integer instructions."""
+
+    def replace(op: ir.OpView, rewriter: PatternRewriter) -> None:
+        source, result = Scalar(op.operands[0]), Scalar(op.result)
+        if source.element == f32() and isinstance(result.element, ir.BF16Type):
+            with rewriter.ip, op.location:
+                rewriter.replace_op(op, [rounded_to_bfloats(source).bitcast(result.element).value])
+
+    patterns = RewritePatternSet()
+    patterns.add(arith.TruncFOp, replace)
+    walk_and_apply_patterns(function, patterns.freeze())
+
+
+def _part(value: Scalar, first: int, lanes: int, count: int = _LANES) -> Scalar:
+    chosen = [min(first + lane, lanes - 1) for lane in range(count)]
     return Scalar(vector.shuffle(value.value, value.value, chosen))
 
 
