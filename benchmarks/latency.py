@@ -33,7 +33,7 @@ from berth._runtime.machine import cpu_features
 
 BERTH, ORT, OPENVINO = "Berth", "ONNX Runtime", "OpenVINO"
 BERTH_BF16, OPENVINO_BF16 = "Berth bf16", "OpenVINO bf16"
-TURN_SECONDS = 0.25
+TURN_SECONDS = 0.15
 OTHER_SHAPES = {"minilm": [(8, 128), (1, 16), (1, 512)]}
 
 Run = Callable[[], np.ndarray]
@@ -97,13 +97,15 @@ def wait_until_idle() -> None:
             return
 
 
-def take_turns(runs: dict[str, Run], rounds: int) -> dict[str, float]:
+def take_turns(
+    runs: dict[str, Run], rounds: int, seconds: float = TURN_SECONDS
+) -> dict[str, float]:
     fastest = dict.fromkeys(runs, inf)
     for _ in range(rounds):
         for engine, run in runs.items():
             wait_until_idle()
             run()  # wakes its workers and refills the caches
-            deadline = time.perf_counter() + TURN_SECONDS
+            deadline = time.perf_counter() + seconds
             while (start := time.perf_counter()) < deadline:
                 run()
                 fastest[engine] = min(fastest[engine], time.perf_counter() - start)
@@ -220,10 +222,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", type=model_name, help="by default all")
     parser.add_argument("--models", type=Path, required=True, help="the folder of models.py")
-    parser.add_argument("--threads", type=int, action="append", help="by default 2, then 1")
+    parser.add_argument("--threads", type=int, action="append", help="by default 2")
     parser.add_argument("--rounds", type=int, default=8, help="turns per engine")
     arguments = parser.parse_args()
-    for threads in arguments.threads or (2, 1):
+    for threads in arguments.threads or (2,):
         compare(arguments.models, arguments.names or list(NAMES), threads, arguments.rounds)
 
 

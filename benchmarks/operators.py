@@ -16,6 +16,7 @@ from operator_cases import CASES, Case
 
 import berth
 
+TURN_SECONDS = 0.02
 SLOW = 1.25  # of ONNX Runtime's time
 
 
@@ -46,7 +47,7 @@ def measure(case: Case, threads: int, rounds: int) -> tuple[dict[str, float], fl
                 ORT: open_onnxruntime(path, feed, threads),
             }
             actual, expected = (run().astype(np.float64) for run in runs.values())
-            return take_turns(runs, rounds), np.abs(actual - expected).max() / np.abs(
+            return take_turns(runs, rounds, TURN_SECONDS), np.abs(actual - expected).max() / np.abs(
                 expected
             ).max()
 
@@ -55,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="only the cases whose names hold one of these")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=2, help="turns per engine")
+    parser.add_argument("--rounds", type=int, default=6, help="turns per engine")
     arguments, ratios = parser.parse_args(), {}
     print(f"| Case | Berth µs | {ORT} µs | Berth / ORT | Error |\n{'| --- ' * 5}|")
     for name, case in CASES.items():

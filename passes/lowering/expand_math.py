@@ -75,6 +75,8 @@ class _Patterns:
         function = _FUNCTIONS[type(op)]
         if isinstance(op, math.ExpOp) and has_fastmath(op, arith.FastMathFlags.afn):
             function = exponential.exp_flushed
+        if isinstance(op, math.ErfOp):
+            _allow_reciprocal(op.operands[0])
         with rewriter.ip, op.location:
             result = function(*(self._widen(Scalar(operand)) for operand in op.operands))
             rewriter.replace_op(op, [self._narrow(result, _element(op.result)).value])
@@ -116,6 +118,13 @@ class _Patterns:
             return x.cast(element)
         is_bfloat = isinstance(element, ir.BF16Type)
         return conversions.to_bfloat16(x) if is_bfloat else conversions.to_float16(x)
+
+
+def _allow_reciprocal(argument: ir.Value) -> None:
+    """GELU divides by the root of 2, which would take as long as all the rest of it."""
+    division = argument.owner
+    if isinstance(division, arith.DivFOp) and len(list(argument.uses)) == 1:
+        division.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<arcp>")
 
 
 def _element(value: ir.Value) -> ir.Type:

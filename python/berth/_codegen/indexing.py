@@ -16,7 +16,7 @@ from .._ir.types import i, index, itemsize
 from .._sizes import Size, known, multiple_of
 
 # Up to this step between lanes, loading the gaps too beats a load per lane.
-_WIDEST_SHUFFLED_STEP = 3
+WIDEST_SHUFFLED_STEP = 3
 
 # The body of a nest of loops: from where they stand and the carried values, the next such values.
 NestStep = Callable[[Sequence[Linear], list[Scalar]], list[Scalar]]
@@ -31,6 +31,9 @@ class Variables:
     """
 
     def __init__(self) -> None:
+        self.has_gathers = (
+            False  # whether an instruction loads computed addresses faster than lanes do
+        )
         self._values: list[Scalar | None] = []
         self._extents: list[Size | None] = []
         self._lanes: dict[tuple[int, Size], Linear] = {}
@@ -194,7 +197,9 @@ class Buffer:
         if lanes is None:
             return Scalar(memref.load(self.flat, [variables.value(address).value]))
         step = variables.lane_step(address)
-        if not isinstance(step, int) or not 1 <= step <= _WIDEST_SHUFFLED_STEP:
+        if step is None and variables.has_gathers and itemsize(self.element) >= 4 and lanes >= 8:
+            return self._gather(variables.value(address), lanes)
+        if not isinstance(step, int) or not 1 <= step <= WIDEST_SHUFFLED_STEP:
             return assemble([self.load(variables.in_lane(address, n)) for n in range(lanes)])
         start, live = variables.in_lane(address, 0), variables.live_lanes(address)
         if step > 1:
@@ -205,6 +210,12 @@ class Buffer:
             return self._load_where(start, variables.mask(address), self.load(start))
         loaded, indices = shaped(self.element, lanes), [variables.value(start).value]
         return Scalar(vector.load(loaded, self.flat, indices, alignment=self._alignment(start)))
+
+    def _gather(self, addresses: Scalar, lanes: int) -> Scalar:
+        every, rest = constant(1, i(1), lanes).value, constant(0, self.element, lanes).value
+        return Scalar(
+            vector.gather(rest.type, self.flat, [as_index(0).value], addresses.value, every, rest)
+        )
 
     def masked_load(self, address: Linear, mask: Scalar, otherwise: Scalar) -> Scalar:
         """Of neighbouring elements. Lanes that are masked off may lie outside the buffer."""

@@ -154,9 +154,10 @@ class TopK(SerialKernel):
             self.store(evaluator, at(slot), item)
 
         def sink(item: Item, start: Scalar, size: Scalar | Size) -> None:
-            def descend(_: Scalar, holes: list[Scalar]) -> list[Scalar]:
-                (hole,) = holes
-                left, right = hole * 2 + 1, hole * 2 + 2
+            def descend(_: Scalar, carried: list[Scalar]) -> list[Scalar]:
+                """The path goes on below the hole, so that no level waits for the item's test."""
+                parent, hole = carried
+                left, right = parent * 2 + 1, parent * 2 + 2
                 # A missing child stands for a slot that has been written and can't win.
                 has_child = left < size
                 left = select(has_child, left, kept - 1)
@@ -166,9 +167,9 @@ class TopK(SerialKernel):
                 rises = has_child & self.is_ahead(item, worst)
                 with when(rises):
                     store(hole, worst)
-                return [select(rises, child, hole)]
+                return [child, select(rises, child, hole)]
 
-            store(fold(0, levels, [start], descend)[0], item)
+            store(fold(0, levels, [start, start], descend)[1], item)
 
         with counted(0, kept) as count:
             slot = as_index(kept - 1) - count

@@ -11,7 +11,7 @@ from .._ir.layout import Layout, Order
 from .._sizes import product, typical
 from .backend import Site
 from .gathers import gather_addresses
-from .indexing import address
+from .indexing import WIDEST_SHUFFLED_STEP, address
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,14 @@ class _Stream:
     address: Linear
     elements: int  # loaded or stored in all
     reduction: linalg.GenericOp | None = None
+    is_stored: bool = False
+
+    def accesses(self, loop: int, lanes: int) -> float:
+        step = self.address.coefficient(loop)
+        if step in (0, 1):
+            return self.elements / lanes
+        is_shuffled = step in range(2, WIDEST_SHUFFLED_STEP + 1) and not self.is_stored
+        return self.elements * (min(2 * int(step) / lanes, 1) if is_shuffled else 1)
 
 
 class Traffic:
@@ -37,7 +45,8 @@ class Traffic:
             for number, read in self._reads
         ]
         self._streams += [
-            _Stream(address(port.layout, kernel.point), self._count(None)) for port in site.results
+            _Stream(address(port.layout, kernel.point), self._count(None), is_stored=True)
+            for port in site.results
         ]
         for read in kernel.reads:
             op = read.tensor.owner
@@ -59,7 +68,7 @@ class Traffic:
     def vector_cost(self, loop: int, lanes: int, within: linalg.GenericOp | None = None) -> float:
         """The loads and stores needed with `lanes` along `loop`, perhaps only in one reduction."""
         return sum(
-            stream.elements / (lanes if stream.address.coefficient(loop) in (0, 1) else 1)
+            stream.accesses(loop, lanes)
             for stream in self._streams
             if within is None or (stream.reduction is not None and stream.reduction == within)
         )

@@ -186,6 +186,15 @@ class Element:
         flags = arith.FastMathFlags.afn
         return Element(Scalar(math.exp(self.raw.value, fastmath=flags)), self.dtype)
 
+    def quick_over(self, divisor: Element) -> Element:
+        """A division of floats that may multiply by the reciprocal."""
+        if not self.is_symbolic:
+            return self / divisor
+        flags = arith.FastMathFlags.arcp
+        return Element(
+            Scalar(arith.divf(self.raw.value, divisor.raw.value, fastmath=flags)), self.dtype
+        )
+
     def to(self, dtype: np.dtype) -> Element:
         """Converts as ONNX's Cast does. A 16-bit float is fit only to be stored, or widened."""
         if dtype == self.dtype:

@@ -34,6 +34,13 @@ DEPTHWISE = {
         (16, 1, 5, 5),
         CHANNELS_LAST,
     ),
+    "dilated_in_runs_of_channels": conv(
+        "depthwise",
+        "pads=[1, 4, 2, 3], dilations=[1, 2], group=300",
+        (2, 3, 17, 300),
+        (300, 1, 2, 3),
+        CHANNELS_LAST,
+    ),
     "causal_channels_first": conv("depthwise", "pads=[3, 0], group=24", (2, 24, 19), (24, 1, 4)),
     "filters_as_input": case(
         "depthwise", "y = Conv<group=3>(x, w)", x=(1, 3, 6, 6), w=(3, 1, 2, 3)
@@ -55,6 +62,9 @@ DIRECT = {
     ),
     "more_padding_than_filter": conv("product", "pads=[3, 3, 3, 3]", (1, 4, 2, 2), (8, 4, 2, 2)),
     "patches": conv("product", "strides=[4, 4]", (1, 3, 16, 16), (24, 3, 4, 4)),
+    "transposed_in_squares": case(
+        "product", "y = ConvTranspose<strides=[2, 2]>(x, W)", x=(1, 4, 3, 11), W=(4, 19, 2, 2)
+    ),
     "grouped": conv("product", f"{SAME}, group=3", (2, 12, 6, 6), (18, 4, 3, 3)),
     "filters_as_input": case("product", f"y = Conv<{SAME}>(x, w)", x=(1, 3, 8, 8), w=(10, 3, 3, 3)),
     "padded_with_a_constant": case(

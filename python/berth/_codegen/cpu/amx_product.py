@@ -38,7 +38,7 @@ _SLICE_STEPS = 32  # of weights that wait in scratch as parts
 _TASK_STEPS = 32  # fewer aren't worth another thread
 _LEAST_CYCLES = 16384  # of a product that repays setting AMX up
 # AMX slows down far more than vectors do while another thread shares its core.
-_MARGIN = 1.25
+_MARGIN = 1.3
 
 
 class _Round(NamedTuple):
@@ -84,7 +84,7 @@ class MatrixEmitter(ContractionEmitter):
             own += windows.depth.steps * SIDE * 8 * self.tile.vectors
         if parts > 1:
             own *= _MARGIN
-        other = typical(blocks.rows * self.depth) * self.tile.vectors * 0.6
+        other = typical(blocks.rows * (self.depth + 3)) * self.tile.vectors * 0.6
         return other / own if other * panels * typical(product(blocks.grid)) >= _LEAST_CYCLES else 0
 
     @cached_property

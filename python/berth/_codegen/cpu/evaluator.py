@@ -38,7 +38,7 @@ def _is_small(extents: Sequence[Size]) -> bool:
 class CpuEvaluator(Evaluator):
     def __init__(self, site: Site, parameters: Sequence[ir.Value], machine: Machine) -> None:
         super().__init__(site, parameters)
-        self.machine = machine
+        self.machine, self.has_gathers = machine, machine.has_fast_gathers
 
     def reduce(self, op: linalg.GenericOp, totals: list[Scalar], step: NestStep) -> list[Scalar]:
         """Unrolled, a small window's tests of its bounds move out of the loops, or vanish."""

@@ -66,6 +66,11 @@ class Machine:
         return "avx" in self.features
 
     @property
+    def has_fast_gathers(self) -> bool:
+        """They are slow on AMD's CPUs, and microcode has slowed them on Intel's before AMX."""
+        return AMX_BF16 in self.extensions
+
+    @property
     def llvm(self) -> LlvmTarget:
         return LlvmTarget(self.triple, self.cpu)
 

@@ -1,5 +1,6 @@
 """Copies between strided matrices, with transposes done in registers."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mlir.dialects import vector
@@ -40,26 +41,31 @@ def copy_matrix(source: Matrix, target: Matrix, rows: Size, columns: Size, lanes
                 target.at(row, column).store(source.at(row, column).load())
         return
     for _ in provided(shorter >= side):
-        _copy_squares(source, target, rows, columns, side)
+        copy_squares([source], target, rows, columns, side)
     for _ in provided(shorter < side):
         with variables.loops(rows, columns) as (row, column):
             target.at(row, column).store(source.at(row, column).load())
 
 
-def _copy_squares(source: Matrix, target: Matrix, rows: Size, columns: Size, side: int) -> None:
-    variables = source.corner.buffer.variables
+def copy_squares(
+    sources: Sequence[Matrix], target: Matrix, rows: Size, columns: Size, side: int
+) -> None:
+    """The sources take turns in the target's columns. Together they must fill a square."""
+    variables, count = target.corner.buffer.variables, len(sources)
+    width = side // count
 
-    def start(number: Linear, extent: Size) -> Linear:
+    def start(number: Linear, extent: Size, size: int) -> Linear:
         """A ragged end is covered by a square that overlaps the one before it."""
-        if extent % side == 0:
-            return number * side
-        return variables.variable(variables.value(number * side).minimum(extent - side))
+        if extent % size == 0:
+            return number * size
+        return variables.variable(variables.value(number * size).minimum(extent - size))
 
-    with variables.loops(ceil_div(rows, side), ceil_div(columns, side)) as (down, across):
-        row, column, lane = start(down, rows), start(across, columns), variables.lane(side)
-        square = [source.at(row + lane, column + n).load() for n in range(side)]
+    with variables.loops(ceil_div(rows, side), ceil_div(columns, width)) as (down, across):
+        row, column = start(down, rows, side), start(across, columns, width)
+        lane = variables.lane(side)
+        square = [each.at(row + lane, column + n).load() for n in range(width) for each in sources]
         for n, value in enumerate(_transposed(square)):
-            target.at(row + n, column + lane).store(value)
+            target.at(row + n, column * count + lane).store(value)
 
 
 def _transposed(square: list[Scalar]) -> list[Scalar]:

@@ -32,7 +32,7 @@ class ProductEmitter(ContractionEmitter):
 
     @cached_property
     def blocks(self) -> Blocks:
-        limit = self.max_rows
+        limit = self.max_rows * (1 if self.can_pack else 2)  # each block stages the panels again
         while True:
             blocks = Blocks.of(self.rows, limit)
             patch = self.patch_for(blocks)

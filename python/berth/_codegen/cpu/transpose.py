@@ -5,19 +5,19 @@ from mlir.dialects import linalg
 from ..._ir.generic import Linear
 from ..._ir.kernel import payload, yielded
 from ..._ir.types import itemsize
-from ..._sizes import Size, ceil_div, minimum, typical
+from ..._sizes import Size, ceil_div, known, minimum, typical
 from ..backend import Site
 from ..indexing import address
 from .base import CpuEmitter, Thread, units_per_task
 from .loops import position
 from .machine import Machine
-from .matrix import Matrix, copy_matrix
+from .matrix import Matrix, copy_matrix, copy_squares
 from .place import BitsPlace
 
 _STRIP = 16  # rows of the result in a unit: a cache line of each row of the source
 
 
-def transposed_dimensions(site: Site, lanes: int) -> tuple[int, int] | None:
+def transposed_dimensions(site: Site, lanes: int) -> tuple[int, ...] | None:
     """If the kernel only copies: the contiguous dimensions of its input and of its result."""
     kernel = site.kernel
     if len(kernel.arguments) != 1 or len(kernel.results) != 1 or len(kernel.reads) != 2:
@@ -27,17 +27,31 @@ def transposed_dimensions(site: Site, lanes: int) -> tuple[int, int] | None:
         return None
     if yielded(payload(op)) != [payload(op).arguments[0]] or kernel.reads[0].access != kernel.point:
         return None
-    down, across = source.layout.order[-1], result.layout.order[-1]
+    (*outer, across), down, shape = result.layout.order, source.layout.order[-1], kernel.shape
     is_contiguous = source.layout.strides[down] == result.layout.strides[across] == 1
-    is_large = min(typical(kernel.shape[down]), typical(kernel.shape[across])) >= lanes
-    return (down, across) if is_contiguous and is_large and down != across else None
+    if not is_contiguous or down == across or typical(shape[down]) < lanes:
+        return None
+    if typical(shape[across]) >= lanes:
+        return down, across
+    # A few phases, as a transposed convolution's, fill a square together with the next dimension.
+    along = outer[-1]
+    is_joined = along != down and result.layout.strides[along] == shape[across]
+    fits = known(shape[down] >= _STRIP) and known(shape[along] * shape[across] >= _STRIP)
+    return (
+        (down, along, across)
+        if is_joined and fits and shape[across] in (2, 4) and itemsize(result.element) <= 4
+        else None
+    )
 
 
 class TransposeEmitter(CpuEmitter):
-    def __init__(self, site: Site, machine: Machine, down: int, across: int) -> None:
+    def __init__(
+        self, site: Site, machine: Machine, down: int, across: int, phase: int | None = None
+    ) -> None:
         super().__init__(site, machine)
-        self.down, self.across, self.shape = down, across, site.kernel.shape
-        self.outer = [dim for dim in site.results[0].layout.order if dim not in (down, across)]
+        self.down, self.across, self.phase, self.shape = down, across, phase, site.kernel.shape
+        order = site.results[0].layout.order
+        self.outer = [dim for dim in order if dim not in (down, across, phase)]
         self.rows = minimum(self.shape[down], _STRIP)
 
     @property
@@ -66,4 +80,10 @@ class TransposeEmitter(CpuEmitter):
             )
         )
         lanes = min(self.machine.vector_bytes // itemsize(site.results[0].element), _STRIP)
-        copy_matrix(source, target, self.rows, self.shape[across], lanes)
+        if self.phase is None:
+            copy_matrix(source, target, self.rows, self.shape[across], lanes)
+            return
+        step, count = site.inputs[0].layout.strides[self.phase], int(self.shape[self.phase])
+        phases = [source._replace(corner=source.corner + n * step) for n in range(count)]
+        target = target._replace(column_stride=1)
+        copy_squares(phases, target, self.rows, self.shape[across], lanes)

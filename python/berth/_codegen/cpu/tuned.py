@@ -19,7 +19,8 @@ from .bfloat_attention import BfloatAttentionEmitter
 from .choice import either
 from .code_product import CodeProductEmitter
 from .depthwise import DepthwiseEmitter
-from .machine import BF16, Machine
+from .depthwise_pixels import DepthwisePixelsEmitter
+from .machine import AMX_BF16, BF16, Machine
 from .narrow import BfloatEmitter
 from .panel_attention import PanelAttentionEmitter
 from .product import ProductEmitter
@@ -44,8 +45,10 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
     machine = replace(machine, float_bytes=itemsize(contraction.op.result.type.element_type))
     contraction = _weights_on_the_right(site, contraction)
     if _is_depthwise(contraction):
-        depthwise = DepthwiseEmitter(site, machine, contraction)
-        return depthwise if depthwise.applies() else None
+        kinds = (
+            kind(site, machine, contraction) for kind in (DepthwisePixelsEmitter, DepthwiseEmitter)
+        )
+        return next((each for each in kinds if each.applies()), None)
     if not contraction.n or not contraction.k:
         return None
     direct = ProductEmitter(site, machine, contraction)
@@ -81,9 +84,11 @@ def _float_emitter(site: Site, machine: Machine, contraction: Contraction) -> Em
         BfloatEmitter(site, machine, contraction),
     )
     winograd = WinogradEmitter(site, machine, contraction)
+    # The CPUs with AMX multiply vectors of bf16 no faster than those of f32.
+    dot_speed = 1.1 if AMX_BF16 in machine.extensions else 2
     speeds = {
         None: 1,
-        bfloat: 2 if may_round and bfloat.has_groups_of(2) else 0,
+        bfloat: dot_speed if may_round and bfloat.has_groups_of(2) else 0,
         matrices: matrices.speed(),
         winograd: winograd.speed(),
     }

@@ -29,7 +29,7 @@ def softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     peak = reduce(MAXIMUM, axes, unchanged, x)
     powers = elementwise(lambda x, peak: (x - peak).quick_exp(), x, peak, dtype=peak.dtype)
     return elementwise(
-        Element.__truediv__, powers, reduce(SUM, axes, unchanged, powers), dtype=x.dtype
+        Element.quick_over, powers, reduce(SUM, axes, unchanged, powers), dtype=x.dtype
     )
 
 
@@ -50,7 +50,7 @@ def log_softmax(call: Call, x: Tensor) -> Tensor:
     peak = reduce(MAXIMUM, axes, unchanged, x)
     # Added to the peak's own 1, the other terms of a confident row would be rounded away.
     rest = reduce(SUM, axes, lambda x, p: where((x - p).eq(0), 0, (x - p).quick_exp()), x, peak)
-    ties = reduce(SUM, axes, Element.eq, x, peak)
+    ties = reduce(SUM, axes, lambda x, p: where(x.eq(p), x.like(1), 0), x, peak)
     logarithm = elementwise(lambda rest, ties: (rest + (ties - 1)).apply("log1p"), rest, ties)
     return elementwise(lambda x, peak, logarithm: x - peak - logarithm, x, peak, logarithm)
 
