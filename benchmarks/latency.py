@@ -194,10 +194,11 @@ def print_bf16(results: dict[str, Result]) -> None:
 def compare(folder: Path, names: list[str], threads: int, rounds: int) -> None:
     results, peak = {}, 0.0
     has_bf16 = "avx512_bf16" in cpu_features() and find_spec("openvino") is not None
-    for name in names:
+    for number, name in enumerate(names):
         print(f"Timing {name}", file=sys.stderr)
         # Sampled throughout, since a shared machine can be slow for many seconds on end.
-        peak = max(peak, measure_peak(threads, max(rounds // 4, 1)))
+        if number % 4 == 0:
+            peak = max(peak, measure_peak(threads, max(rounds // 2, 1)))
         path, feed = folder / f"{name}.onnx", load_feed(folder, name)
         results[name] = measure(path, feed, threads, rounds, has_bf16)
         for label, each in other_feeds(name, feed):

@@ -5,7 +5,7 @@ taps read then become rows too, whose sums nobody stores. A pixel's channels are
 of one step, and each part of each chunk has a plane of its own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple, Self
 
@@ -178,15 +178,15 @@ class MatrixPatch:
         variables, chunk = pixel.buffer.variables, self.depth.chunk
         lanes = 1 << (chunk - 1).bit_length()
 
-        load: Callable[[Place], Scalar] = Place.load
         if isinstance(source.first.buffer.element, ir.BF16Type):
-            load, padding = BitsPlace.load, (padding.bitcast(i(32)) >> 16).cast(i(16))
+            source = source._replace(first=BitsPlace(source.first.buffer, source.first.address))
+            padding = (padding.bitcast(i(32)) >> 16).cast(i(16))
 
         def stage_chunk(number: Linear, channels: int) -> None:
             lane = variables.lane(lanes, live=channels)
             element = source.first + (number * chunk + lane) * source.stride
             (value,) = update_if(
-                inside, [padding.spread(lanes)], lambda: [load(element).spread(lanes)]
+                inside, [padding.spread(lanes)], lambda: [element.load().spread(lanes)]
             )
             if channels < chunk:
                 value = select(variables.value(variables.lane(lanes)) < channels, value, 0)
