@@ -37,7 +37,7 @@ def berth_engine(folder: Path, threads: int) -> Engine:
     decoder, sample = Decoder(session, CAPACITY), Sampler()
 
     def start() -> Feed:
-        decoder.state.reset()
+        decoder.reset()
         return lambda tokens: sample(decoder.feed(tokens))
 
     return start

@@ -12,7 +12,7 @@ from berth._api import hooks
 from berth.tools._generation import decoder as decoding
 from berth.tools.cli import main
 from support.decoders import POSITIONS, VOCABULARY, decoder, empty_cache
-from support.graphs import assert_close, run_onnxruntime
+from support.graphs import assert_close, parse_model, run_onnxruntime
 
 MODEL = decoder(layers=1)
 TEMPLATE = "{{ bos_token }} {% for m in messages %}{{ m.content }} {% endfor %}w2"
@@ -92,7 +92,25 @@ def test_a_windowed_cache_is_kept_whole(tmp_path):
         sequence = decoding.Decoder(session, 20)
         sequence.feed([*range(9)])
         assert_close(sequence.feed([9]), last_logits(range(10), model, 4))
-        assert sequence.state.length == 10
+        (variant,) = hooks.variants(session)
+    assert len(variant.growths) == 2
+
+
+def test_a_decoder_whose_state_counts_no_tokens(folder, capsys):
+    model = parse_model(
+        """g (int64[1, s] input_ids, int64[1, s] position_ids, int64 num_logits_to_keep,
+              int64[1, 1] past_sum) => (float[1, 1, 80] logits, int64[1, 1] present_sum) {
+            both = Add(input_ids, position_ids)
+            new = ReduceSum(both)
+            present_sum = Add(past_sum, new)
+            token = Mul(present_sum, num_logits_to_keep)
+            logits = Gather(table, token)
+        }""",
+        table=np.eye(VOCABULARY, dtype=np.float32),
+    )
+    onnx.save(model, folder / "model.onnx")
+    result = generate(capsys, folder, "--raw", "--prompt", "w1 w2", "--max-tokens", 3)
+    assert result["tokens"] == [4, 10, 23]
 
 
 def test_top_p_keeps_the_fewest_tokens_that_reach_it():

@@ -85,10 +85,10 @@ def _generate(
         if not options.json and (piece := stream(token)):
             print(piece, end="", flush=True)
             shown += piece
-        if decoder.state.length == capacity:
+        if decoder.length == capacity:
             break
         token = sample(decoder.feed([token]))
-    seconds, steps = perf_counter() - first, decoder.state.length - len(prompt)
+    seconds, steps = perf_counter() - first, decoder.length - len(prompt)
     text = folder.vocabulary.decode(tokens)
     if not options.json and text.startswith(shown):  # the stream holds back a broken character
         print(text.removeprefix(shown), end="")

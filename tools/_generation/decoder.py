@@ -13,6 +13,7 @@ from berth._compiler.model_compiler import CompileOptions, ModelCompiler
 from berth._runtime.devices import find_device
 
 _CHUNK = 512  # tokens of a prompt in one run, which bounds the arena
+_COUNTS = ("num_logits_to_keep", "logits_to_keep")  # inputs of some exports
 
 
 def open_decoder(
@@ -37,29 +38,38 @@ class Decoder:
 
     def __init__(self, session: Session, capacity: int) -> None:
         self._session = session
-        inputs = (each for each in hooks.declared_inputs(session) if not each.has_default)
-        self._types = {i.name: i.dtype for i in inputs if not i.name.startswith("past_key_values")}
+        self.length = 0  # in tokens, which a windowed or recurrent state doesn't count
+        inputs = [each for each in hooks.declared_inputs(session) if not each.has_default]
+        self._types = {i.name: i.dtype for i in inputs if not i.name.startswith("past")}
+        self._counts = {
+            i.name: np.ones([1] * len(i.shape or ())) for i in inputs if i.name in _COUNTS
+        }
         if unknown := self._types.keys() - self._values([]).keys():
             raise ModelError(f"the model needs {min(unknown)!r}, which a prompt doesn't give")
-        if len(self._types) == len(session.get_inputs()):
+        if len(self._types) == len(inputs):
             raise ModelError(
                 "the model has no cache (past_key_values.*); "
                 "export it with the task text-generation-with-past"
             )
-        self.state = session.new_state(capacity=capacity)
+        self._state = session.new_state(capacity=capacity)
+
+    def reset(self) -> None:
+        self._state.reset()
+        self.length = 0
 
     def feed(self, tokens: Sequence[int]) -> np.ndarray:
         """The logits of the token that follows these."""
         if not tokens:
             raise InputError("the prompt has no tokens")
         for first in range(0, len(tokens), _CHUNK):
-            values = self._values(tokens[first : first + _CHUNK], self.state.length)
+            values = self._values(part := tokens[first : first + _CHUNK])
             feed = {name: np.asarray(values[name], dtype) for name, dtype in self._types.items()}
-            (logits,) = self._session.run(["logits"], feed, state=self.state)
+            (logits,) = self._session.run(["logits"], feed, state=self._state)
+            self.length += len(part)
         return logits[0, -1]
 
-    @staticmethod
-    def _values(tokens: Sequence[int], held: int = 0) -> dict[str, Any]:
+    def _values(self, tokens: Sequence[int]) -> dict[str, Any]:
+        held = self.length
         positions = np.arange(held, held + len(tokens))
         return {
             "input_ids": [tokens],
@@ -67,6 +77,7 @@ class Decoder:
             "position_ids": positions[None],
             "cache_position": positions,
             "use_cache_branch": [held > 0],
+            **self._counts,
         }
 
 
