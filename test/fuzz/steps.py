@@ -406,6 +406,34 @@ def attention(g, x):
     return g.node("MatMul", g.node("Softmax", scores), value)
 
 
+@step(1.5)
+def decoding(g, x):
+    """Heads that share a cache, which grows in place where `present` ends up an output."""
+    need(x.rank == 3 and x.dtype.name == "float32")
+    (batch, _, depth), shared, held = x.shape, g.randint(1, 2), g.any_size()
+    heads, size = shared * g.choice([1, 2, 5]), g.choice([6, 16, 32])
+    query, key, value = (
+        g.node("MatMul", x, g.weight([depth, count * size], x.dtype, values_of(depth)[0] + 1))
+        for count in (heads, shared, shared)
+    )
+    past = [g.input([batch, shared, held, size], x.dtype) for _ in range(2)]
+    counts = {"q_num_heads": heads, "kv_num_heads": shared, "is_causal": g.randint(0, 1)}
+    return g.node("Attention", query, key, value, None, *past, outputs=3, **counts)
+
+
+@step(1.5)
+def blocked_weights(g, x):
+    need(x.rank > 0 and x.dtype.name == "float32" and is_static(x.shape[-1]))
+    depth, columns, block = x.shape[-1], g.static_size(), g.choice([8, 16, 32])
+    dtype, blocks = (
+        np.dtype(g.choice([ml_dtypes.int4, ml_dtypes.uint4, np.int8])),
+        -(-depth // block),
+    )
+    operands = [g.weight([depth, columns], dtype), g.weight([blocks, columns], x.dtype, 64 * depth)]
+    operands += [g.weight([blocks, columns], dtype)] * g.randint(0, 1)
+    return g.node("MatMul", x, g.node("DequantizeLinear", *operands, axis=0, block_size=block))
+
+
 @step(2)
 def branch(g, x):
     def build():
