@@ -5,7 +5,7 @@ import pytest
 
 from berth._codegen.cpu.machine import machine_for
 from support.graphs import open_session
-from support.importing import vendor_model
+from support.node_models import vendor_model
 from support.quantized_weights import assert_products_match
 
 X86 = pytest.mark.skipif(not machine_for("cpu").is_x86, reason="runs x86 code")
