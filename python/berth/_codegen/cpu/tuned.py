@@ -14,6 +14,7 @@ from ..backend import Emitter, Site
 from ..precision import may_round_to_bf16
 from .amx import Factors
 from .amx_attention import MatrixAttentionEmitter
+from .amx_few_rows import with_few_rows
 from .amx_product import MatrixEmitter
 from .bfloat_attention import BfloatAttentionEmitter
 from .choice import either
@@ -92,7 +93,8 @@ def _float_emitter(site: Site, machine: Machine, contraction: Contraction) -> Em
         matrices: matrices.speed(),
         winograd: winograd.speed(),
     }
-    return max(speeds, key=speeds.__getitem__)
+    best = max(speeds, key=speeds.__getitem__)
+    return with_few_rows(matrices) if best is matrices else best
 
 
 def _attention_emitter(site: Site, machine: Machine) -> Emitter:
