@@ -13,11 +13,20 @@ import onnx
 import pytest
 
 import berth
+from support.decoders import decoder, write_folder
 from support.runtime_only import RuntimeOnly
 from support.small_models import assert_runs_two_layers, two_layers
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
+# `make` is what runs this test, so it only says what it would do. The tests download nothing: they
+# run the container's command themselves, and make up the model that GenAI's builder would write.
+PRELUDE = f"""
+make() {{ command make -n -C {ROOT} "$@"; }}
+docker() {{ :; }}
+pip() {{ :; }}
+python() {{ [[ $2 == onnxruntime_genai.* ]] || command python "$@"; }}
+"""
 
 
 def run_snippets(page):
@@ -32,10 +41,7 @@ def run_snippets(page):
             exec(text, scope)
         else:
             assert language == "sh", text
-            # `make` is what runs this test, so it only says what it would do. In Docker's place,
-            # the test runs the container's command itself.
-            prelude = f'make() {{ command make -n -C {ROOT} "$@"; }}; docker() {{ :; }}\n'
-            subprocess.run(["bash", "-e", "-c", prelude + text], check=True)
+            subprocess.run(["bash", "-e", "-c", PRELUDE + text], check=True)
 
 
 @pytest.fixture
@@ -47,15 +53,21 @@ def clone(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the guide runs an x86-64 artifact")
-def test_the_guide_and_the_readme(clone):
+def test_the_guide(clone):
     run_snippets("docs/guide.md")
     dockerfile = (ROOT / "examples/Dockerfile").read_text()
     _, *command = json.loads(re.search("^CMD (.*)", dockerfile, re.MULTILINE)[1])
     status, said = RuntimeOnly(clone / "site").berth(*(word.lstrip("/") for word in command))
     assert status == 0 and "scores" in said, said
-    run_snippets("README.md")
     assert "berth.launch" in (clone / "repaired.mlir").read_text()
+
+
+def test_the_readme(clone, capfd):
+    subprocess.run(["python", "examples/demo.py", "--save", "model.onnx"], check=True)
+    write_folder(decoder(layers=1), clone / "smollm2")
+    run_snippets("README.md")
     assert (clone / "arena.html").exists()
+    assert re.search(r"^w\d+ w\d+", capfd.readouterr().out, re.MULTILINE)
 
 
 def test_the_page_on_mlir(clone):

@@ -1,13 +1,17 @@
 """Small made-up decoders, spelled as ONNX Runtime GenAI's builder spells real ones."""
 
+import json
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from .node_models import vendor_model
 
 VOCABULARY, HEADS, SHARED, HEAD = 80, 4, 2, 16
 WIDTH, POSITIONS = HEADS * HEAD, 64
+TEMPLATE = "{{ bos_token }} {% for m in messages %}{{ m.content }} {% endfor %}w2"
 
 
 def quantized(name, columns, depth, bits=4, block=32, seed=0, dtype=np.float32):
@@ -86,3 +90,16 @@ def _with_signature(model, layers):
 def empty_cache(model: onnx.ModelProto, batch, rows=0):
     names = (value.name for value in model.graph.input if value.name.startswith("past"))
     return {name: np.zeros((batch, SHARED, rows, HEAD), np.float32) for name in names}
+
+
+def write_folder(model, folder):
+    """As an exporter leaves it, with a tokenizer whose words are `w0`, `w1` and so on."""
+    folder.mkdir(exist_ok=True)
+    onnx.save(model, folder / "model.onnx")
+    tokenizer = Tokenizer(models.WordLevel({f"w{n}": n for n in range(VOCABULARY)}, unk_token="w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "config.json").write_text(json.dumps({"max_position_embeddings": POSITIONS}))
+    settings = {"chat_template": TEMPLATE, "bos_token": {"content": "w1"}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder

@@ -6,29 +6,19 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 from berth._api import hooks
 from berth.tools._generation import decoder as decoding
 from berth.tools.cli import main
-from support.decoders import POSITIONS, VOCABULARY, decoder, empty_cache
+from support.decoders import POSITIONS, VOCABULARY, decoder, empty_cache, write_folder
 from support.graphs import assert_close, parse_model, run_onnxruntime
 
 MODEL = decoder(layers=1)
-TEMPLATE = "{{ bos_token }} {% for m in messages %}{{ m.content }} {% endfor %}w2"
 
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("decoder")
-    onnx.save(MODEL, folder / "model.onnx")
-    tokenizer = Tokenizer(models.WordLevel({f"w{n}": n for n in range(VOCABULARY)}, unk_token="w0"))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "config.json").write_text(json.dumps({"max_position_embeddings": POSITIONS}))
-    settings = {"chat_template": TEMPLATE, "bos_token": {"content": "w1"}}
-    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    return folder
+    return write_folder(MODEL, tmp_path_factory.mktemp("decoder"))
 
 
 @pytest.fixture
