@@ -64,6 +64,15 @@ class Scalar:
     def _binary(
         self, other: Scalar | Number, floats: _Builder, signed: _Builder, unsigned: _Builder | None
     ) -> Scalar:
+        if (
+            type(other) is int
+            and abs(other) < 2**63
+            and isinstance(own := self.value.type, ir.IndexType)
+        ):
+            # Most of a kernel's ops are of this kind, and the general way takes twice as long.
+            operand = arith.ConstantOp(own, ir.IntegerAttr.get(own, other)).result
+            build = signed if self.signed or unsigned is None else unsigned
+            return Scalar(build(self.value, operand).result, self.signed)
         a, b = align(self, self.like(other))
         both_signed = a.signed and b.signed
         build = floats if a.is_float else signed if both_signed or unsigned is None else unsigned

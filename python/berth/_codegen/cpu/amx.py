@@ -10,6 +10,7 @@ from mlir import ir
 from mlir.dialects import llvm, vector
 
 from ..._ir.control import when
+from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32, i, itemsize
 from ..._sizes import Size
@@ -135,8 +136,10 @@ class MatrixTile:
             with self._if_present(down):
                 _move(instruction, _sums(down, across), sums.moved(down * SIDE, across * ROW_BYTES))
 
-    def add_products(self, left: Sequence[Rows], right: Sequence[Rows]) -> Iterator[int]:
-        """One step. It yields after each pair of parts, where other work can hide behind AMX's.
+    def add_products(
+        self, left: Sequence[Rows], right: Sequence[Rows], turn: Linear | None = None
+    ) -> None:
+        """One step, or of its pairs of parts only number `turn`. Other work can hide between turns.
 
         Each matrix is loaded as late as it can be, since the load waits for its register.
         """
@@ -151,12 +154,13 @@ class MatrixTile:
             places = list(product(range(2), range(self.across)))
             if held.get(_LEFT) == a:
                 places.sort(key=lambda place: place[1])
-            for down, across in places:
-                with self._if_present(down):
-                    hold(_LEFT + down, a, left[a].moved(down * SIDE))
-                    hold(_RIGHT + across, b, right[b].moved(0, across * ROW_BYTES))
-                    _call(name, _sums(down, across), _LEFT + down, _RIGHT + across)
-            yield number
+            is_turn = left[0].first.buffer.variables.value(turn).eq(number) if turn else None
+            with nullcontext() if is_turn is None else when(is_turn):
+                for down, across in places:
+                    with self._if_present(down):
+                        hold(_LEFT + down, a, left[a].moved(down * SIDE))
+                        hold(_RIGHT + across, b, right[b].moved(0, across * ROW_BYTES))
+                        _call(name, _sums(down, across), _LEFT + down, _RIGHT + across)
 
     def _if_present(self, down: int) -> AbstractContextManager[None]:
         return when(self.has_lower) if down else nullcontext()

@@ -114,5 +114,4 @@ class MatrixAttentionEmitter(BfloatAttentionEmitter):
         with counted(start, stop, self.step) as index:
             pair, width = right.buffer.variables.variable(index), self.tile.width
             rows = Rows(left.first + pair, left.stride), Rows(right + pair * width, width)
-            for _ in tile.add_products(rows[:1], rows[1:]):
-                pass
+            tile.add_products(rows[:1], rows[1:])

@@ -151,6 +151,7 @@ class MatrixPatch:
         lines, phases = zip(*(_split(variables, a, taps) for a in self.windows.axes), strict=True)
         first = patch + self._pixel(lines, phases) + row * self._pitch
         first += piece * (depth.step if depth.chunks == 1 else parts * self._plane)
+        first = first.computed()
         is_streamed = not depth.outer and len(self.factors.pairs) == 1
         return [Rows(first + n * self._plane, self._pitch, is_streamed) for n in range(parts)]
 

@@ -47,10 +47,6 @@ class _Round(NamedTuple):
     tile: Linear
 
 
-def _share(count: Size, turn: int, turns: int) -> tuple[Size, Size]:
-    return count * turn // turns, count * (turn + 1) // turns
-
-
 class MatrixEmitter(ContractionEmitter):
     name = "amx-product"
 
@@ -219,21 +215,22 @@ class MatrixEmitter(ContractionEmitter):
             weights += now.slice * (self.slice_steps * self.step_size)
             with when(is_live):
                 self._start(thread, tile, now)
-                if self._splits_weights:
-                    with when(is_new):
-                        self._split_step(thread, weights, Linear())
             pace = select(is_live, as_index(ceil_div(_HEIGHT, self.slice_steps)), _HEIGHT)
-            with counted(0, select(is_live, steps, 1)) as index:
-                step, turns = evaluator.variable(index), len(self.factors.pairs)
+            splits = is_live & is_new if self._splits_weights else constant(0, i(1))
+            # Weights are split a step ahead, so the first of them in a step of their own.
+            with counted(select(splits, as_index(-1), 0), select(is_live, steps, 1)) as index:
+                step = evaluator.variable(index)
                 following = weights + evaluator.variable(steps) * self.step_size
-                with when(is_live):
-                    for turn in tile.add_products(*self._operands(thread, now, weights, step)):
+                operands = self._operands(thread, now, weights, step)
+                with evaluator.loops(len(self.factors.pairs)) as (turn,):
+                    with when(is_live & (index >= 0)):
+                        tile.add_products(*operands, turn)
                         self._prefetch(following, now, step, turn)
-                        if self._splits_weights:
-                            with when(is_new & (index + 1 < steps)):
-                                self._split_step(thread, weights, step + 1, turn, turns)
+                    if self._splits_weights:
+                        with when(splits & (index + 1 < steps)):
+                            self._split_step(thread, weights, step + 1, turn)
                 panel, old_tile, count = pending
-                with counted(index * pace, ((index + 1) * pace).minimum(count)) as row:
+                with counted(index.maximum(0) * pace, ((index + 1) * pace).minimum(count)) as row:
                     self._finish_row(
                         thread, block, *map(evaluator.variable, (panel, old_tile, row))
                     )
@@ -259,17 +256,18 @@ class MatrixEmitter(ContractionEmitter):
 
     def _parts(self, thread: Thread, step: Linear) -> list[Place]:
         count, size = self.factors.rhs_parts, self._part_words
-        first = thread.scratch.as_type("parts", i(32)) + step * (count * size)
+        first = (thread.scratch.as_type("parts", i(32)) + step * (count * size)).computed()
         return [first + part * size for part in range(count)]
 
-    def _split_step(
-        self, thread: Thread, weights: Place, step: Linear, turn: int = 0, turns: int = 1
-    ) -> None:
+    def _split_step(self, thread: Thread, weights: Place, step: Linear, turn: Linear) -> None:
+        """Does a turn's share of it."""
         evaluator, width = thread.evaluator, self.tile.width
-        with counted(*_share(self.windows.depth.step // 2, turn, turns)) as index:
+        pairs, turns = self.windows.depth.step // 2, len(self.factors.pairs)
+        ends = (evaluator.value((turn + n) * pairs).unsigned() / turns for n in range(2))
+        with counted(*ends) as index:
             pair = evaluator.variable(index) * width
             at = pair + evaluator.lane(width)
-            rows = (weights + step * self.step_size + pair + at).load_every(width, 2)
+            rows = ((weights + step * self.step_size + pair).computed() + at).load_every(width, 2)
             parts = self.factors.right_parts(*rows)
             for place, words in zip(self._parts(thread, step), parts, strict=True):
                 (place + at).store(words)
@@ -286,9 +284,11 @@ class MatrixEmitter(ContractionEmitter):
         is_streamed = (
             self.factors.lhs_parts == 1 and self.panel_size * size > self.machine.l1_bytes * 2 // 3
         )
-        return left, [Rows(weights + step * self.step_size, 4 * width // size, is_streamed)]
+        return left, [
+            Rows((weights + step * self.step_size).computed(), 4 * width // size, is_streamed)
+        ]
 
-    def _prefetch(self, following: Place, now: _Round, step: Linear, turn: int) -> None:
+    def _prefetch(self, following: Place, now: _Round, step: Linear, turn: Linear) -> None:
         """Weights come from DRAM, so the tiles of one slice share the fetching of the next."""
         size, turns = itemsize(following.buffer.element), len(self.factors.pairs)
         nbytes = typical(self.panels) * self.panel_size * size
@@ -300,8 +300,9 @@ class MatrixEmitter(ContractionEmitter):
         pace = ceil_div(stream << 16, self.tiles * self.slice_steps * turns)
         time = variables.value((now.tile * self.slice_steps + step) * turns + turn)
         with counted(time * pace >> 16, (time + 1) * pace >> 16) as number:
+            first = (following + variables.variable(number) * line).computed()
             for each in range(STREAMS):
-                prefetch(following + (variables.variable(number) + each * stream) * line, 1)
+                prefetch(first + each * stream * line, 1)
 
     def _finish_row(
         self, thread: Thread, block: Block, panel: Linear, tile: Linear, row: Linear

@@ -19,6 +19,11 @@ class Place:
     def __add__(self, offset: Linear | Size) -> Self:
         return replace(self, address=self.address + offset)
 
+    def computed(self) -> Self:
+        """With its address as one value, so that places near it take little code. Not for lanes."""
+        variables = self.buffer.variables
+        return replace(self, address=variables.variable(variables.value(self.address)))
+
     def load(self) -> Scalar:
         return self.buffer.load(self.address).widened()
 
