@@ -94,7 +94,7 @@ def _add_guards(module: ir.Operation, needs: dict[Claim, str]) -> None:
 
 @register_pass("split-host-device")
 def split_host_device(module: ir.Operation) -> None:
-    emitters = Emitters(module)
+    emitters = Emitters(module, may_pack=False)
     backend = emitters.backend
     names: dict[Site, str] = {}
     needs: dict[Claim, str] = {}  # each with a node that has it

@@ -15,7 +15,7 @@ from .._support import MATCHED, NO_MATCH, rewrite_each
 
 @register_pass("reserve-scratch")
 def reserve_scratch(module: ir.Operation) -> None:
-    emitters = Emitters(module)
+    emitters = Emitters(module, may_pack=False)
 
     def add_scratch(launch: ops.LaunchOp, rewriter: PatternRewriter) -> bool:
         emitter = emitters.emitter(launch)

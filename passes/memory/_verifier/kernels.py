@@ -63,7 +63,7 @@ class KernelNeeds:
 
     @cached_property
     def _emitters(self) -> Emitters:
-        return Emitters(self._module)
+        return Emitters(self._module, may_pack=False)
 
     def _check_old_contents(self, launch: ops.LaunchOp, kernel: KernelFunction) -> None:
         """What a launch accumulates onto is an argument that its results overwrite."""

@@ -59,6 +59,7 @@ class Site:
     inputs: tuple[Port, ...]
     results: tuple[Port, ...]
     accumulates: tuple[int, ...]
+    may_pack: bool = True  # whether a weight that isn't packed can still become so
 
     @classmethod
     def of(cls, launch: ops.LaunchOp, kernel: KernelFunction) -> Self:

@@ -1,5 +1,6 @@
 """Finds a target's back end, and the emitter of each launch."""
 
+from dataclasses import replace
 from functools import cache
 from pkgutil import resolve_name
 
@@ -24,7 +25,8 @@ def backend_for(target: str) -> Backend:
 class Emitters:
     """Finds the emitters of a module's launches, and reads each kernel function once."""
 
-    def __init__(self, module: ir.Operation) -> None:
+    def __init__(self, module: ir.Operation, may_pack: bool = True) -> None:
+        self._may_pack = may_pack
         attributes = module.attributes
         self.backend = backend_for(attributes[TARGET].value if TARGET in attributes else "cpu")
         self._symbols = ir.SymbolTable(module)
@@ -38,7 +40,7 @@ class Emitters:
         return self._kernels[name]
 
     def site(self, launch: ops.LaunchOp) -> Site:
-        return Site.of(launch, self.kernel(launch))
+        return replace(Site.of(launch, self.kernel(launch)), may_pack=self._may_pack)
 
     def emitter(self, launch: ops.LaunchOp) -> Emitter:
         return self.backend.emitter(self.site(launch))

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+import berth
 from berth._codegen.cpu.machine import AMX_BF16, machine_for
+from berth.passes._pipeline import PIPELINE
 from support.cases import assert_cases_match, case, merged
 from support.graphs import assert_close, normal, open_session, run_onnxruntime
 from support.open_cases import assert_open_cases_match, emitters_by_case
@@ -56,6 +58,13 @@ def test_bf16_rounds_only_the_factors():
     expected = run_onnxruntime(model, {name: rounded(array) for name, array in feeds.items()})
     for actual, right in zip(outputs, expected, strict=True):
         assert_close(actual, right)
+
+
+def test_weights_that_no_pass_has_packed_stay_with_the_vectors():
+    model, feeds = merged({"ragged": CASES["ragged"]})
+    pipeline = [name for name in PIPELINE if name != "pack-weights"]
+    with berth.Session(berth.passes.compile(model, pipeline=pipeline)) as session:
+        assert_close(session.run(None, feeds)[0], run_onnxruntime(model, feeds)[0])
 
 
 def test_bytes():

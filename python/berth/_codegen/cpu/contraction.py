@@ -85,10 +85,9 @@ class ContractionEmitter(CpuEmitter):
     @property
     def can_pack(self) -> bool:
         """Whether the right-hand side is a weight that the loops index plainly."""
-        rhs = self.contraction.rhs
-        return (
-            panel_packing(self.site, rhs, 1, [*self.batch], self.column, [*self.steps]) is not None
-        )
+        rhs, loops = self.contraction.rhs, ([*self.batch], self.column, [*self.steps])
+        is_possible = self.is_packed or self.site.may_pack
+        return is_possible and panel_packing(self.site, rhs, 1, *loops) is not None
 
     @property
     def is_packed(self) -> bool:
