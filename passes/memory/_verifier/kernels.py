@@ -84,7 +84,7 @@ class KernelNeeds:
             source = weight_source(launch.inputs[number])
             assert source, "only a weight is packed"
             ports[number] = replace(ports[number], packing=None, layout=source[1].at_offset(0))
-        for asked in (replace(site, inputs=tuple(ports)), site) if packings else ():
+        for asked in (replace(site, inputs=tuple(ports), may_pack=True), site) if packings else ():
             wanted = self._emitters.backend.emitter(asked).weight_layouts()
             for number, packing in packings.items():
                 if wanted.get(number) != packing and not _is_tiled_table(site, number):

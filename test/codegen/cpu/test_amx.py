@@ -5,6 +5,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import berth
+from berth._api.scripting import ScriptedModel
 from berth._codegen.cpu.machine import AMX_BF16, machine_for
 from berth.passes._pipeline import PIPELINE
 from support.cases import assert_cases_match, case, merged
@@ -29,13 +30,13 @@ def rounded(array, dtype=bfloat16):
 
 
 CASES = {
-    "ragged": matmul((2, 150, 93), (93, 70)),
-    "in_slices": matmul((45, 1100), (1100, 90)),
+    "ragged": matmul((2, 150, 93), (93, 200)),
+    "in_slices": matmul((61, 1100), (1100, 250)),
     "narrow": conv("pads=[4, 4]", (1, 64, 250), (14, 64, 9)),
     "padded": conv("pads=[1, 1, 1, 1]", (2, 63, 23, 30), (40, 63, 3, 3)),
     "strided": conv("pads=[1, 0, 2, 1], strides=[2, 3]", (1, 64, 41, 50), (64, 64, 3, 4)),
-    "few_channels": conv("pads=[2, 2, 2, 2], strides=[2, 2]", (1, 6, 70, 90), (64, 6, 5, 5)),
-    "dilated_groups": conv("dilations=[3], group=2, pads=[4, 1]", (1, 64, 700), (64, 32, 3)),
+    "few_channels": conv("pads=[2, 2, 2, 2], strides=[2, 2]", (1, 6, 70, 90), (256, 6, 5, 5)),
+    "dilated_groups": conv("dilations=[3], group=2, pads=[4, 1]", (1, 64, 700), (192, 32, 3)),
     "one_line_of_results": conv("group=1", (1, 32, 3, 200), (64, 32, 3, 2)),
 }
 
@@ -63,7 +64,7 @@ def test_bf16_rounds_only_the_factors():
 def test_weights_that_no_pass_has_packed_stay_with_the_vectors():
     model, feeds = merged({"ragged": CASES["ragged"]})
     pipeline = [name for name in PIPELINE if name != "pack-weights"]
-    with berth.Session(berth.passes.compile(model, pipeline=pipeline)) as session:
+    with berth.Session(ScriptedModel(model, "cpu", None, None).compile(pipeline)) as session:
         assert_close(session.run(None, feeds)[0], run_onnxruntime(model, feeds)[0])
 
 
@@ -84,7 +85,7 @@ def test_bytes():
 
 def test_open_sizes():
     cases = {
-        "product": matmul(("n", "h", 1060), (1060, 64)),
+        "product": matmul(("n", "h", 1060), (1060, 256)),
         "convolution": conv(
             "pads=[1, 1, 1, 1], strides=[2, 1]", ("n", 32, "h", "w"), (64, 32, 3, 3)
         ),
@@ -95,7 +96,7 @@ def test_open_sizes():
 
 @pytest.mark.parametrize("storage", [np.float32, bfloat16])
 def test_f32_is_as_accurate_as_with_vectors_and_keeps_infinities(storage):
-    x, weights = normal(64, 512), rounded(normal(512, 64, seed=1), storage)
+    x, weights = normal(64, 512), rounded(normal(512, 256, seed=1), storage)
     x[3, 5], x[40, 7], weights[7, :9] = np.inf, -np.inf, 0
     model, feeds = merged({"product": matmul(x, weights)})
     with open_session(model) as session:
