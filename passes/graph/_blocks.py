@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from mlir import ir
 
-from berth._ir.flow import bodies, is_barrier
+from berth._ir.flow import bodies, dims_set_by, is_barrier, with_nested
 
 from .._support import host_functions
 
@@ -51,14 +51,17 @@ def replace_results(op: ir.OpView, values: Sequence[ir.Value]) -> None:
 
 
 def postpone_past_barriers(block: ir.Block) -> None:
-    """Leaves before each barrier only what that needs, so that the rest can fuse with its users."""
+    """Leaves before each barrier only what that needs, so that the rest can fuse with its users.
+
+    What begins a stage stays too, since stages are numbered in the order in which they begin.
+    """
     waiting: dict[ir.OpView, int] = {}  # with their places in the block
     producer: dict[ir.Value, ir.OpView] = {}
     *body, terminator = block
     for place, op in enumerate(body if any(map(is_barrier, body)) else ()):
         waiting[op] = place
         producer.update(dict.fromkeys(op.results, op))
-        needed, pending = {}, [op] if is_barrier(op) else []
+        needed, pending = {}, [op, *filter(_begins_a_stage, waiting)] if is_barrier(op) else []
         while pending:
             if (each := pending.pop()) in waiting:
                 needed[waiting.pop(each)] = each
@@ -67,6 +70,10 @@ def postpone_past_barriers(block: ir.Block) -> None:
             needed[number].move_before(terminator)
     for op in waiting:
         op.move_before(terminator)
+
+
+def _begins_a_stage(op: ir.OpView) -> bool:
+    return any(map(dims_set_by, with_nested(op)))
 
 
 def sort_and_prune(block: ir.Block) -> None:
