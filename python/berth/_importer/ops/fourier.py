@@ -12,6 +12,11 @@ from ..registry import Call, imports
 from ..sizing import require, require_all
 from ..tensor import Tensor, constant, full, replaced
 
+# A real signal's first and last bins are real. PyTorch's exporter spells atan2 so that a negative
+# one has the phase -pi, where the model was trained with pi. A tilt far below any rounding error
+# puts those bins on the side of pi.
+_TILT = 2.0**-60
+
 
 def _transform(x: Tensor, axis: int, size: Size, *, inverse: bool, onesided: bool) -> Tensor:
     """The last axis of `x` has the real part, and perhaps the imaginary one."""
@@ -23,6 +28,8 @@ def _transform(x: Tensor, axis: int, size: Size, *, inverse: bool, onesided: boo
     limits.check_table(4 * inputs * outputs)
     turns = np.outer(np.arange(inputs), np.arange(outputs)) % length / length
     roots = np.exp((2j if inverse else -2j) * np.pi * turns).round(15) / (length if inverse else 1)
+    if onesided and not inverse:
+        roots[:, 2 * np.arange(outputs) % length == 0] *= 1 - _TILT * 1j
     # [input, its part, output, its part]
     matrix = np.stack([np.stack([z.real, z.imag], -1) for z in (roots, 1j * roots)], 1)
     if onesided and inverse:
