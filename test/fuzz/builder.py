@@ -181,13 +181,20 @@ class Builder(random.Random):
         self.nodes.append(node)
         return [*map(self._value, results)] if outputs else self._value(name)
 
-    def subgraph(self, build):
-        """The graph of the nodes that `build()` adds, which returns its results."""
+    def subgraph(self, build, *firsts):
+        """The graph of the nodes that `build` adds, which returns its results.
+
+        It has an input for each of `firsts`, with that value, and `build` is called with those.
+        """
+        names = [self._name("in") for _ in firsts]
+        for name, first in zip(names, firsts, strict=True):
+            self._oracle.data[name] = self._oracle.data[first.name]
         outer, self.nodes, self.values = (self.nodes, self.values), [], list(self.values)
         try:
-            results = [self.node("Identity", value) for value in build()]
+            results = [self.node("Identity", value) for value in build(*map(self._value, names))]
+            inputs = [*map(helper.make_empty_tensor_value_info, names)]
             outputs = [helper.make_empty_tensor_value_info(value.name) for value in results]
-            return helper.make_graph(self.nodes, self._name("branch"), [], outputs)
+            return helper.make_graph(self.nodes, self._name("graph"), inputs, outputs)
         finally:
             self.nodes, self.values = outer
 

@@ -28,7 +28,7 @@ _MOVES = {
     *("Squeeze", "Unsqueeze", "Flatten", "Gather", "GatherElements", "GatherND", "Where", "Trilu"),
     *("Neg", "Abs", "Relu", "Clip", "Max", "Min", "ReduceMax", "ReduceMin", "MaxPool", "TopK"),
     *("GlobalMaxPool", "Floor", "Ceil", "Round", "Sign", "Cast", "ConstantOfShape", "OneHot"),
-    *("SpaceToDepth", "DepthToSpace", "EyeLike"),
+    *("SpaceToDepth", "DepthToSpace", "EyeLike", "Compress"),
 }
 # These round nothing while all their numbers have few bits, in whatever order they add.
 _ARITHMETIC = {
@@ -94,6 +94,8 @@ class Oracle:
         """Raises Unsuitable."""
         if node.op_type == "If":
             results = self._branches(node)
+        elif node.op_type == "Loop":
+            results = self._loop(node)
         else:
             _check_types(node, [self.data[name].dtype if name else None for name in node.input])
             with warnings.catch_warnings(action="ignore"):
@@ -110,12 +112,27 @@ class Oracle:
         branches = {attribute.name: self._add_graph(attribute.g) for attribute in node.attribute}
         flags = self.data[node.input[0]].arrays
         for yes, no in zip(branches["then_branch"], branches["else_branch"], strict=True):
-            shapes = [[array.shape for array in datum.arrays] for datum in (yes, no)]
-            if yes.dtype != no.dtype or shapes[0] != shapes[1]:
-                raise Unsuitable("the branches differ")
-            taken = [(n, yes if flag else no) for n, flag in enumerate(flags)]
-            noisy = (yes.noisy or no.noisy) and [(d.noisy or d.arrays)[n] for n, d in taken]
-            yield Datum(yes.dtype, [d.arrays[n] for n, d in taken], noisy, max(yes.drift, no.drift))
+            yield _chosen(flags, yes, no)
+
+    def _loop(self, node):
+        """All feeds take all trips, and each keeps the results of its own."""
+        limit, going, *carried = (self.data[name] for name in node.input)
+        body, rows, trips = node.attribute[0].g, [], np.zeros(self.feed_count, int)
+        outer = {name: self.data[name] for name in self.data.keys() - set(_names_made(body))}
+        is_active = np.array(going.arrays) & (trips < limit.arrays)
+        while is_active.any():
+            inner = Oracle(self.feed_count)
+            inner._random, counter = self._random, [np.array(len(rows))] * self.feed_count
+            arguments = zip(body.input, [Datum.given(counter), going, *carried], strict=True)
+            inner.data = outer | {formal.name: datum for formal, datum in arguments}
+            going, *results = inner._add_graph(body)
+            rows.append(results[len(carried) :])
+            carried = [_chosen(is_active, *pair) for pair in zip(results, carried, strict=False)]
+            trips += is_active
+            is_active &= np.array(going.arrays) & (trips < limit.arrays)
+        if len(node.output) > len(carried) and not trips.all():
+            raise Unsuitable("ONNX leaves open the shape of no rows")
+        return [*carried, *(_stacked(column, trips) for column in zip(*rows, strict=True))]
 
     def _results(self, node, operands):
         run = _runner(node, operands)
@@ -158,6 +175,30 @@ class Oracle:
         if not drift < 0.02 * max(_largest(arrays), 1):
             raise Unsuitable("its tolerance would hide a fault")
         return Datum(dtype, arrays, [*map(np.asarray, noisy)], drift)
+
+
+def _chosen(flags, yes, no):
+    if (yes.dtype, yes.arrays[0].ndim) != (no.dtype, no.arrays[0].ndim):
+        raise Unsuitable("the two differ in type or rank")
+    taken = [(n, yes if flag else no) for n, flag in enumerate(flags)]
+    noisy = (yes.noisy or no.noisy) and [(d.noisy or d.arrays)[n] for n, d in taken]
+    return Datum(yes.dtype, [d.arrays[n] for n, d in taken], noisy, max(yes.drift, no.drift))
+
+
+def _stacked(rows, trips):
+    def stack(lists):
+        return [np.stack([each[n] for each in lists[:count]]) for n, count in enumerate(trips)]
+
+    if len({tuple(array.shape for array in row.arrays) for row in rows}) > 1:
+        raise Unsuitable("the rows differ in shape")
+    noisy = stack([r.noisy or r.arrays for r in rows]) if any(r.noisy for r in rows) else None
+    return Datum(rows[0].dtype, stack([r.arrays for r in rows]), noisy, max(r.drift for r in rows))
+
+
+def _names_made(graph):
+    for node in graph.node:
+        yield from node.output
+        yield from (name for attribute in node.attribute for name in _names_made(attribute.g))
 
 
 def _rounds_nothing(node, floats, arrays, dtype):
