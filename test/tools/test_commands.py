@@ -246,6 +246,18 @@ def test_bench(berth_command, model_path):
     assert "GFLOP/s" in tables and "ONNX Runtime's time" in tables
 
 
+def test_bench_counts_every_trip_of_a_loop(berth_command, tmp_path):
+    graph = """g (float[3] x) => (float[3] y) {
+        y = Loop(trips, , x) <body = b (int64 i, bool c, float[3] v) => (bool d, float[3] w) {
+            d = Identity(c)
+            w = Add(v, x)
+        }>
+    }"""
+    onnx.save(parse_model(graph, trips=np.array(7)), path := tmp_path / "m.onnx")
+    report = json.loads(berth_command("bench", path, "--runs", 5, "--json").out)
+    assert max(kernel["launches"] for kernel in report["kernels"]) == 7
+
+
 def test_doctor_says_what_is_wrong(berth_command, monkeypatch, tmp_path):
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
     outcome = berth_command("doctor")

@@ -113,8 +113,11 @@ def _summary(seconds: list[float]) -> dict[str, float]:
 def _profile(session: Session, feed: Feed, runs: int) -> list[dict[str, Any]]:
     """Each kernel's time in one run, from its launches' medians, longest first."""
     variant, times = hooks.variant_for(session, feed), defaultdict(list)
+    kernels = list(variant.kernels)
 
-    def observe(launch: Launch, _: Bindings, run: Callable[[], float | None]) -> None:
+    def observe(launch: Launch, bindings: Bindings, run: Callable[[], float | None]) -> None:
+        if (late := bindings.late) and launch.step not in times:  # with the sizes that data gave
+            kernels[launch.kernel] = late.evaluated(late.sizes.plan.variant.kernels[launch.kernel])
         start, on_gpu = time.perf_counter(), run()
         times[launch.step].append(on_gpu or time.perf_counter() - start)
 
@@ -126,16 +129,17 @@ def _profile(session: Session, feed: Feed, runs: int) -> list[dict[str, Any]]:
             uses[launch.kernel].append(launch)
     rows: list[dict[str, Any]] = []
     for number, ran in uses.items():
-        kernel = variant.kernels[number]
-        seconds = sum(float(np.median(times[launch.step])) for launch in ran)
+        kernel, samples = kernels[number], [times[launch.step] for launch in ran]
+        count = round(sum(map(len, samples)) / runs)  # a launch in a loop counts at each trip
+        seconds = sum(float(np.median(each)) * len(each) / runs for each in samples)
         rows.append(
             {
                 "name": kernel.name,
                 "emitter": kernel.emitter,
-                "launches": len(ran),
+                "launches": count,
                 "ms": 1e3 * seconds,
-                "gflops": kernel.flops * len(ran) / seconds / 1e9,
-                "gigabytes_per_second": kernel.bytes_moved * len(ran) / seconds / 1e9,
+                "gflops": kernel.flops * count / seconds / 1e9,
+                "gigabytes_per_second": kernel.bytes_moved * count / seconds / 1e9,
                 "nodes": list(dict.fromkeys(node for launch in ran for node in launch.nodes)),
             }
         )
