@@ -6,12 +6,14 @@ largest over several sizes:
 
 - An optimised or quantised model's is from the f32 model that it was made of.
 - Piper's is from ONNX Runtime's waveform, with the noise turned off.
-- Kokoro's is between spectrograms, since its phase drifts with any change of rounding.
+- Kokoro's is between spectrograms. It takes the phases of a spectrum whose upper bins hold only
+  rounding errors, so two runtimes never agree closely.
 
 For speech, ONNX Runtime's own distance is that between its runs with and without its optimiser.
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -32,6 +34,7 @@ import berth
 DERIVED = ("resnet50_qdq", "resnet50_qoperator", "minilm_int8", "minilm_q4", "minilm_optimized")
 SPEECH = ("piper", "kokoro")
 NAMES = (*DERIVED, *SPEECH, "lstm")
+SOUNDS = "feri krosiz de stret twais a dei"
 # Steps, batch, and the size of both the input and the state.
 LSTM_CASES = ((5000, 1, 128), (500, 1, 256), (200, 16, 256))
 
@@ -43,21 +46,24 @@ class Case:
     compared: Callable[[np.ndarray], np.ndarray] = np.asarray
 
 
-def phonemes(count: int, kinds: range) -> np.ndarray:
-    return np.random.default_rng(count).choice(kinds, (1, count))
-
-
 def piper_feed(count: int) -> Feed:
     """The scales are those of the noise, the length, and the noise of the durations."""
-    ids = phonemes(count, range(14, 60))
+    ids = np.random.default_rng(count).integers(14, 60, (1, count))
     ids[:, 1::2] = 0  # a pad follows each phoneme
     return {"input": ids, "input_lengths": np.int64([count]), "scales": np.float32([0, 1, 0])}
 
 
-def kokoro_feed(count: int) -> Feed:
-    style = np.random.default_rng(0).standard_normal((1, 256), np.float32) / 8
-    ids = np.pad(phonemes(count - 2, range(43, 69)), [(0, 0), (1, 1)])
-    return {"input_ids": ids, "style": style, "speed": np.float32([1])}
+def kokoro_feed(count: int, styles: np.ndarray) -> Feed:
+    """Its tokens are 16 for a space, and 43 on for the letters."""
+    ids = [16 if letter == " " else ord(letter) - ord("a") + 43 for letter in SOUNDS[:count]]
+    return {"input_ids": np.int64([[0, *ids, 0]]), "style": styles[count], "speed": np.float32([1])}
+
+
+def kokoro_styles(voice: Path) -> np.ndarray:
+    if voice.exists():
+        return np.fromfile(voice, np.float32).reshape(-1, 1, 256)
+    print(f"Without {voice}, kokoro makes noise and its distances mean little.", file=sys.stderr)
+    return np.zeros((len(SOUNDS) + 1, 1, 256), np.float32)
 
 
 def spectrogram(waveform: np.ndarray) -> np.ndarray:
@@ -70,7 +76,8 @@ def case_of(folder: Path, name: str, threads: int) -> Case:
         plain = onnxruntime_session(fetch(folder, name) / "model.onnx", threads, optimizes=False)
         if name == "piper":
             return Case([piper_feed(count) for count in (101, 9, 250)], plain)
-        return Case([kokoro_feed(count) for count in (40, 8, 21)], plain, spectrogram)
+        styles = kokoro_styles(folder / name / "voice.bin")
+        return Case([kokoro_feed(count, styles) for count in (30, 4, 11)], plain, spectrogram)
     original = name.partition("_")[0]
     feed = load_feed(folder, original)
     if original == "minilm":

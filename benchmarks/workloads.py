@@ -14,6 +14,7 @@ import subprocess
 import sys
 import venv
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +24,7 @@ import onnx
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 _PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
@@ -64,6 +66,15 @@ def _download(repository: str, file: str, folder: Path) -> None:
     from huggingface_hub import hf_hub_download
 
     shutil.copyfile(hf_hub_download(repository, file), folder / "model.onnx")
+
+
+def _kokoro(folder: Path) -> None:
+    """With a voice, if the hub has it: a style for each number of tokens."""
+    from huggingface_hub import hf_hub_download
+
+    _download(_KOKORO, "onnx/model.onnx", folder)
+    with suppress(OSError):
+        shutil.copyfile(hf_hub_download(_KOKORO, "voices/af_heart.bin"), folder / "voice.bin")
 
 
 def _original(name: str, folder: Path) -> Path:
@@ -123,7 +134,7 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "resnet50_qdq": partial(_static_int8, "resnet50", "QDQ"),
     "resnet50_qoperator": partial(_static_int8, "resnet50", "QOperator"),
     "piper": partial(_download, "rhasspy/piper-voices", _PIPER_VOICE),
-    "kokoro": partial(_download, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "kokoro": _kokoro,
 }
 DECODERS = ("smollm2_genai_int4", "smollm2_genai_f32", "smollm2", "distilgpt2_past")
 
