@@ -125,3 +125,21 @@ def test_a_flag_chooses_its_variant(build_c):
     for twice, expected in ((False, [-1, -2]), (True, [1, 2, 1, 2])):
         (y,) = run_in_c(runner, program, {"x": np.float32([1, 2]), "twice": np.array(twice)})
         assert y.tolist() == expected
+
+
+def test_loops_and_sizes_that_depend_on_data(build_c):
+    model = parse_model(
+        """g (float[n] x, int64 trips) => (float[k] y) {
+            keep = Cast<to=9>(x)
+            kept = Compress(x, keep)
+            y = Loop(trips, , kept) <body = b (int64 i, bool c, float[j] v)
+                => (bool d, float[l] w) {
+                d = Identity(c)
+                w = Concat<axis=0>(v, v)
+            }>
+        }"""
+    )
+    runner, program = [build_c("test/c/run_files.c")], berth.compile(model)
+    for x, trips, expected in (([3, 0, 5], 9, [3, 5] * 512), ([0], 2, []), ([7], 0, [7])):
+        (y,) = run_in_c(runner, program, {"x": np.float32(x), "trips": np.array(trips)})
+        assert y.tolist() == expected

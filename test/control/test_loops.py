@@ -222,3 +222,17 @@ def test_a_loop_with_no_trip_count_and_no_condition_ends_by_its_body():
     text = DOUBLING.replace("Loop(most, yes, x)", 'Loop("", "", x)')
     feed = {"x": np.float32([[1, 3]]), "most": scalar(0)}
     assert_matches_onnxruntime(parse_model(text, limit=np.float32(20)), feed)
+
+
+def test_a_loop_that_a_later_count_does_not_need(check):
+    model = parse_model(
+        """g (float[3] x, int64 trips) => (float[k] y) {
+            z = Loop(trips, , x) <body = b (int64 i, bool c, float[3] v) => (bool d, float[3] w) {
+                d = Identity(c)
+                w = Add(v, x)
+            }>
+            keep = Cast<to=9>(x)
+            y = Compress(z, keep)
+        }"""
+    )
+    check(model, [{"x": np.float32([2, 0, 1]), "trips": scalar(4)}])

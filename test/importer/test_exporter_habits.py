@@ -158,3 +158,11 @@ def test_sequences_and_counted_loops():
     y0, y1 = berth.Session(model_of(nodes, {"x": x}, Front=0)).run(None, {"x": x})
     assert_close(y0, 2 * x.T)
     assert_close(y1, 2 * x[:, ::-1])
+
+
+def test_a_negative_real_bin_has_the_phase_pi():
+    """PyTorch's exporter takes -pi unless the imaginary part is above 0."""
+    feeds = {"x": np.float32([-3, 1, -2, 1]).reshape(1, 4, 1)}
+    (bins,) = fold(model_of("y = DFT <onesided = 1> (x)", feeds), feeds)
+    assert bins[0, ::2, 0].tolist() == [-3, -7]
+    assert all(0 < imaginary < 1e-15 for imaginary in bins[0, ::2, 1])
