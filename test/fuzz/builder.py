@@ -48,8 +48,9 @@ class Value:
 class Builder(random.Random):
     """`values` are those that a step may use."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, has_late_dims):
         super().__init__(seed)
+        self.has_late_dims = has_late_dims
         self._numbers, self._oracle = np.random.default_rng(seed), Oracle(FEEDS)
         self._weights, self._inputs, self._feeds = [], {}, [{} for _ in range(FEEDS)]
         self._names, self._count = {}, 0

@@ -26,7 +26,8 @@ def mutants(first=0):
     Only valid IR that differs from the plan counts.
     """
     for number in count(first):
-        case = random_case(number, "gfx942" if number % 5 == 4 else "cpu", steps=7)
+        target = "gfx942" if number % 5 == 4 else "cpu"
+        case = random_case(number, target, steps=7, has_late_dims=False)
         with dialect.context():
             try:
                 module = dialect.from_onnx(case.model(), target=case.target, dims=case.dims())

@@ -27,8 +27,9 @@ _DTYPES = [
 _DTYPE_WEIGHTS = [60, 12, 4, 4, *[1.5] * 9, *[0.3] * 6]
 
 
-def random_case(seed, target="cpu", steps=None):
-    g = Builder(seed)
+def random_case(seed, target="cpu", steps=None, *, has_late_dims=True):
+    """Without late dims, the graph has no loop and no size that depends on data."""
+    g = Builder(seed, has_late_dims)
     dtype = g.choices(_DTYPES, _DTYPE_WEIGHTS)[0]
     while not g.values:
         with suppress(Unsuitable):
@@ -43,10 +44,12 @@ def random_case(seed, target="cpu", steps=None):
 
 def _grow(g):
     """Mostly on a recent value."""
+    late = () if g.has_late_dims else (compress, computed_size, loop)
+    steps = {function: weight for function, weight in _STEPS.items() if function not in late}
     while True:
         x = g.choice(g.values[-2:] if g.chance(0.75) else g.values)
         with suppress(Unsuitable):
-            results = g.choices([*_STEPS], [*_STEPS.values()])[0](g, x)
+            results = g.choices([*steps], [*steps.values()])[0](g, x)
             g.values += (results := results if isinstance(results, list) else [results])
             return x, results
 
@@ -460,8 +463,8 @@ def computed_size(g, x):
 
 
 def nested_step(g, x):
-    steps = [binary, binary, normalize, scale, unary, matmul, transpose, reduce, concat, compress]
-    result = g.choice([*steps, branch, loop])(g, x)
+    late = [binary, transpose, reduce, concat, compress, loop] * g.has_late_dims
+    result = g.choice([binary, normalize, scale, unary, matmul, branch, *late])(g, x)
     g.values.append(result := result[0] if isinstance(result, list) else result)
     return result
 
@@ -491,11 +494,13 @@ def loop(g, x):
 @step(2)
 def branch(g, x):
     def build():
-        return [nested_step(g, x), g.operand(x.shape, x.dtype)][:count]
+        shapes.add((result := nested_step(g, x)).shape)
+        return [result, g.operand(x.shape, x.dtype)][:count]
 
-    count, first = g.randint(1, 2), g.randrange(2)
+    count, first, shapes = g.randint(1, 2), g.randrange(2), set()
     flag = g.input([], bool, lambda feed, _: (feed + first) % 2)
     if g.chance(0.2):
         flag = g.node("Greater", g.node("Squeeze", g.size(g.any_size())), 1)
     branches = {name: g.subgraph(build) for name in ("then_branch", "else_branch")}
+    need(len(shapes) == 1 or g.has_late_dims)
     return g.node("If", flag, **branches, outputs=count)
