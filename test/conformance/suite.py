@@ -45,9 +45,8 @@ def load_cases():
 def known_differences(runner):
     """The reason for each test whose expected values a device of Berth's doesn't reproduce."""
     listed = tomllib.loads(Path(__file__).with_name("differences.toml").read_text())["difference"]
-    groups = [
-        group for group in listed if OPEN.get(runner, runner) in group.get("only_on", DEVICES)
-    ]
+    names = {runner, OPEN.get(runner)}
+    groups = [group for group in listed if names.intersection(group.get("only_on", DEVICES))]
     return {name: group["reason"] for group in groups for name in group["tests"]}
 
 

@@ -14,7 +14,7 @@ from ..element import Element, where
 from ..operands import Position
 from ..primitives import compute, elementwise, stored_as
 from ..registry import Call, imports
-from ..sizing import prefer, quotient, require, require_shape
+from ..sizing import any_open, prefer, quotient, require, require_shape
 from ..tensor import Span, Tensor, from_sizes, full, replaced
 from .normalization import softmax
 from .products import matmul
@@ -106,6 +106,8 @@ def attend(
     if bias and (bias.array is None or np.isneginf(compact(bias.array)).all(-1).any()):
         # A row that is masked entirely attends to nothing.
         weights = elementwise(lambda weight: where(weight.ne(weight), 0, weight), weights)
+    if any_open(depth):  # no kernel takes it whole, so the weights would be stored, and rounded
+        value = stored_as(value, weights.dtype)
     result = stored_as(matmul(stored_as(weights, value.dtype), grouped(value)), query.dtype)
     return result.reshape((batch, heads, rows, value.shape[3])), [scaled, capped, masked, weights]
 
