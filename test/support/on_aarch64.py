@@ -11,6 +11,8 @@ import pytest
 import berth
 from berth._api import hooks
 from berth._api.loader import Loader
+from berth._codegen.cpu import machine
+from berth._codegen.cpu.machine import machine_for
 from berth._compiler.model_compiler import ModelCompiler
 from berth._runtime.bundle import Bundle
 from berth._runtime.devices.cpu import CpuDevice
@@ -28,6 +30,8 @@ def pytest_configure(config):
     programs = WeakKeyDictionary()
 
     def start_compiler(self, model, target, options=None):
+        if target.startswith("cpu:x86"):
+            pytest.skip("its code is for x86-64")
         start(self, model, TARGET if target == "cpu" else target, options)
 
     def add_variant(self, plan, code, weights, **options):
@@ -50,6 +54,9 @@ def pytest_configure(config):
 
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
+    # Tests ask these what the target "cpu" can do.
+    patch.setattr(machine, "machine_for", lambda t: machine_for(TARGET if t == "cpu" else t))
+    patch.setattr("support.cases.VECTORS", "cpu")
     patch.setattr(ModelCompiler, "__init__", start_compiler)
     patch.setattr(Loader, "_add", add_variant)
     patch.setattr(CpuDevice, "load", load_code)
