@@ -35,10 +35,11 @@ def portable_compiler(work: Path, machine: str) -> dict[str, str]:
     """The variables that make CMake use it."""
     script = work / "zig-c++"
     zig = str(importlib.resources.files("ziglang") / "zig")
-    command = [zig, "c++", "-target", f"{machine}-linux-gnu.{GLIBC}"]
+    # Zig builds its C++ library anew for each set of such flags, so CMake's probes get them too.
+    command = [zig, "c++", "-target", f"{machine}-linux-gnu.{GLIBC}", "-O3", "-fPIC", "-g0", "-s"]
     script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
     script.chmod(0o755)
-    return {"CXX": str(script), "CXXFLAGS": "-g0", "LDFLAGS": "-s"}
+    return {"CXX": str(script)}
 
 
 def build_wheel(project: Path, work: Path, output: Path, **environment: str) -> None:
