@@ -51,8 +51,8 @@ MASKS = {
         f"zeros_for_{queries}_masked_queries": case(
             emitter,
             "y = Attention(q, k, v, mask)",
-            q=(2, 1, queries, 8),
-            k=(2, 1, 9, 8),
+            q=(2, 1, queries, 7),
+            k=(2, 1, 9, 7),
             v=(2, 1, 9, 8),
             mask=np.repeat(padding([0, 4], 9, -np.inf), queries, axis=2) == 0,
         )

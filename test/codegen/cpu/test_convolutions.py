@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import berth
+from berth._codegen.cpu.machine import machine_for
 from support.cases import VECTORS, assert_cases_match, case
 from support.graphs import normal
 
@@ -12,6 +13,7 @@ def conv(emitter, attributes, x, weights, before="t = Identity(x)"):
 
 
 CHANNELS_LAST = "t = Transpose<perm=[0, 3, 1, 2]>(x)"
+LANES = machine_for("cpu").lanes
 SAME = "pads=[1, 1, 1, 1]"
 
 COMMON = {
@@ -41,7 +43,9 @@ DEPTHWISE = {
         (300, 1, 2, 3),
         CHANNELS_LAST,
     ),
-    "causal_channels_first": conv("depthwise", "pads=[3, 0], group=24", (2, 24, 19), (24, 1, 4)),
+    "causal_channels_first": conv(
+        "depthwise", "pads=[3, 0], group=24", (2, 24, LANES + 3), (24, 1, 4)
+    ),
     "filters_as_input": case(
         "depthwise", "y = Conv<group=3>(x, w)", x=(1, 3, 6, 6), w=(3, 1, 2, 3)
     ),

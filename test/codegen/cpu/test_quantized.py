@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from berth._codegen.cpu.machine import machine_for
 from support.cases import assert_cases_match, case
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the emitter is for x86")
@@ -83,7 +84,10 @@ DECODED = {
 
 
 def test_quantized_products_are_exact():
-    assert_cases_match(PRODUCTS | OTHERS | DECODED)
+    cases = PRODUCTS | OTHERS | DECODED
+    if not machine_for("cpu").is_x86:  # it has no integer emitter, but must be as exact
+        cases = {name: replace(each, emitter="") for name, each in cases.items()}
+    assert_cases_match(cases)
 
 
 def test_quantized_products_on_the_simulator():
