@@ -36,6 +36,12 @@ int main(int argc, char **argv) {
   for (berth_tensor *output = outputs; output < outputs + output_count; ++output) {
     fwrite(output, sizeof *output, 1, results);
     fwrite(output->data, 1, output->nbytes, results);
+    berth_free(output->data);
   }
+  for (berth_tensor *input = inputs; input < outputs; ++input)
+    free(input->data);
+  free(inputs);
+  berth_close(session);
+  fclose(source);
   return fclose(results);
 }
