@@ -80,7 +80,8 @@ def _other_feeds(plan, feeds):
 
 def _binds(plan, shapes):
     try:
-        return not isinstance(plan.bind(shapes[spec.name] for spec in plan.variant.inputs), str)
+        fed = (shapes.get(spec.name, spec.shape) for spec in plan.variant.inputs)  # or a seed
+        return not isinstance(plan.bind(fed), str)
     except berth.InputError:
         return False
 
