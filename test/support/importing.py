@@ -12,8 +12,6 @@ from berth._ir.ops import create_context
 from berth._sizes import Regime
 from berth._weights import WeightStore
 
-from .node_models import model_of, vendor_model  # noqa: F401
-
 
 def imported_ops(data, feeds):
     """Imports and verifies a serialised model; returns the names of the ops in its function."""
