@@ -38,7 +38,8 @@ def opened(model):
 def sizing(session, model, feeds):
     """Where it can, it also compares the variant with ONNX Runtime at sizes that the test lacks."""
     plan = hooks.sizes_for(session, feeds).plan
-    if plan.variant.fixed_values:
+    # A variant is also for one length of each sequence, and for the values that are present.
+    if plan.variant.fixed_values or not all(isinstance(a, np.ndarray) for a in feeds.values()):
         return Sizing.BY_VALUE
     has_open_inputs = any(array.ndim for array in feeds.values())
     if any(guard.pins for guard in plan.variant.guards) or has_open_inputs > bool(
