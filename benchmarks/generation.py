@@ -11,9 +11,11 @@ import argparse
 import json
 import multiprocessing
 import os
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
@@ -92,6 +94,7 @@ _engine: list[Engine] = []  # of this process
 
 def open_engine(name: str, path: Path, threads: int) -> None:
     _engine.append(ENGINES[name](path, threads))
+    _engine[0]()([*range(100, 132)])  # warms it up
 
 
 def take_turn(length: int) -> tuple[float, float]:
@@ -142,7 +145,13 @@ def compare(paths: dict[str, Path], threads: int, rounds: int) -> None:
         reader = cleanup.enter_context(ProcessPoolExecutor(1, spawn))
         for name, path in paths.items():
             pools[name] = cleanup.enter_context(ProcessPoolExecutor(1, spawn))
-            pools[name].submit(open_engine, name, path, threads).result()
+            try:
+                pools[name].submit(open_engine, name, path, threads).result()
+            except BrokenProcessPool:
+                if name != LLAMA:
+                    raise
+                print(f"{LLAMA} crashed, as its AMX code does if GCC 12 built it", file=sys.stderr)
+                del pools[name]
         for length in PROMPTS:
             turns, bandwidth = [], 0.0
             for _ in range(rounds):
