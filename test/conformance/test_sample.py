@@ -20,10 +20,18 @@ def test_sample(device, count):
     assert sum(o.status == Status.PASSED for o in outcomes.values()) > 0.8 * count
 
 
+def is_random(case):
+    return any(
+        n.op_type in ("Bernoulli", "Dropout", "RandomUniformLike") for n in case.model.graph.node
+    )
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_listed_differences_are_few_and_exist(device):
     assert known_differences(device).keys() <= load_cases().keys()
-    assert len(known_differences(device)) <= len(load_cases()) / 100
+    # No generator but NumPy's could match a random op's expected values.
+    computed = [name for name in known_differences(device) if not is_random(load_cases()[name])]
+    assert len(computed) <= len(load_cases()) / 100
 
 
 def test_damaged_models_give_valid_ir_or_an_error_of_ours():

@@ -27,7 +27,7 @@ def test_run_node():
 
 
 def test_what_it_cannot_do():
-    random = parse_model("g (float[2] x) => (float[2] y) { y = RandomNormalLike(x) }")
+    text = parse_model("g (float[2] x) => (string[2] y) { y = Cast <to = 8> (x) }")
     assert berth.backend.is_compatible(MODEL)
-    assert not berth.backend.is_compatible(random)
+    assert not berth.backend.is_compatible(text)
     assert not berth.backend.supports_device("CUDA")

@@ -102,18 +102,18 @@ def test_feeds_that_do_not_fit_each_other_are_named():
 
 
 def test_one_error_lists_everything_unsupported():
-    nodes = """a = NonZero(x) b = RandomUniformLike(x) c = RandomUniformLike(x)
+    nodes = """a = NonZero(x) b = ImageDecoder(x) c = ImageDecoder(x)
                d = com.acme.Magic(x) e = Cast <to = 8> (x) y = Relu(x)"""
-    model = graph(nodes, signature="(float[2,3] x, string[1] s, seq(float) q) => (float y)")
+    model = graph(nodes, signature="(float[2,3] x, string[1] s, complex64 q) => (float y)")
     with pytest.raises(berth.UnsupportedError) as caught:
         berth.Session(model)
     lines = str(caught.value).splitlines()[1:]
     for words in [
-        ("RandomUniformLike", "random numbers", "'RandomUniformLike_1' and 1 more"),
+        ("ImageDecoder", "image files", "'ImageDecoder_1' and 1 more"),
         ("com.acme.Magic", "'Magic_3'"),
         ("Cast", "string", "'Cast_4'"),
         ("string", "input 's'"),
-        ("sequence", "input 'q'"),
+        ("complex64", "input 'q'"),
     ]:
         assert any(all(word in line for word in words) for line in lines), words
 

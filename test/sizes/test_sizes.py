@@ -147,3 +147,8 @@ def test_facts_of_a_high_degree_do_not_hide_a_short_proof():
     every = [Dimension(name, Axis(0, k), typical=size) for k, (name, size) in enumerate(sizes)]
     with Dims(every, guards).active():
         assert known(parse("held") <= parse("room"), [parse("room") >= parse("n + 8")])
+
+
+def test_a_dict_tells_sizes_apart_whose_numbers_have_one_hash():
+    with dims(), strictly():
+        assert len({a * 4 - c, a * 2**63 - c, a * 4 - 2 * c}) == 3

@@ -25,7 +25,6 @@ from berth._runtime.devices import find_device
 from berth._runtime.devices.hip.library import installed_library
 from berth._runtime.machine import cpu_features, cpu_name, usable_cores
 
-from .self_test import self_test
 from .tables import print_table
 from .text import count_text, progress, size_text
 
@@ -75,6 +74,8 @@ def main(options: Namespace) -> int:
     print_table("Berth on this machine", ("Part", "State", "Details"), rows, is_prose=True)
     is_well = all(verdict != "BROKEN" for _, verdict, _ in rows)
     if options.self_test:
+        from .self_test import self_test  # it needs the compiler's dependencies
+
         is_well &= self_test(options.device or "hip", options.target)
     return int(not is_well)
 

@@ -81,8 +81,10 @@ class Polynomial:
     __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: Terms) -> None:
-        # -1 and -2 have one hash, and a dict would then compare sizes that `strictly` can't.
-        self.terms, self._hash = terms, hash(tuple([(m, 2 * c) for m, c in terms]))
+        # -1 and -2 have one hash, as do 4 and 2**63. A dict would then compare sizes that
+        # `strictly` can't.
+        self.terms = terms
+        self._hash = hash(tuple([(m, 2 * c, c.bit_length()) for m, c in terms]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Polynomial, (self.terms,)  # the hash of a string differs between processes

@@ -15,7 +15,7 @@ def simulator_for(program):
 
     def simulate(binary, symbol, architecture, grid, block, addresses):
         fault = core.launch(
-            _translated(modules[binary]).address(symbol + DESCRIPTION_SUFFIX),
+            _translated(modules[binary], architecture).address(symbol + DESCRIPTION_SUFFIX),
             Entry(symbol, grid, block),
             [KernelOperand(Region(Space.ARENA, 0, 0, 0), False, "", (), ())] * len(addresses),
             addresses,
@@ -29,7 +29,7 @@ def simulator_for(program):
 
 
 @cache
-def _translated(modules):
+def _translated(modules, target):
     return SharedLibrary(
-        _translator.translate(Request(modules, False, False, core.library()._name))
+        _translator.translate(Request(modules, target, False, False, core.library()._name))
     )

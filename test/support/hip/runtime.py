@@ -4,6 +4,7 @@ Work waits in its stream until that is synchronised, so a missing wait gives wro
 """
 
 import ctypes
+import gc
 import inspect
 import itertools
 import os
@@ -101,11 +102,14 @@ class StandIn:
         ]
         with self._lock:
             self.calls[name] += 1
+            gc.disable()  # a tensor that is collected would call in again, and wait for the lock
             try:
                 return self.failures.pop(name, None) or getattr(self, name)(*arguments) or 0
             except Exception:
                 self.misuses.append(f"{name}: {traceback.format_exc()}")
                 return INVALID_VALUE
+            finally:
+                gc.enable()
 
     def _create(self, kind, out, value, handle=None):
         c_void_p.from_address(out).value = handle = handle or next(self._handles)

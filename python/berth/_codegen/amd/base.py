@@ -20,6 +20,7 @@ from ..._sizes import (
     active_dims,
     ceil_div,
     known,
+    maximum,
     most,
     multiple_of,
     substitute,
@@ -96,7 +97,7 @@ class AmdEmitter(Emitter):
     def _emit_entry(self, symbol: str, alternative: Alternative) -> Entry:
         count, size = alternative.workgroups, alternative.threads
         is_flat = not isinstance(count, int) and self._index_bits == 32
-        down = 1 if is_flat else ceil_div(count * size, _MOST_THREADS_ACROSS)
+        down = 1 if is_flat else maximum(ceil_div(count * size, _MOST_THREADS_ACROSS), 1)
         across = ceil_div(count, down)
         function = gpu.GPUFuncOp(
             ir.FunctionType.get(self.parameter_types(), []),
