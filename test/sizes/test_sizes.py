@@ -151,4 +151,4 @@ def test_facts_of_a_high_degree_do_not_hide_a_short_proof():
 
 def test_a_dict_tells_sizes_apart_whose_numbers_have_one_hash():
     with dims(), strictly():
-        assert len({a * 4 - c, a * 2**63 - c, a * 4 - 2 * c}) == 3
+        assert len({a - c, a - 2 * c, *(a * (2**70 + k * (2**61 - 1)) - c for k in (0, 1))}) == 4

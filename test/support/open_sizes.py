@@ -74,7 +74,8 @@ def import_variants(model, **options):
         try:
             variants.append(ImportedVariant(loaded, regime))
         except berth.InputError:
-            assert regime.example
+            if not regime.example:
+                raise
     return variants
 
 

@@ -81,10 +81,10 @@ class Polynomial:
     __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: Terms) -> None:
-        # -1 and -2 have one hash, as do 4 and 2**63. A dict would then compare sizes that
-        # `strictly` can't.
+        # -1 and -2 have one hash, as do numbers that differ by 2**61 - 1. A dict would then
+        # compare sizes that `strictly` can't.
         self.terms = terms
-        self._hash = hash(tuple([(m, 2 * c, c.bit_length()) for m, c in terms]))
+        self._hash = hash(tuple([(m, 2 * c if c.bit_length() < 59 else hex(c)) for m, c in terms]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Polynomial, (self.terms,)  # the hash of a string differs between processes
