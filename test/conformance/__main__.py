@@ -1,4 +1,4 @@
-"""Runs ONNX's node tests. A whole run without a failure also writes docs/operators.md."""
+"""Runs ONNX's node tests. A run of all of them without a failure also writes docs/operators.md."""
 
 import argparse
 import json
@@ -73,7 +73,7 @@ def main():
     ours = [outcome for runner in shown if runner != PEER for outcome in shown[runner].values()]
     if any(outcome.status == Status.FAILED for outcome in ours):
         return 1
-    if len(chosen) == len(cases) and tuple(shown) == RUNNERS:
+    if len(chosen) == len(cases) and PEER in shown and len(shown) > 1:
         (ROOT / "docs" / "operators.md").write_text(table.render(cases, shown))
     return 0
 

@@ -15,8 +15,9 @@ _INTRODUCTION = """\
 # Operators
 
 `make conformance` writes this page from the {count:,} node tests of onnx {onnx}, at the suite's own
-tolerances. `sim` runs the code for gfx942 on the simulator, not on a GPU. ONNX Runtime {peer} runs
-the same tests in the same run, on its CPU provider without graph optimisations.
+tolerances, for the devices that `--on` names. ONNX Runtime {peer} runs the same tests, on its CPU
+provider without graph optimisations. Most of its failures only refuse a test's opset number, or a
+type that its Python binding can't take.
 [ONNX models](onnx.md) says what else Berth accepts, and how to add an op.
 """
 
@@ -76,7 +77,7 @@ def _by_operator(cases, outcomes):
             sum(results[name].status == Status.PASSED for name in names)
             for results in outcomes.values()
         ]
-        refusals = [outcomes["cpu"][name] for name in names]
+        refusals = [next(iter(outcomes.values()))[name] for name in names]
         reasons = {r for o in refusals if o.status == Status.REFUSED for r in _reasons(o.detail)}
         reasons = [REFUSED[op_type]] if op_type in REFUSED else sorted(reasons)
         rows.append([op_type, len(names), *passes, "; ".join(reasons)])
