@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+import berth
 from support.graphs import assert_close, assert_matches_onnxruntime, normal, run_onnxruntime
 from support.importing import fold
 from support.node_models import model_of
-from support.random_nodes import GENERATORS
+from support.random_nodes import GENERATORS, recurrent
 
 
 def draw(generator, seed):
@@ -18,7 +19,10 @@ def draw(generator, seed):
 def test_folded(generator):
     for seed in range(40):
         text, model, feeds = draw(generator, seed)
-        for actual, expected in zip(fold(model, feeds), run_onnxruntime(model, feeds), strict=True):
+        # A recurrent layer stays a loop, which only a run computes.
+        is_loop = generator is recurrent
+        outputs = berth.Session(model).run(None, feeds) if is_loop else fold(model, feeds)
+        for actual, expected in zip(outputs, run_onnxruntime(model, feeds), strict=True):
             try:
                 assert_close(actual, expected)
             except AssertionError as error:

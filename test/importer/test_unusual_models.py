@@ -88,7 +88,8 @@ def test_subgraphs_that_list_their_initializers_as_inputs():
                 => (bool on, float w) { on = Identity(go) w = Mul(v, K) }> }""",
         N=3,
     )
-    assert [y.item() for y in fold(model, {"x": np.float32([1]), "c": True})] == [3, 8]
+    outputs = berth.Session(model).run(None, {"x": np.float32([1]), "c": True})
+    assert [y.item() for y in outputs] == [3, 8]
 
 
 def test_what_no_output_uses_is_not_refused():

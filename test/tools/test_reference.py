@@ -1,7 +1,12 @@
-import runpy
+import subprocess
+import sys
 from pathlib import Path
+
+SCRIPT = Path(__file__).parents[2] / "docs" / "make_reference.py"
 
 
 def test_the_reference_is_current():
-    script = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "make_reference.py"))
-    assert script["PAGE"].read_text() == script["reference"](), "run docs/make_reference.py"
+    """In a process of its own, since other tests register passes."""
+    code = f"import runpy; print(runpy.run_path({str(SCRIPT)!r})['reference'](), end='')"
+    written = subprocess.check_output([sys.executable, "-X", "utf8", "-c", code], encoding="utf-8")
+    assert SCRIPT.with_name("reference.md").read_text("utf-8") == written, f"run {SCRIPT}"

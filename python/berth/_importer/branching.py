@@ -88,9 +88,7 @@ def _box_for(condition: Tensor, a: Tensor, b: Tensor) -> ValueBox | None:
     """
     solver, sources = active_solver(), condition.sources or frozenset()
     varying = [axis for axis in range(a.rank) if not _agree(a.shape[axis], b.shape[axis])]
-    differ = any(typical(a.shape[axis]) != typical(b.shape[axis]) for axis in varying)
-    is_flag = bool(sources) and sources <= solver.late.flags
-    if varying and (solver.mode == Mode.FROZEN or (is_flag and differ)):
+    if varying and (solver.mode == Mode.FROZEN or (sources and sources <= solver.late.flags)):
         raise NotConstant(sources)
     return ValueBox(a, varying) if varying else None
 
