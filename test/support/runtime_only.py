@@ -25,7 +25,10 @@ class RuntimeOnly:
             return [n for n in names if any(p == n or fnmatch(place / n, p) for p in patterns)]
 
         shutil.copytree(package, folder / "berth", ignore=excluded)
-        shutil.copy(berth._native.check_library("runtime"), folder / "berth/_native")
+        # An editable install keeps these two outside the checkout.
+        library = berth._native.check_library("runtime")
+        for built in (library, library.with_name("runtime.sources")):
+            shutil.copy(built, folder / "berth/_native")
         for requirement in _PROJECT["project"]["dependencies"]:
             installed = importlib.metadata.distribution(re.match(r"\w+", requirement)[0])
             for top in {file.parts[0] for file in installed.files} - {".."}:
