@@ -89,6 +89,24 @@ def test_narrow_floats_convert_as_numpy_does(target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+def test_powers_of_two_round_and_saturate_as_the_specification_says(target):
+    least, most, nan = 2.0**-127, 2.0**127, np.nan
+    codes = np.arange(256, dtype=np.uint8).view(ml_dtypes.float8_e8m0fnu)
+    feeds = {"codes": codes, "x": np.float64([0, least / 2, 1, 1 + 1e-12, 1.49, 1.5, 3e38, nan])}
+    nodes = """y0 = Cast <to = 1> (codes)
+               y1 = Cast <to = 24> (x)
+               y2 = Cast <to = 24, round_mode = "down"> (x)
+               y3 = Cast <to = 24, round_mode = "nearest", saturate = 0> (x)"""
+    powers = [
+        [least, least, 1, 2, 2, 2, most, nan],
+        [least, least, 1, 1, 1, 1, most, nan],
+        [nan, nan, 1, 1, 1, 2, nan, nan],
+    ]
+    expected = [codes.astype(np.float32), *np.array(powers).astype(codes.dtype)]
+    assert_both_give(expected, model_of(nodes, feeds, 24), feeds, target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
 def test_matmul_integer_is_exact_beyond_the_precision_of_f32(target):
     rng = np.random.default_rng(0)
     a, b = (rng.integers(250, 256, shape, np.uint8) for shape in ((3, 1001), (1001, 5)))

@@ -80,7 +80,7 @@ def uniform_value(array: np.ndarray) -> float | None:
 
 def materialize(array: np.ndarray, shape: Shape, dtype: np.dtype | None = None) -> ir.Value:
     """A broadcast or transposed array becomes a view of the weight that it came from."""
-    if dtypes.kernel_type(array.dtype) not in dtypes.NATIVE_TYPES:
+    if array.dtype not in dtypes.NATIVE_TYPES:
         array = as_bits(array)
     dtype = array.dtype if dtype is None else dtype
     element = element_type(dtype)

@@ -11,6 +11,7 @@ from .faults import Invalid, Unsupported
 BOOL, UINT8, INT32, INT64 = map(np.dtype, ("bool", "uint8", "int32", "int64"))
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
+E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)  # a power of two, with no sign and no zero
 
 _INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 # The types that the IR has too. Kernels see a narrower one as bytes.
@@ -23,12 +24,6 @@ def from_onnx(code: int) -> np.dtype:
     if code in (TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128):
         raise Unsupported(f"type {TensorProto.DataType.Name(code).lower()}")
     return helper.tensor_dtype_to_np_dtype(code)
-
-
-def kernel_type(dtype: np.dtype) -> np.dtype:
-    if dtype == ml_dtypes.float8_e8m0fnu:
-        raise Unsupported(f"type {dtype.name}, except for constant scales")
-    return dtype
 
 
 @cache

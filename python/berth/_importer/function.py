@@ -183,8 +183,7 @@ def _argument_type(spec: TensorSpec) -> ir.Type:
     with blame(f"input {spec.name!r}"):
         limits.check_rank(len(spec.shape))
         limits.check_shape(spec.shape)
-    element = element_type(dtypes.kernel_type(np.dtype(spec.dtype)))
-    return tensor_type(spec.shape, element)
+    return tensor_type(spec.shape, element_type(np.dtype(spec.dtype)))
 
 
 def _argument(spec: TensorSpec, value: ir.Value, fixed: Mapping[str, np.ndarray]) -> Tensor:

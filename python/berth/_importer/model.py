@@ -170,9 +170,7 @@ def _declare(
                 raise Unsupported(f"type {str(kind).removesuffix('_type')}{nesting}")
             else:
                 dtype = dtypes.from_onnx(tensor.elem_type)
-            if default is None:
-                dtypes.kernel_type(dtype)
-            elif default.dtype != dtype and not refusals:
+            if default is not None and default.dtype != dtype and not refusals:
                 raise Invalid(f"it is declared as {dtype}, but its initializer is {default.dtype}")
             limits.check_rank(len(shape or ()))
     except Unsupported as fault:

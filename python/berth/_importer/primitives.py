@@ -16,7 +16,7 @@ from .._sizes import Shape, Size, is_empty
 from . import limits, size_arrays
 from .broadcasting import broadcast_shapes
 from .constants import may_fold
-from .dtypes import BOOL, UINT8, bounds, compute_dtype, kernel_type
+from .dtypes import BOOL, UINT8, bounds, compute_dtype
 from .element import Element, NeedsSize, symbolic
 from .operands import Lookup, Operand, Position, Read
 from .sizing import active_solver, any_open, require_filled
@@ -48,7 +48,7 @@ def compute(
     shape: Sequence[Size], dtype: np.dtype, payload: ElementFunction, *operands: Operand
 ) -> Tensor:
     """A tensor whose every element is the payload of the operands at its position."""
-    shape, dtype = tuple(shape), kernel_type(dtype)
+    shape = tuple(shape)
     bound = _bind(shape, (), operands)
     if _has_no_steps(shape, bound):
         return full(shape, 0, dtype)

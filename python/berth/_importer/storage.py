@@ -13,7 +13,7 @@ import numpy as np
 
 from .._ir.scalar import Scalar
 from .._ir.types import element_type
-from .dtypes import BOOL, FLOAT32, INT32, NATIVE_TYPES, UINT8, compute_dtype, is_float, kernel_type
+from .dtypes import BOOL, E8M0, FLOAT32, INT32, NATIVE_TYPES, UINT8, compute_dtype, is_float
 from .element import Element, where
 
 _F32_MANTISSA, _F32_BIAS = 23, 127
@@ -27,7 +27,7 @@ def load(raw: Scalar | np.ndarray, dtype: np.dtype) -> Element:
     if dtype == BOOL:
         return Element(raw.ne(0), BOOL)
     if dtype not in NATIVE_TYPES:
-        return _decode(load(raw, UINT8), kernel_type(dtype))
+        return _decode(load(raw, UINT8), dtype)
     return Element(Scalar(raw.widened().value, dtype.kind != "u"), wide)
 
 
@@ -68,6 +68,10 @@ def _decode(byte: Element, dtype: np.dtype) -> Element:
     if not is_float(dtype):
         info = ml_dtypes.iinfo(dtype)
         return (((code - info.min) & (2**info.bits - 1)) + info.min).to(compute_dtype(dtype))
+    if dtype == E8M0:
+        # The least power is subnormal in f32.
+        bits = (code << _F32_MANTISSA).maximum(1 << _F32_MANTISSA - 1)
+        return where(code.eq(255), np.nan, bits.bitcast(FLOAT32))
     form = _format(dtype)
     size, shift = code & (form.sign - 1), _F32_MANTISSA - form.mantissa
     normal = ((size << shift) + ((_F32_BIAS - form.bias) << _F32_MANTISSA)).bitcast(FLOAT32)
@@ -85,6 +89,8 @@ def _encode(value: Element, dtype: np.dtype) -> Element:
     """The byte for the nearest value, with ties to even. Integers wrap around."""
     if not is_float(dtype):
         return value.to(UINT8) & (2 ** ml_dtypes.iinfo(dtype).bits - 1)
+    if dtype == E8M0:  # only Cast makes new values of this type, and it has rounded them
+        return (value.bitcast(INT32) >> _F32_MANTISSA).to(UINT8)
     form, size = _format(dtype), abs(value)
     bits, shift = size.bitcast(INT32), _F32_MANTISSA - form.mantissa
     rounded = (bits + ((bits >> shift) & 1) + ((1 << shift - 1) - 1)) >> shift

@@ -91,7 +91,7 @@ def _check_node(node: Node, functions: Functions) -> None:
     schema.check_arity(node)
     schema.check_attributes(node.attributes)
     if node.op_type == "Cast" and not node.attributes["to"].reference:
-        dtypes.kernel_type(dtypes.from_onnx(node.attributes["to"].value))
+        dtypes.from_onnx(node.attributes["to"].value)
 
 
 def _measure(

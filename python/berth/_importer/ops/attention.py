@@ -1,6 +1,7 @@
 """Attention, spelled as the products and softmax that `recognize-attention` fuses."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ..._sizes import Shape, Size, equals, is_unit, maximum, same, typical
 from .. import structure
 from ..broadcasting import broadcast_shapes
 from ..constants import compact
-from ..dtypes import BOOL, INT64, compute_dtype
+from ..dtypes import BOOL, INT64, compute_dtype, from_onnx, is_float
 from ..element import Element, where
 from ..operands import Position
 from ..primitives import compute, elementwise, stored_as
@@ -50,6 +51,27 @@ def attention(
     return [join_heads(result) if is_flat else result, key, value, shown]
 
 
+@imports("ai.onnx.preview.FlexAttention")
+def flex_attention(call: Call, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    shape = (*query.dims(4)[:3], key.dims(4)[2])
+    require_shape(value.dims(4)[:3], key.shape[:3], "its keys and values differ in shape")
+    code = call["softmax_precision"]
+    dtype = compute_dtype(query.dtype) if code is None else from_onnx(code)
+    require(is_float(dtype), f"its softmax_precision is {dtype}")
+
+    def modified(name: str, x: Tensor) -> Tensor:
+        if not call[name]:
+            return x
+        results = call.run(call[name], [stored_as(x, dtype).reshape(shape)])
+        require([y.dtype for y in results] == [dtype], f"its {name} must give one {dtype}")
+        return results[0].conformed(shape).reshape(x.shape)
+
+    def weigh(scores: Tensor) -> Tensor:
+        return modified("prob_mod", weights_of(modified("score_mod", scores)))
+
+    return attend(query, key, value, None, call["scale"], weigh=weigh)[0]
+
+
 def split_heads(x: Tensor, heads: int | None) -> Tensor:
     """From `[batch, rows, heads * size]` to `[batch, heads, rows, size]`."""
     batch, length, width = x.dims(3)
@@ -64,6 +86,16 @@ def join_heads(x: Tensor) -> Tensor:
     return x.transpose(0, 2, 1, 3).reshape((batch, rows, heads * size))
 
 
+def weights_of(scores: Tensor, sinks: Tensor | None = None) -> Tensor:
+    """A head's sink is one more score, which weighs no value."""
+    axis = scores.rank - 1
+    if not sinks:
+        return softmax(scores, [axis])
+    column = stored_as(sinks, scores.dtype).reshape((*scores.shape[1:-2], 1, 1))
+    whole = structure.concat([scores, column.broadcast((*scores.shape[:-1], 1))], axis)
+    return softmax(whole, [axis]).slice({axis: Span(0, scores.shape[axis])})
+
+
 def attend(
     query: Tensor,
     key: Tensor,
@@ -71,9 +103,9 @@ def attend(
     bias: Tensor | None,
     scale: float | None,
     cap: float = 0,
-    sinks: Tensor | None = None,
+    weigh: Callable[[Tensor], Tensor] = weights_of,
 ) -> tuple[Tensor, list[Tensor]]:
-    """Of operands with split heads. A head's sink is one more score, which weighs no value.
+    """Of operands with split heads. `weigh` takes the scores, perhaps with the heads in groups.
 
     Also gives the scores after scaling, after capping, after masking and after the softmax.
     """
@@ -100,9 +132,7 @@ def attend(
     masked = capped
     if bias:
         masked = compute(capped.shape, capped.dtype, Element.__add__, capped, grouped(bias))
-    if sinks:
-        sinks = sinks.conformed([heads], f"it needs {heads} sinks").reshape((1, heads, 1, 1))
-    weights = _weights(masked, sinks and grouped(sinks))
+    weights = weigh(masked)
     if bias and (bias.array is None or np.isneginf(compact(bias.array)).all(-1).any()):
         # A row that is masked entirely attends to nothing.
         weights = elementwise(lambda weight: where(weight.ne(weight), 0, weight), weights)
@@ -110,15 +140,6 @@ def attend(
         value = stored_as(value, weights.dtype)
     result = stored_as(matmul(stored_as(weights, value.dtype), grouped(value)), query.dtype)
     return result.reshape((batch, heads, rows, value.shape[3])), [scaled, capped, masked, weights]
-
-
-def _weights(scores: Tensor, sinks: Tensor | None) -> Tensor:
-    axis = scores.rank - 1
-    if not sinks:
-        return softmax(scores, [axis])
-    column = stored_as(sinks, scores.dtype).broadcast((*scores.shape[:-1], 1))
-    weights = softmax(structure.concat([scores, column], axis), [axis])
-    return weights.slice({axis: Span(0, scores.shape[axis])})
 
 
 def _bias(

@@ -2,18 +2,28 @@
 
 import numpy as np
 
-from ..dtypes import BOOL, NATIVE_TYPES, finite_bounds, from_onnx, is_float
+from ..dtypes import BOOL, E8M0, FLOAT64, INT64, NATIVE_TYPES, finite_bounds, from_onnx, is_float
 from ..element import Element, where
 from ..primitives import cast, elementwise
 from ..registry import Call, imports
 from ..sizing import require
 from ..tensor import Tensor, constant, from_ssa
 
+_FRACTION = 2**52 - 1  # the bits of an f64's mantissa
+_CARRIES = {"up": _FRACTION, "down": 0, "nearest": 2**51}
+
 
 def saturated(call: Call, x: Element, dtype: np.dtype) -> Element:
     """`x` as a narrow float's nearest finite value, unless the node asks for overflow."""
     x = x.to(dtype)
     return x.clamp(*finite_bounds(dtype)) if call.get("saturate", 1) else x
+
+
+def _power_of_two(call: Call, x: Element) -> Element:
+    size, (least, most) = abs(x.to(FLOAT64)), finite_bounds(E8M0)
+    bits = size.clamp(least, most).bitcast(INT64) + call.choose("round_mode", _CARRIES)
+    fits = size.eq(size) if call["saturate"] else (size >= least) & (size <= most)
+    return where(fits, (bits & ~_FRACTION).bitcast(FLOAT64), np.nan)
 
 
 def _wraps_around(dtype: np.dtype) -> bool:
@@ -24,6 +34,8 @@ def _wraps_around(dtype: np.dtype) -> bool:
 def _cast(call: Call, x: Tensor, dtype: np.dtype) -> Tensor:
     if dtype in NATIVE_TYPES or dtype == x.dtype:
         return cast(x, dtype)
+    if dtype == E8M0:
+        return elementwise(lambda x: _power_of_two(call, x), x, dtype=dtype)
     if is_float(dtype):
         return elementwise(lambda x: saturated(call, x, dtype), x, dtype=dtype)
     low, high = finite_bounds(dtype)

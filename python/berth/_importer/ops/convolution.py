@@ -13,8 +13,9 @@ from ..operands import Read
 from ..primitives import ElementFunction, contract, elementwise, stored_as
 from ..registry import Call, imports
 from ..sizing import any_open, assume, quotient, require, require_all, require_shape
-from ..tensor import Tensor, replaced
+from ..tensor import Span, Tensor, replaced
 from ..window import Window, WindowAxis, auto_pad, read_axes
+from .activations import sigmoid
 from .normalization import per_channel
 
 
@@ -84,6 +85,25 @@ def conv(call: Call, x: Tensor, filters: Tensor, bias: Tensor | None = None) -> 
     if integers := IntegerFactors.of_decoded(x, filters, 0):
         return with_bias(integers.scaled(convolve_integers(call, integers), 1), bias, x)
     return with_bias(convolve(call, x, filters), bias, x)
+
+
+@imports("CausalConvWithState")
+def causal_conv(
+    call: Call, x: Tensor, filters: Tensor, bias: Tensor | None = None, past: Tensor | None = None
+) -> list[Tensor]:
+    (batch, channels, length), taps, step = x.dims(3), filters.dims(3)[2], call.get("dilation", 1)
+    require_all((taps > 0, 0 < step < 2**31), f"it has {taps} taps with the dilation {step}")
+    filters, held = filters.conformed((channels, 1, taps)), (taps - 1) * step
+    if past:
+        samples = structure.concat([past.conformed((batch, channels, held)), x], 2)
+    else:
+        samples = structure.pad(x, [0, 0, held], [0, 0, 0])
+    window = Read(samples, (loop(0), loop(1), loop(2) + loop(3) * step))
+    total = contract(x.shape, [taps], window, Read(filters, (loop(1), Linear(), loop(3))))
+    y = with_bias(total, bias, total)
+    if call.one_of("activation", "none", "silu", "swish") != "none":
+        y = elementwise(lambda y: y * sigmoid(y), y)
+    return [stored_as(y, x.dtype), samples.slice({2: Span(length, held)})]
 
 
 @imports("ConvTranspose")

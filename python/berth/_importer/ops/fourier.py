@@ -1,16 +1,17 @@
-"""DFT and STFT, as products with a constant matrix. That suits the short frames of speech."""
+"""Spectra. DFT and STFT are products with a constant matrix, which suits short frames of speech."""
 
 import numpy as np
 
 from ..._ir.generic import identity, loop
 from ..._sizes import Size, most
 from .. import limits
-from ..dtypes import FLOAT64, compute_dtype
-from ..operands import Read
+from ..dtypes import FLOAT64, compute_dtype, from_onnx
+from ..element import Element, where
+from ..operands import Position, Read
 from ..primitives import compute, contract, stored_as
 from ..registry import Call, imports
 from ..sizing import require, require_all
-from ..tensor import Tensor, constant, full, replaced
+from ..tensor import Span, Tensor, constant, full, replaced
 
 # A real signal's first and last bins are real. PyTorch's exporter spells atan2 so that a negative
 # one has the phase -pi, where the model was trained with pi. A tilt far below any rounding error
@@ -75,3 +76,27 @@ def stft(
     taper = Read(window or full([size], 1, x.dtype), (loop(2),))
     frames = compute((batch, count, size, parts), x.dtype, lambda x, w: x * w, frame, taper)
     return _transform(frames, 2, size, inverse=False, onesided=bool(call["onesided"]))
+
+
+@imports("MelWeightMatrix")
+def mel_weight_matrix(call: Call, bands: Tensor, length: Tensor, *settings: Tensor) -> Tensor:
+    """Each band is a triangle over three neighbouring edges, which are evenly spaced in mels."""
+    (count,), (size,) = bands.scalar().sizes(), length.scalar().sizes()
+    require_all((count >= 0, size >= 0), f"it has {count} bands of a DFT of length {size}")
+
+    def edge(*numbers: Element) -> Element:
+        at, rate, *ends = (number.to(FLOAT64) for number in numbers)
+        low, high = ((hertz / 700).apply("log1p") for hertz in ends)
+        hertz = (low + at * (high - low) / (count + 2)).apply("expm1") * 700
+        return (hertz * (size + 1) / rate).apply("floor")
+
+    def weight(at: Element, left: Element, peak: Element, right: Element) -> Element:
+        at = at.to(FLOAT64)
+        foot = where(at < peak, left, right)
+        slope = where(foot.eq(peak), 0, (at - foot) / (peak - foot))
+        return where(at.eq(peak), 1, slope.maximum(0))
+
+    edges = compute([count + 2], FLOAT64, edge, Position(loop(0)), *(x.scalar() for x in settings))
+    corners = (edges.slice({0: Span(first, count)}) for first in range(3))
+    dtype = from_onnx(call["output_datatype"])
+    return compute((size // 2 + 1, count), dtype, weight, Position(loop(0)), *corners)

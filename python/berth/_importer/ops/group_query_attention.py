@@ -7,6 +7,7 @@ A *windowed* cache keeps its size. Each step drops its oldest rows, and so copie
 """
 
 import math
+from functools import partial
 
 from ..._ir.generic import identity, loop
 from ..._sizes import Size, equals
@@ -20,7 +21,7 @@ from ..registry import Call
 from ..sizing import assume, decide, quotient, require
 from ..tensor import Span, Tensor, full, replaced
 from ..vendor import imports_vendor_op
-from .attention import attend, join_heads, split_heads
+from .attention import attend, join_heads, split_heads, weights_of
 from .normalization import rms_normalized
 from .rotary import angles_at, rotate
 
@@ -88,7 +89,8 @@ def group_query_attention(call: Call, x: Tensor, *inputs: Tensor | None) -> list
     bias = _bias(call, places, last, mask, (batch, heads, rows, total), x)
     if not sinks and call["smooth_softmax"] == 1:
         sinks = full([heads], 0, x.dtype)
-    result, _ = attend(query, key, value, bias, call["scale"] or None, call["softcap"], sinks)
+    weigh = partial(weights_of, sinks=sinks and sinks.conformed([heads], f"it needs {heads} sinks"))
+    result, _ = attend(query, key, value, bias, call["scale"] or None, call["softcap"], weigh)
     return [join_heads(result), *(map(window.kept, caches) if window else caches)]
 
 
