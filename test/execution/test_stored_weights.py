@@ -6,7 +6,7 @@ import pytest
 
 from support.decoders import quantized
 from support.graphs import assert_close, normal, open_session, run_onnxruntime
-from support.node_models import vendor_model
+from support.node_models import model_of, vendor_model
 from support.quantized_weights import launched
 
 TARGETS = ["cpu", "gfx942"]
@@ -28,6 +28,18 @@ def test_a_tied_embedding_is_stored_once(target, exact_in, size):
     table = normal(250, 64).astype(exact_in).astype(np.float32)
     nodes = "x = Gather(T, at)  w = Transpose(T)  y = MatMul(x, w)"
     assert stored_bytes(nodes, {"at": AT}, target, T=table) <= 1.1 * size * table.size
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_gather_reads_no_table_that_a_product_has_rounded(target, dtype):
+    table, feeds = normal(256, 128, dtype=np.float16).astype(dtype), {"at": np.arange(64)}
+    model = model_of("y0 = Gather(T, at)  w = Transpose(T)  y1 = MatMul(y0, w)", feeds, T=table)
+    with open_session(model, target, precision="bf16") as session:
+        rows, products = session.run(None, feeds)
+    np.testing.assert_array_equal(rows, table[:64])
+    expected = table[:64].astype(np.float32) @ table.T.astype(np.float32)
+    assert_close(*(each.astype(ml_dtypes.bfloat16) for each in (products, expected)))
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -128,7 +128,8 @@ class MatrixEmitter(ContractionEmitter):
     def packing(self) -> Packing | None:
         panels, depth, rhs = super().packing, self.windows.depth, self.contraction.rhs
         axis = next(dim for dim, at in enumerate(rhs.access) if self.windows.channel in at.loops)
-        return panels and matrix_packing(panels, self.factors, axis, depth.chunks * depth.chunk)
+        element, channels = self.port(rhs).element, depth.chunks * depth.chunk
+        return panels and matrix_packing(panels, element, self.factors, axis, channels)
 
     @property
     def step_size(self) -> int:

@@ -2,21 +2,28 @@
 
 import numpy as np
 from ml_dtypes import bfloat16
+from mlir import ir
 
 from ..._ir.layout import Packing
+from ..._ir.types import i
 from ..._sizes import Shape
 from ..._tiles import Digit
 from ..._weights import RECIPES, Recipe
 from .amx import Factors
 from .narrow import grouped
 
-_NAME, _PANELS = "amx-panels", RECIPES["panels"]
+_MOVED, _CONVERTED, _PANELS = "amx-panels", "amx-converted-panels", RECIPES["panels"]
 
 
-def matrix_packing(panels: Packing, factors: Factors, axis: int, channels: int) -> Packing:
+def matrix_packing(
+    panels: Packing, element: ir.Type, factors: Factors, axis: int, channels: int
+) -> Packing:
     """Weights of several parts stay as they are, since the parts would take more memory."""
     group = factors.group if factors.rhs_parts == 1 else 1
-    return Packing(_NAME, (group, axis, channels, *panels.parameters))
+    keeps_bits = group == 1 or element == (i(8) if group == 4 else ir.BF16Type.get())
+    return Packing(
+        _MOVED if keeps_bits else _CONVERTED, (group, axis, channels, *panels.parameters)
+    )
 
 
 def _pack(array: np.ndarray, group: int, axis: int, channels: int, *panels: int) -> np.ndarray:
@@ -38,7 +45,7 @@ def _digits(
 ) -> list[Digit] | None:
     assert _PANELS.digits
     digits = _PANELS.digits(shape, size, *panels)
-    if not digits or channels != shape[axis] or (group > 1 and size * group != 4):
+    if not digits or channels != shape[axis]:
         return None
     if group == 1:
         return digits
@@ -46,4 +53,5 @@ def _digits(
     return [*outer, lanes, Digit(axis, 1, group)]
 
 
-RECIPES[_NAME] = Recipe(_pack, _nbytes, _digits)
+RECIPES[_MOVED] = Recipe(_pack, _nbytes, _digits)
+RECIPES[_CONVERTED] = Recipe(_pack, _nbytes)
