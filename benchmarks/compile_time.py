@@ -36,17 +36,10 @@ def seconds(*commands: list[str | Path], **environment: str) -> float:
     return time.perf_counter() - start
 
 
-def time_berth(model: Path, target: str) -> float:
+def time_berth(model: Path, shapes: Shapes, target: str) -> float:
+    flags = [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in shapes.items()]
     with TemporaryDirectory() as folder:
-        command: list[str | Path] = [
-            "berth",
-            "compile",
-            model,
-            "--target",
-            target,
-            "-o",
-            f"{folder}/m.berth",
-        ]
+        command = ["berth", "compile", model, "--target", target, *flags, "-o", f"{folder}/m.berth"]
         return seconds(command, BERTH_CACHE_DIR=f"{folder}/cache")
 
 
@@ -83,7 +76,7 @@ def main() -> None:
             save_with_shapes(model, shapes, static := Path(folder, model.name))
             for target in IREE_FLAGS:
                 rounds = [
-                    (time_berth(model, target), time_iree(static, target))
+                    (time_berth(model, {}, target), time_iree(static, target))
                     for _ in range(arguments.rounds)
                 ]
                 ours, theirs = map(min, zip(*rounds, strict=True))
