@@ -1,21 +1,23 @@
 """Reads the input of a softmax as `scale * product + bias`, and builds that bias."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile
 from math import inf, prod
 
 from mlir import ir
 from mlir.dialects import linalg
 
+from berth._ir import ops
 from berth._ir.contraction import as_contraction
-from berth._ir.generic import build_parallel
+from berth._ir.generic import Access, build_parallel, point
 from berth._ir.scalar import Scalar, constant, select
-from berth._ir.types import f32, is_float
+from berth._ir.types import f32, is_float, shape_of
+from berth._ir.views import View
 from berth._sizes import Shape
 
 from ._accesses import loops_of
-from ._terms import TensorElement, Term, tested_byte
+from ._terms import TensorElement, Term, term_at, tested_byte
 
 MAX_STEPS = 6
 # Whatever a model adds to a number as low as this is lost in the rounding.
@@ -50,6 +52,7 @@ ScoreStep = Scale | Add | Fill
 class Scores:
     product: Term
     steps: tuple[ScoreStep, ...]
+    shape: Shape  # the product's, which a run may broadcast along the batch
 
     @property
     def scale(self) -> float:
@@ -88,14 +91,37 @@ def _adds(steps: Sequence[ScoreStep]) -> bool:
     return any(isinstance(step, Add) for step in steps)
 
 
-def read_scores(term: Term, steps: tuple[ScoreStep, ...] = ()) -> Iterator[Scores]:
+def read_scores(term: Term, shape: Shape, steps: tuple[ScoreStep, ...] = ()) -> Iterator[Scores]:
     """Each way to read `term` as steps after a product. `steps` are those that follow it."""
     op = term.value.owner
     if isinstance(op, linalg.GenericOp) and as_contraction(op):
-        yield Scores(term, steps)
+        yield Scores(term, steps, shape)
+    elif isinstance(op, ops.ViewOp):
+        yield from _read_broadcast(op, term.position, shape, steps)
     elif len(steps) < MAX_STEPS:
         for inner, step in _last_steps(term):
-            yield from read_scores(inner, (step, *steps))
+            yield from read_scores(inner, shape, (step, *steps))
+
+
+def _read_broadcast(
+    view: ops.ViewOp, position: Access, shape: Shape, steps: tuple[ScoreStep, ...]
+) -> Iterator[Scores]:
+    """Scores meet a mask whose batch is its own, and that may be the larger."""
+    own = shape_of(view.source)
+    is_whole = View.of(view) == View("broadcast", shape) and position == point(shape)
+    if is_whole and len(own) == len(shape) and own[-2:] == shape[-2:]:
+        stretched = {dim for dim, size in enumerate(own) if size != shape[dim]}
+        for scores in read_scores(term_at(TensorElement(view.source, point(own))), own):
+            if stretched.isdisjoint(_varying(scores.steps)):
+                yield replace(scores, steps=scores.steps + steps)
+
+
+def _masks(steps: Sequence[ScoreStep]) -> list[TensorElement]:
+    return [step.element for step in steps if not isinstance(step, Scale)]
+
+
+def _varying(steps: Sequence[ScoreStep]) -> set[int]:
+    return loops_of(tuple(at for mask in _masks(steps) for at in mask.position))
 
 
 def split_scale(term: Term) -> tuple[Term, float] | None:
@@ -130,8 +156,7 @@ def _either_way(operands: Sequence[Term]) -> list[Sequence[Term]]:
 
 def build_bias(steps: Sequence[ScoreStep], scores: Shape) -> ir.Value:
     """In the shape of the scores, but of size 1 in the dimensions along which it repeats."""
-    masks = [step.element for step in steps if not isinstance(step, Scale)]
-    varying = loops_of(tuple(at for mask in masks for at in mask.position))
+    varying = _varying(steps)
     shape = tuple(size if dim in varying else 1 for dim, size in enumerate(scores))
 
     def apply_steps(*elements: Scalar) -> Scalar:
@@ -147,5 +172,5 @@ def build_bias(steps: Sequence[ScoreStep], scores: Shape) -> ir.Value:
                     bias = select(next(pending).ne(0), *choices)
         return bias
 
-    inputs = [(mask.tensor, mask.position) for mask in masks]
+    inputs = [(mask.tensor, mask.position) for mask in _masks(steps)]
     return build_parallel(shape, inputs, [f32()], apply_steps)[0]

@@ -80,7 +80,7 @@ def _recognize(op: linalg.GenericOp) -> None:
     shape = shape_of(probabilities)
     term, is_safe = _without_nan_guard(term_at(TensorElement(probabilities, point(shape))))
     logits = _softmax_input(term, shape)
-    for scores in read_scores(logits) if logits else ():
+    for scores in read_scores(logits, shape) if logits else ():
         between = _ops_between(scores.product.value, op)
         if between and _replace(second, scores, shape, is_safe, between):
             return
@@ -147,7 +147,7 @@ def _ops_between(scores: ir.Value, second: linalg.GenericOp) -> list[ir.OpView] 
 def _replace(
     second: Contraction, scores: Scores, shape: Shape, is_safe: bool, between: list[ir.OpView]
 ) -> bool:
-    factors, value = _query_and_key(scores.product, shape), _values(second, shape)
+    factors, value = _query_and_key(scores.product, scores.shape), _values(second, shape)
     if not factors or not value:
         return False
     query, key, scale = factors
@@ -158,7 +158,9 @@ def _replace(
         return False
     result = _narrowed_result(second.op.result)
     with ir.InsertionPoint(second.op), fused_location(between):
-        operands = [each.build(element) for each in matrices] + _bias(scores, shape)
+        operands = [each.build(element) for each in matrices]
+        operands = [viewed(v, [View("broadcast", shape[:-2] + shape_of(v)[-2:])]) for v in operands]
+        operands += _bias(scores, shape)
         batch = _shared_heads(operands[2]) or shape[:-2]
         operands = [viewed(v, [View("reshape", batch + shape_of(v)[-2:])]) for v in operands]
         own = batch + shape_of(result)[-2:]

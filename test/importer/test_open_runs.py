@@ -1,9 +1,11 @@
 """One compile with open dimensions, run at many sizes against ONNX Runtime."""
 
 import numpy as np
+import pytest
 
-from support.graphs import normal
+from support.graphs import assert_close, normal, open_session, run_onnxruntime
 from support.open_sizes import assert_runs_match_onnxruntime, open_model
+from support.quantized_weights import launched
 
 IMAGES = [[(1, 2, 5, 8)], [(2, 2, 12, 7)], [(1, 2, 3, 3)], [(0, 2, 4, 4)]]
 
@@ -34,6 +36,18 @@ def test_broadcasts_slices_and_pads_of_any_size():
     model = open_model(nodes, {"x": "n", "z": "n"}, S=[4], E=[-9], T=[-2], P=[1, 2])
     sizes = [(6, 6), (3, 1), (1, 4), (0, 0), (1, 0), (2, 3), (12, 12)]
     assert_runs_match_onnxruntime(model, [[(a,), (b,)] for a, b in sizes])
+
+
+@pytest.mark.parametrize("target", ["cpu", "gfx942"])
+def test_attention_stays_fused_where_its_mask_may_have_the_larger_batch(target):
+    nodes = """k = Transpose <perm = [0, 2, 1]> (x) s = MatMul(x, k) t = Mul(s, Half)
+               m = Add(t, mask) p = Softmax(m) y = MatMul(p, x)"""
+    model = open_model(nodes, {"x": "b,5,8", "mask": "c,1,5"}, Half=np.float32(0.5))
+    with open_session(model, target) as session:
+        for own, masks in ((1, 3), (3, 1), (2, 2)):
+            feeds = {"x": normal(own, 5, 8), "mask": normal(masks, 1, 5)}
+            assert_close(*session.run(None, feeds), *run_onnxruntime(model, feeds))
+            assert len(launched(session, feeds)[0]) == 1
 
 
 def test_sizes_as_data():
