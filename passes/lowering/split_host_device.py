@@ -28,7 +28,7 @@ from berth._sizes import (
     Guard,
     Size,
     active_dims,
-    known,
+    evident,
     minimum,
     multiple_of,
     product,
@@ -83,13 +83,14 @@ def _add_guards(module: ir.Operation, needs: dict[Claim, str]) -> None:
 
     None is required, since a variant whose typical sizes are larger gets code that can take them.
     """
-    dims = Dims(active_dims().dimensions.values(), active_dims().guards)
-    conditions = [claim for claim in needs if isinstance(claim, Condition)]
-    with dims.active():
-        for claim in sorted(conditions, key=lambda condition: typical(condition.size)):
-            if not known(claim):
-                dims.add_guard(Guard(claim.size, claim.is_equality, needs[claim], _TOO_LARGE))
-    write_dims(module, dims)
+    dims, guards = active_dims(), list[Guard]()
+    conditions = [claim for claim in needs if isinstance(claim, Condition) and not evident(claim)]
+    for claim in sorted(conditions, key=lambda condition: typical(condition.size)):
+        # A run checks the guards of a late dim only if it gets that far.
+        checked = (g for g in guards if dims.stages_in(g.size) <= dims.stages_in(claim.size))
+        if claim.is_equality or not any(evident(claim.size >= guard.size) for guard in checked):
+            guards.append(Guard(claim.size, claim.is_equality, needs[claim], _TOO_LARGE))
+    write_dims(module, Dims(dims.dimensions.values(), [*dims.guards, *guards]))
 
 
 @register_pass("split-host-device")

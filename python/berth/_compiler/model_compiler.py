@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -79,7 +79,7 @@ class ModelCompiler:
     ) -> Built:
         """Raises ValuesNeeded if the value of an input that `feeds` lacks decides a shape.
 
-        If it has to compile, `on_others` hears the result's `others` early on, perhaps twice.
+        If it has to compile, `on_others` hears the result's `others` early on, perhaps repeatedly.
         Setting `cancelled` ends the worker, and raises CancelledError here.
         """
 
@@ -90,6 +90,10 @@ class ModelCompiler:
             if news.others and on_others:
                 on_others(news.others)
 
+        # The general variant takes the longest, so it shouldn't wait for this one's import. With a
+        # bool among the inputs, there may have to be one for each of its values.
+        if on_others and regime.shares_names and all(t.dtype != "bool" for t in self.inputs):
+            listen(News(others=(replace(regime, is_general=True),)))
         values: dict[str, np.ndarray] = {}
         while True:
             try:

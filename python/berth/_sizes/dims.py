@@ -9,7 +9,7 @@ from random import Random
 from typing import Self
 
 from .functions import evaluate, names_in
-from .polynomial import FACTS, Atom, Condition, Polynomial, Size, named, terms_of
+from .polynomial import FACTS, Atom, Claim, Condition, Polynomial, Size, named, terms_of
 from .proofs import Prover, Sample
 
 _SAMPLES = 48
@@ -264,6 +264,13 @@ def active_dims() -> Dims:
 def typical(size: Size) -> int:
     """For heuristics only: what is chosen by it must be right at every size."""
     return active_dims().prover.samples[0].value(size) if isinstance(size, Polynomial) else size
+
+
+def evident(claim: Claim) -> bool:
+    """Like `known`, but it soon gives up. For when a False only leaves a needless check."""
+    if not isinstance(claim, Condition):
+        return claim
+    return not claim.is_equality and active_dims().prover_for(claim.size).proves_quickly(claim.size)
 
 
 def least(size: Size) -> int | None:

@@ -18,7 +18,7 @@ from .polynomial import (
     terms_of,
 )
 
-_MOST_STEPS = 120
+_MOST_STEPS, _QUICK_STEPS = 120, 4
 _MOST_FACTS = 3  # in one chain of reasoning
 
 Bounds = tuple[float, float]  # ints, or infinite
@@ -72,6 +72,9 @@ class Prover:
         if size not in self._answers:
             self._answers[size] = self._search(size, _MOST_FACTS, iter(range(_MOST_STEPS)))
         return self._answers[size]
+
+    def proves_quickly(self, size: Size) -> bool:
+        return self._search(size, 0, iter(range(_QUICK_STEPS)))
 
     def bounds(self, size: Size) -> Bounds:
         low: float = 0

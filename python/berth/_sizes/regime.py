@@ -27,3 +27,10 @@ class Regime:
     is_general: bool = False
     # Whether an op that can't take an open size may fix it. If not, it raises `SizesNeeded`.
     may_pin: bool = True
+
+    @property
+    def shares_names(self) -> bool:
+        """Whether it is a usual regime that takes some axes for equal, going by their names."""
+        axes = (axis for shape in self.shapes.values() for axis in shape)
+        named = [axis for axis in axes if isinstance(axis, OpenAxis) and axis.name]
+        return len(set(named)) < len(named) and not self.is_general and self.example is None

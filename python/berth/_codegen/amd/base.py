@@ -19,7 +19,7 @@ from ..._sizes import (
     Size,
     active_dims,
     ceil_div,
-    known,
+    evident,
     maximum,
     most,
     multiple_of,
@@ -82,7 +82,7 @@ class AmdEmitter(Emitter):
             return []
         needed: list[Size] = []
         for count in sorted(self._counts, key=typical, reverse=True):
-            if not any(known(count <= other) for other in needed):
+            if not any(evident(count <= other) for other in needed):
                 needed.append(count)
         return [count < _NARROW_INDEX_LIMIT for count in needed if not isinstance(count, int)]
 
