@@ -117,9 +117,11 @@ def named_sizes(session: berth.Session, feed: Feed) -> dict[str, int]:
     return {name: size for name, size in chain(*axes) if isinstance(name, str)}
 
 
-def measure(path: Path, feed: Feed, threads: int, rounds: int, has_bf16: bool = False) -> Result:
+def measure(
+    path: Path, feed: Feed, target: str, threads: int, rounds: int, has_bf16: bool = False
+) -> Result:
     with ExitStack() as stack:
-        session = stack.enter_context(berth.Session(path, threads=threads))
+        session = stack.enter_context(berth.Session(path, target=target, threads=threads))
         runs = {
             BERTH: lambda: session.run(None, feed)[0],
             ORT: open_onnxruntime(path, feed, threads),
@@ -138,7 +140,7 @@ def measure(path: Path, feed: Feed, threads: int, rounds: int, has_bf16: bool = 
         return Result(take_turns(runs, rounds), flops, errors)
 
 
-def measure_peak(threads: int, rounds: int) -> float:
+def measure_peak(target: str, threads: int, rounds: int) -> float:
     """The product is deep, so that making its result costs next to nothing."""
     rows, depth, columns = 192 * threads, 2048, 512
     model = onnx.parser.parse_model(
@@ -151,7 +153,7 @@ def measure_peak(threads: int, rounds: int) -> float:
     with TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "product.onnx"))
         feed = {"x": random.standard_normal((rows, depth), np.float32)}
-        result = measure(path, feed, threads, rounds)
+        result = measure(path, feed, target, threads, rounds)
     return result.flops / min(result.seconds.values())
 
 
@@ -191,18 +193,18 @@ def print_bf16(results: dict[str, Result]) -> None:
     print(f"\nBerth / OpenVINO in bf16: geometric mean {geometric_mean(ratios):.2f}.")
 
 
-def compare(folder: Path, names: list[str], threads: int, rounds: int) -> None:
+def compare(folder: Path, names: list[str], target: str, threads: int, rounds: int) -> None:
     results, peak = {}, 0.0
-    has_bf16 = "avx512_bf16" in cpu_features() and find_spec("openvino") is not None
+    has_bf16 = target == "cpu" and "avx512_bf16" in cpu_features() and bool(find_spec("openvino"))
     for number, name in enumerate(names):
         print(f"Timing {name}", file=sys.stderr)
         # Sampled throughout, since a shared machine can be slow for many seconds on end.
         if number % 4 == 0:
-            peak = max(peak, measure_peak(threads, max(rounds // 2, 1)))
+            peak = max(peak, measure_peak(target, threads, max(rounds // 2, 1)))
         path, feed = folder / f"{name}.onnx", load_feed(folder, name)
-        results[name] = measure(path, feed, threads, rounds, has_bf16)
+        results[name] = measure(path, feed, target, threads, rounds, has_bf16)
         for label, each in other_feeds(name, feed):
-            results[label] = measure(path, each, threads, rounds)
+            results[label] = measure(path, each, target, threads, rounds)
     print(f"\nThreads: {threads}. Peak: {peak / 1e9:.0f} GFLOP/s.\n")
     times = (f"{engine} ms" for engine in (BERTH, ORT, OPENVINO))
     print_row("Model", *times, "Berth / ORT", "Berth / faster", "Share of peak", "Error")
@@ -216,18 +218,20 @@ def compare(folder: Path, names: list[str], threads: int, rounds: int) -> None:
     if has_bf16:
         print_bf16({name: results[name] for name in names})
     else:
-        print("\nbf16 was not timed: that needs OpenVINO, and a CPU with AVX-512 BF16.")
+        print("\nbf16 was not timed: that needs OpenVINO, AVX-512 BF16 and the target cpu.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", type=model_name, help="by default all")
     parser.add_argument("--models", type=Path, required=True, help="the folder of models.py")
+    parser.add_argument("--target", default="cpu", help="Berth's, such as cpu:x86-64-v4")
     parser.add_argument("--threads", type=int, action="append", help="by default 2")
     parser.add_argument("--rounds", type=int, default=8, help="turns per engine")
     arguments = parser.parse_args()
     for threads in arguments.threads or (2,):
-        compare(arguments.models, arguments.names or list(NAMES), threads, arguments.rounds)
+        names = arguments.names or list(NAMES)
+        compare(arguments.models, names, arguments.target, threads, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -36,32 +36,32 @@ def build(case: Case) -> tuple[onnx.ModelProto, Feed]:
     return onnx.shape_inference.infer_shapes(model), feed
 
 
-def measure(case: Case, threads: int, rounds: int) -> tuple[dict[str, float], float]:
+def measure(case: Case, target: str, threads: int, rounds: int) -> tuple[dict[str, float], float]:
     """Each engine's seconds, and Berth's error as a share of the largest result."""
     model, feed = build(case)
     with TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "case.onnx"))
-        with berth.Session(path, threads=threads) as session:
+        with berth.Session(path, target=target, threads=threads) as session:
             runs = {
                 BERTH: lambda: session.run(None, feed)[0],
                 ORT: open_onnxruntime(path, feed, threads),
             }
             actual, expected = (run().astype(np.float64) for run in runs.values())
-            return take_turns(runs, rounds, TURN_SECONDS), np.abs(actual - expected).max() / np.abs(
-                expected
-            ).max()
+            error = np.abs(actual - expected).max() / np.abs(expected).max()
+            return take_turns(runs, rounds, TURN_SECONDS), error
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="only the cases whose names hold one of these")
+    parser.add_argument("--target", default="cpu", help="Berth's, such as cpu:x86-64-v4")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=6, help="turns per engine")
     arguments, ratios = parser.parse_args(), {}
     print(f"| Case | Berth µs | {ORT} µs | Berth / ORT | Error |\n{'| --- ' * 5}|")
     for name, case in CASES.items():
         if any(word in name for word in arguments.words or [""]):
-            seconds, error = measure(case, arguments.threads, arguments.rounds)
+            seconds, error = measure(case, arguments.target, arguments.threads, arguments.rounds)
             ratios[name] = seconds[BERTH] / seconds[ORT]
             times = " | ".join(f"{1e6 * each:7.0f}" for each in seconds.values())
             print(f"| {name:<24} | {times} | {ratios[name]:5.2f} | {error:.0e} |", flush=True)
