@@ -9,6 +9,7 @@ from math import prod
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
+from berth._codegen.backend import FEW_ROWS
 from berth._ir import ops
 from berth._ir.contraction import as_contraction
 from berth._ir.flow import is_barrier
@@ -23,7 +24,6 @@ from ._blocks import captured, sources
 from ._generics import Generic, Input
 
 LONG_ROW = 16384
-FEW_ROWS = 64
 # What a kernel holds a copy of, and doesn't take as an argument.
 CONSTANTS = (arith.ConstantOp, tensor.EmptyOp, ops.SplatOp, ops.SizeOp)
 
@@ -55,7 +55,8 @@ class Edge:
 class OpNode:
     op: ir.OpView
     kind: Kind
-    generic: Generic | None = None
+    generic: Generic | None
+    few_rows: int  # for the target
     edges: list[Edge] = field(default_factory=list)
     users: list[Edge] = field(default_factory=list)
     # Whether a comparison depends on the exact result. Then all users must see the same rounding:
@@ -85,7 +86,8 @@ class OpNode:
     @cached_property
     def is_long(self) -> bool:
         """Whether this is a reduction that a target may want to split."""
-        return starves(self.count, typical_count(self.reduced)) and combiner(self.op) is not None
+        is_starved = starves(self.count, typical_count(self.reduced), self.few_rows)
+        return is_starved and combiner(self.op) is not None
 
     @cached_property
     def cost(self) -> int:
@@ -111,9 +113,9 @@ def typical_count(shape: Iterable[Size]) -> int:
     return prod(max(typical(size), 1) for size in shape)
 
 
-def starves(rows: int, length: int) -> bool:
+def starves(rows: int, length: int, few_rows: int = FEW_ROWS) -> bool:
     """Whether one worker to a row would leave a machine idle for long."""
-    return rows <= FEW_ROWS and length >= LONG_ROW
+    return rows <= few_rows and length >= LONG_ROW
 
 
 def kind_of(op: ir.OpView) -> Kind:
@@ -133,7 +135,7 @@ def stands_before_factors(op: ir.OpView | ir.Block) -> bool:
     return isinstance(op, tensor.PadOp) or as_dequantization(op) is not None
 
 
-def read_dataflow(block: ir.Block) -> list[OpNode]:
+def read_dataflow(block: ir.Block, few_rows: int) -> list[OpNode]:
     """The nodes that the terminator needs, in order. Views and constants are not among them."""
     nodes = []
     producers: dict[ir.Value, OpNode] = {}  # since the last barrier
@@ -141,7 +143,8 @@ def read_dataflow(block: ir.Block) -> list[OpNode]:
     for op in block:
         if isinstance(op, (ops.ViewOp, ops.WeightOp, *CONSTANTS)):
             continue
-        node = OpNode(op, kind_of(op), Generic.of(op) if isinstance(op, linalg.GenericOp) else None)
+        generic = Generic.of(op) if isinstance(op, linalg.GenericOp) else None
+        node = OpNode(op, kind_of(op), generic, few_rows)
         node.edges = _edges(node)
         for edge in node.edges:
             edge.producer = producers.get(edge.source)

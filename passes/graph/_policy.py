@@ -107,11 +107,12 @@ class FusionGroup:
             return False
         visit = next(iter(visits))
         rows = self._rows(visit)
+        length = self.root.count // max(rows, 1)
         return (
             self._is_outside_reductions(visit)
             and self.row_loops in (None, loops_of(visit.access))
             and rows <= reduction.count
-            and not starves(rows, self.root.count // rows)
+            and (length <= typical_count(reduction.reduced) or not starves(rows, length))
         )
 
     def is_large_mask(self, visits: set[Visit]) -> bool:

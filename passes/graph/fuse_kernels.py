@@ -11,7 +11,8 @@ Every other op is placed after its users, looking through any view that is a lin
 - A reduction joins its user's kernel if it is then computed once per row, and all reductions there
   have the same rows. So a softmax or a normalisation is one kernel, however it is spelled.
 - A long reduction with few results (at least 16,384 terms for each of at most 64) ends its kernel,
-  whose only result is the raw total. A target can then split it.
+  whose only result is the raw total. A GPU can then split it. A CPU doesn't, and would rather keep
+  a row in its cache, so there the results must be at most 3.
 - An elementwise op joins its user's kernel unless a window or a broadcast would repeat it. Nearly
   free ops may be repeated, and so may a row's statistics.
 - An op that several kernels read is computed in each if it is cheap and reads little. Otherwise it
@@ -23,11 +24,14 @@ Within a kernel, f16 and bf16 values stay f32 unless a Cast narrowed them. A val
 compares or rounds to an integer is narrowed for all its users, so that they agree on it. Equal
 kernels share one function.
 
-The policy is greedy and knows no target: it never weighs two groupings by their time, and it
+The policy is greedy: it never weighs two groupings by their time, and it
 takes open sizes to be typical.
 """
 
 from mlir import ir
+
+from berth._codegen.backend import FEW_ROWS
+from berth._codegen.emitters import TARGET, Emitters
 
 from .._registry import register_pass
 from ._blocks import postpone_past_barriers, program_blocks, sort_and_prune
@@ -39,14 +43,15 @@ from ._policy import choose_kernels
 @register_pass("fuse-kernels")
 def fuse_kernels(module: ir.Operation) -> None:
     outliner = Outliner(module)
+    few_rows = Emitters(module).backend.few_rows if TARGET in module.attributes else FEW_ROWS
     # Inner blocks come first, since an unused If or loop is erased with them.
     for block in reversed(program_blocks(module)):
-        _fuse(block, outliner)
+        _fuse(block, outliner, few_rows)
 
 
-def _fuse(block: ir.Block, outliner: Outliner) -> None:
+def _fuse(block: ir.Block, outliner: Outliner, few_rows: int) -> None:
     postpone_past_barriers(block)
-    nodes = read_dataflow(block)
+    nodes = read_dataflow(block, few_rows)
     order = {node: number for number, node in enumerate(nodes)}
     replacements = []
     for kernel in sorted(choose_kernels(nodes), key=lambda kernel: kernel.position):

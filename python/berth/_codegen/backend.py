@@ -23,6 +23,7 @@ from .._weights import RECIPES
 
 # A bare pointer needs a memref of static size, and nothing is made of what that size is.
 _ANY_COUNT = 1 << 30
+FEW_ROWS = 64  # of a reduction that leaves most of a GPU idle
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,8 @@ class Emitter(ABC):
 class Backend(ABC):
     # The most alignment that its emitters make use of, in bytes.
     alignment: ClassVar[int] = 1
+    # With no more long rows than this, what follows their reduction gains from a launch of its own.
+    few_rows: ClassVar[int] = FEW_ROWS
 
     def __init__(self, target: str) -> None:
         self.target = target

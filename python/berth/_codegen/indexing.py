@@ -270,18 +270,20 @@ def assemble(lanes: Sequence[Scalar]) -> Scalar:
     return Scalar(vector.from_elements(result, [lane.value for lane in lanes]))
 
 
+def halves(value: Scalar) -> list[Scalar]:
+    """Of a vector, without its last lane if it has an odd number."""
+    half = (value.lanes or 1) // 2
+    parts = (list(range(start, start + half)) for start in (0, half))
+    return [Scalar(vector.shuffle(value.value, value.value, lanes)) for lanes in parts]
+
+
 def reduce_lanes(value: Scalar, combine: Callable[[Scalar, Scalar], Scalar]) -> Scalar:
     """Combines a vector's lanes into a scalar, half with half."""
     odd_lanes = []
     while (lanes := value.lanes or 1) > 1:
-        half = lanes // 2
         if lanes % 2:
             odd_lanes.append(extract(value, lanes - 1))
-        low, high = (
-            Scalar(vector.shuffle(value.value, value.value, list(range(start, start + half))))
-            for start in (0, half)
-        )
-        value = combine(low, high)
+        value = combine(*halves(value))
     return reduce(combine, odd_lanes, extract(value, 0))
 
 

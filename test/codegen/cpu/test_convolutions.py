@@ -53,6 +53,7 @@ DEPTHWISE = {
 }
 
 DIRECT = {
+    "a_quarter_of_the_lanes": conv("generic", SAME, (2, 3, 4, 3 * LANES), (LANES // 4, 3, 3, 3)),
     "one_dimension_in_blocks": conv("product", "pads=[2, 1]", (1, 5, 230), (8, 5, 4)),
     "three_dimensions": conv(
         "product", "pads=[1, 0, 1, 0, 1, 1]", (1, 2, 4, 5, 6), (9, 2, 2, 3, 3)

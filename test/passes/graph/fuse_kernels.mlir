@@ -1,4 +1,5 @@
 // RUN: berth-opt %s --fuse-kernels | FileCheck %s
+// RUN: berth-opt %s --target cpu --fuse-kernels | FileCheck %s --check-prefix=CPU
 // The policy has more cases in test/execution/test_fusion.py.
 
 #same = affine_map<(i, j) -> (i, j)>
@@ -49,6 +50,9 @@ func.func @ops_join_the_product_before_them_but_not_the_one_after(%x: !t, %other
 // CHECK-LABEL: func.func @long_sum_ends_its_kernel
 // CHECK-NEXT: %[[SUM:.+]] = call @rows_{{[0-9]+}}(%arg0) {{.*}} -> tensor<4xf32>
 // CHECK-NEXT: call @elementwise_{{[0-9]+}}(%arg0, %[[SUM]])
+// CPU-LABEL: func.func @long_sum_ends_its_kernel
+// CPU-NEXT: call @rows_{{[0-9]+}}(%arg0) {{.*}} -> tensor<4x16384xf32>
+// CPU-NEXT: return
 func.func @long_sum_ends_its_kernel(%x: !long) -> !long {
   %e = tensor.empty() : !long
   %zero = arith.constant dense<0.0> : tensor<4xf32>

@@ -36,6 +36,8 @@ def _functions(device_module: ir.OpView) -> list[llvm.LLVMFuncOp]:
 
 
 class CpuBackend(Backend):
+    few_rows = 3
+
     def __init__(self, target: str) -> None:
         super().__init__(target)
         self.machine = machine_for(target)

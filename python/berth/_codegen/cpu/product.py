@@ -6,7 +6,7 @@ from functools import cached_property
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar
 from ..._ir.types import itemsize
-from ..._sizes import Size, ceil_div, typical
+from ..._sizes import Size, ceil_div, known, typical
 from ..evaluator import Evaluator
 from ..indexing import address
 from .base import Thread, each_line, units_per_task
@@ -29,6 +29,14 @@ class ProductEmitter(ContractionEmitter):
     # Taller blocks read the weights less often; lower ones keep their rows in the cache.
     max_rows = 108
     has_patch_per_panel = False
+
+    def wastes_lanes(self) -> bool:
+        """A convolution to a few channels does better with a line of contiguous pixels in them."""
+        lhs, rows = self.contraction.lhs, self.box(self.contraction.m)
+        walk, lanes = address(self.port(lhs).layout, lhs.access), self.machine.lanes
+        lines = (typical(size) for row, size in rows.items() if walk.coefficient(row) == 1)
+        is_thin = known(self.columns * 4 <= lanes) and not (self.is_packed or lhs.is_byte)
+        return is_thin and any(length >= 3 * lanes for length in lines)
 
     @cached_property
     def blocks(self) -> Blocks:

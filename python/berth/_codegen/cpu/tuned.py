@@ -53,6 +53,8 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
     if not contraction.n or not contraction.k:
         return None
     direct = ProductEmitter(site, machine, contraction)
+    if direct.wastes_lanes():
+        return None
     # Any further rounding would spoil sums of integers, and the point of f64.
     if integer_bits(contraction, contraction.rhs):
         narrow = _integer_emitter(site, machine, contraction)

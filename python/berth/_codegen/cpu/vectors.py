@@ -1,13 +1,12 @@
 """Covers an extent with whole vectors and a tail."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
 
 from ..._ir.control import counted
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, select
 from ..._sizes import Size
-from ..indexing import Variables, reduce_lanes
+from ..indexing import Variables, halves, reduce_lanes
 from ..long_sums import sum_nest
 from .loops import provided, update_provided
 
@@ -91,4 +90,16 @@ def reduce_vectors(
         totals = update_provided(rest >= 1, totals, with_masked_tail)
     elif rest:
         totals = (totals if vectors != 0 else []) + [*map(over_tail, pieces(variables, rest))]
-    return reduce(combine, (reduce_lanes(total, combine) for total in totals))
+    total, *narrower = totals
+    for each in narrower:
+        total = _merged(total, each, combine)
+    return reduce_lanes(total, combine)
+
+
+def _merged(wide: Scalar, narrow: Scalar, combine: Callable[[Scalar, Scalar], Scalar]) -> Scalar:
+    """Halves the wider total until they match, which leaves one reduction across lanes."""
+    while (wide.lanes or 1) > (narrow.lanes or 1) > 3:
+        wide = combine(*halves(wide))
+    if wide.lanes != narrow.lanes:
+        wide, narrow = reduce_lanes(wide, combine), reduce_lanes(narrow, combine)
+    return combine(wide, narrow)
