@@ -92,3 +92,35 @@ def test_a_flag_that_chooses_between_shapes(target):
     )
     feeds = ({"x": (n,), "twice": np.array(n > 3)} for n in (3, 4))
     assert_feeds_match(model, target, *feeds)
+
+
+def test_a_slice_that_clamps_of_one_that_steps(target):
+    model = parse_model(
+        """g (float[n] x) => (float[?] y) {
+            thirds = Slice (x, zero, short, zero, three)
+            y = Slice (thirds, one, sixteen)
+        }""",
+        zero=[0],
+        one=[1],
+        three=[3],
+        short=[-2],
+        sixteen=[16],
+    )
+    assert_feeds_match(model, target, *({"x": (n,)} for n in (2, 9, 61)))
+
+
+def test_sizes_that_broadcast_and_also_take_the_other_branch(target):
+    model = parse_model(
+        """g (float[a] x, float[b] z) => (float[?, ?] y) {
+            sum = Add (x, z)
+            count = Size (sum)
+            many = Greater (count, four)
+            y = If (many) <
+                then_branch = yes () => (float[?, ?] row) { row = Unsqueeze (sum, zero) },
+                else_branch = no () => (float[?, ?] column) { column = Unsqueeze (sum, one) }>
+        }""",
+        zero=[0],
+        one=[1],
+        four=4,
+    )
+    assert_feeds_match(model, target, *({"x": (n,), "z": (m,)} for n in (3, 6) for m in (1, n)))

@@ -78,14 +78,12 @@ class Case:
 
 @dataclass(frozen=True)
 class Verdict:
-    kind: (
-        str  # "passed", "pinned", "unserved", "wrong", "crash", or the name of an exception's class
-    )
+    kind: str  # "passed", "pinned", "wrong", "crash", or the name of an exception's class
     detail: str = ""
 
     @property
     def is_fault(self):
-        return self.kind not in ("passed", "pinned", "unserved")
+        return self.kind not in ("passed", "pinned")
 
     def is_like(self, other):
         """Whether both probably show one fault."""
@@ -110,12 +108,11 @@ def judge_program(case, program):
             copies = {name: array.copy() for name, array in feed.items()}
             try:
                 outputs = session.run(None, copies)
-            except berth.InputError as error:
+            except berth.InputError:
                 pins = [pin for each in program.report()["variants"] for pin in each["pinned"]]
-                is_empty = any(0 in array.shape for array in feed.values())
-                if not (pins or (is_empty and "no variant" in str(error))):
+                if not pins:
                     raise
-                verdict = Verdict("pinned", pins[0]["node"]) if pins else Verdict("unserved")
+                verdict = Verdict("pinned", pins[0]["node"])
                 with open_session(case.model(), case.target, threads=2) as compiling:
                     outputs = compiling.run(None, copies)
             for name, actual in zip(case.outputs, outputs, strict=True):

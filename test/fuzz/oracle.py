@@ -75,7 +75,6 @@ def _largest(arrays):
 class Oracle:
     def __init__(self, feed_count):
         self.feed_count, self.data = feed_count, {}
-        self._random = np.random.default_rng(0)
 
     @classmethod
     def of(cls, graph, feeds):
@@ -122,7 +121,7 @@ class Oracle:
         is_active = np.array(going.arrays) & (trips < limit.arrays)
         while is_active.any():
             inner = Oracle(self.feed_count)
-            inner._random, counter = self._random, [np.array(len(rows))] * self.feed_count
+            counter = [np.array(len(rows))] * self.feed_count
             arguments = zip(body.input, [Datum.given(counter), going, *carried], strict=True)
             inner.data = outer | {formal.name: datum for formal, datum in arguments}
             going, *results = inner._add_graph(body)
@@ -167,9 +166,8 @@ class Oracle:
         if is_exact and _rounds_nothing(node, floats, arrays, dtype):
             return Datum(dtype, arrays)
         noise = _noise(node, floats, arrays, dtype)
-        noisy = [
-            _widened(a) + noise * self._random.choice([-1, -0.7, 0.6, 1], a.shape) for a in noisy
-        ]
+        random = np.random.default_rng(list(node.output[0].encode()))  # the same after pruning
+        noisy = [_widened(a) + noise * random.choice([-1, -0.7, 0.6, 1], a.shape) for a in noisy]
         drift = _largest(a - b for a, b in zip(arrays, noisy, strict=True))
         drift = max(drift, noise, *(datum.drift for datum in floats))
         if not drift < 0.02 * max(_largest(arrays), 1):

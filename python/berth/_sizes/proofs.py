@@ -5,6 +5,7 @@ has no negative coefficient when each atom is counted from its least value.
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import permutations
 from math import floor, inf
 
 from .functions import FUNCTIONS
@@ -127,6 +128,12 @@ class Prover:
             case "max", sizes, _, int():
                 for size in sizes:
                     self._assume(int(high) - size)
+        if atom.function in ("min", "max"):
+            # Where one argument can't reach the bound, the other must.
+            sign, bound = (1, low) if atom.function == "max" else (-1, high)
+            for size, other in permutations(atom.arguments) if isinstance(bound, int) else ():
+                if self.bounds((other - int(bound)) * sign)[1] < 0:
+                    self._assume((size - int(bound)) * sign)
 
     def _is_monotone(self, size: Polynomial) -> bool:
         return all(self._atom_bounds(atom)[0] >= 0 for atom in _atoms(size))

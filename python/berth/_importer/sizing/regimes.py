@@ -23,7 +23,6 @@ from .solver import Solver
 
 _FUNCTIONS = ("floordiv", "min", "max", "scale")
 _LONGEST_NAME = 40
-_MOST_OTHERS = 7
 # More inputs of one declared shape than this, such as a cache's layers, always share their dims.
 _LARGEST_SPLIT_FAMILY = 8
 
@@ -56,19 +55,17 @@ class InputShapes:
         return {name: tuple(map(self.solver.settled, s)) for name, s in self._shapes.items()}
 
     def others(self) -> tuple[Regime, ...]:
-        """Only the usual regime lists any, so that their number stays small."""
-        regime = self._regime
-        if regime.is_general or regime.example is not None:
-            return ()
-        is_narrow = self._repeated or self.solver.needs_general_variant()
+        """Those for the sizes that the variant's optional guards leave out."""
+        regime, solver = self._regime, self.solver
+        is_narrow = not regime.is_general and (self._repeated or solver.needs_general_variant())
         others = [replace(regime, is_general=True)] if is_narrow else []
-        for values in self.solver.other_examples():
+        for values in solver.other_examples():
             # With an empty input little is left to do, so simple forms would buy nothing.
             example = self._example(values)
-            is_general = any(0 in shape for shape in example.values())
+            is_general = regime.is_general or any(0 in shape for shape in example.values())
             if (other := replace(regime, example=example, is_general=is_general)) not in others:
                 others.append(other)
-        return tuple(others[:_MOST_OTHERS])
+        return tuple(others)
 
     def _example(self, values: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
         return {
