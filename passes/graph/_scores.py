@@ -120,7 +120,7 @@ def _masks(steps: Sequence[ScoreStep]) -> list[TensorElement]:
     return [step.element for step in steps if not isinstance(step, Scale)]
 
 
-def _varying(steps: Sequence[ScoreStep]) -> set[int]:
+def _varying(steps: Sequence[ScoreStep]) -> frozenset[int]:
     return loops_of(tuple(at for mask in _masks(steps) for at in mask.position))
 
 

@@ -152,3 +152,16 @@ def test_facts_of_a_high_degree_do_not_hide_a_short_proof():
 def test_a_dict_tells_sizes_apart_whose_numbers_have_one_hash():
     with dims(), strictly():
         assert len({a - c, a - 2 * c, *(a * (2**70 + k * (2**61 - 1)) - c for k in (0, 1))}) == 4
+
+
+def test_many_facts_do_not_hide_what_one_argument_of_a_maximum_proves():
+    names = ["held", "room", "rows", *(f"past{n}" for n in range(12))]
+    held, room, length, *pasts = map(named, names)
+    dimensions = [Dimension(name, Axis(0, axis), typical=1) for axis, name in enumerate(names)]
+    guards = [Guard(size - held) for size in (*pasts, length)]
+    # These leave no sample that would refute a wrong turn.
+    guards += [Guard(past * past - 1, is_equality=True) for past in pasts]
+    guards += [Guard(length * length - 1, is_equality=True)]
+    guards += [Guard(x - y) for x, y in itertools.permutations(pasts, 2)]
+    with Dims(dimensions, guards).active():
+        assert known(held <= maximum(length, room))

@@ -171,7 +171,10 @@ class Prover:
         """Proves the claim in terms of the function's arguments."""
         if atom.function in ("min", "max"):
             sign = 1 if atom.function == "max" else -1
-            return all(
+            # If the claim only gains by the function, either argument can stand in for it.
+            gains = all(m == (atom,) and c * sign > 0 for m, c in size.terms if atom in m)
+            weaker = (_replaced(size, atom, each) for each in atom.arguments if gains)
+            return any(self._search(each, min(facts, 1), steps) for each in weaker) or all(
                 self.assuming(((a - b) * sign,))._search(_replaced(size, atom, a), facts, steps)
                 for a, b in (atom.arguments, atom.arguments[::-1])
             )

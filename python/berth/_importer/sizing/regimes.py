@@ -24,7 +24,7 @@ from .solver import Solver
 _FUNCTIONS = ("floordiv", "min", "max", "scale")
 _LONGEST_NAME = 40
 # More inputs of one declared shape than this, such as a cache's layers, always share their dims.
-_LARGEST_SPLIT_FAMILY = 8
+_LARGEST_SPLIT_FAMILY = 6
 
 
 class InputShapes:
