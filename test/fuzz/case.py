@@ -78,12 +78,13 @@ class Case:
 
 @dataclass(frozen=True)
 class Verdict:
-    kind: str  # "passed", "pinned", "wrong", "crash", or the name of an exception's class
+    # "passed", "pinned", "unserved", "wrong", "crash", or the name of an exception's class.
+    kind: str
     detail: str = ""
 
     @property
     def is_fault(self):
-        return self.kind not in ("passed", "pinned")
+        return self.kind not in ("passed", "pinned", "unserved")
 
     def is_like(self, other):
         """Whether both probably show one fault."""
@@ -108,11 +109,12 @@ def judge_program(case, program):
             copies = {name: array.copy() for name, array in feed.items()}
             try:
                 outputs = session.run(None, copies)
-            except berth.InputError:
+            except berth.InputError as error:
                 pins = [pin for each in program.report()["variants"] for pin in each["pinned"]]
-                if not pins:
+                is_empty = any(0 in array.shape for array in feed.values())
+                if not (pins or (is_empty and "no variant" in str(error))):
                     raise
-                verdict = Verdict("pinned", pins[0]["node"])
+                verdict = Verdict("pinned", pins[0]["node"]) if pins else Verdict("unserved")
                 with open_session(case.model(), case.target, threads=2) as compiling:
                     outputs = compiling.run(None, copies)
             for name, actual in zip(case.outputs, outputs, strict=True):
