@@ -9,7 +9,7 @@ from mlir.dialects import func
 
 from .._ir import ops
 from .._ir.kernel import KernelFunction
-from .._targets import check_target, is_amd
+from .._targets import check_target, kind_of
 from .backend import Backend, Emitter, Site
 
 TARGET = "berth.target"  # the module's attribute
@@ -18,8 +18,7 @@ TARGET = "berth.target"  # the module's attribute
 @cache
 def backend_for(target: str) -> Backend:
     """A compile needs one back end, so only that is imported."""
-    name = "amd.backend:AmdBackend" if is_amd(check_target(target)) else "cpu.backend:CpuBackend"
-    return resolve_name(f"{__package__}.{name}")(target)
+    return resolve_name(kind_of(check_target(target)).backend)(target)
 
 
 class Emitters:

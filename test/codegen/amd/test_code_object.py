@@ -47,11 +47,7 @@ def large_layer(target):
     return compile_here(model, target)
 
 
-def test_every_target_has_a_row():
-    assert tuple(TARGETS) == AMD_TARGETS
-
-
-@each_target
+@pytest.mark.parametrize("target", AMD_TARGETS)
 def test_it_defines_every_entry_and_needs_no_other_symbol(target):
     compiled = large_layer(target)
     table = ELFFile(io.BytesIO(compiled.code.binary)).get_section_by_name(".dynsym")
@@ -121,7 +117,7 @@ def test_a_small_batch_still_occupies_most_units(target, m, k, n):
     graph = f"g (float16[{m}, {k}] x) => (float16[{m}, {n}] y) {{ y = MatMul (x, w) }}"
     model = parse_model(graph, w=np.tri(k, n, dtype=np.float16))
     (kernel,) = compile_here(model, target).variant.kernels
-    assert kernel.entries[0].grid[0] > TARGETS[target].units / 2
+    assert kernel.entries[0].grid[0] > TARGETS[target].card.units / 2
 
 
 def test_the_report_has_resources_and_a_roofline():

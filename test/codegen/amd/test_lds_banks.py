@@ -73,9 +73,9 @@ def test_staging_writes_of_threads_that_transpose_several_rows(rows, run):
         assert conflicts(slots, IN_ORDER) == 0
 
 
-@pytest.mark.parametrize("target", TARGETS.values(), ids=lambda target: target.name)
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_the_cores_read_factors_and_write_totals(target):
-    reads = [IN_ORDER, CROSSED] + [CROSSED_64_BANKS] * (target.name == "gfx950")
+    reads = [IN_ORDER, CROSSED] + [CROSSED_64_BANKS] * (target.card.family == "CDNA4")
     lanes = range(target.wave_size)
     for core, tile in product(cores(target), TILES):
         accesses = [

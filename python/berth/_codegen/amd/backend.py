@@ -94,5 +94,5 @@ class AmdBackend(Backend):
     def estimate(self, flops: int, bytes_moved: int, element: str) -> dict[str, int | float]:
         """The roofline: a time that the card's published peaks allow no kernel to beat."""
         computing = flops / self.machine.flops_per_second(element)
-        moving = bytes_moved / (self.machine.gigabytes_per_second * 1e9)
+        moving = bytes_moved / (self.machine.card.gigabytes_per_second * 1e9)
         return {"roofline_estimate_us": round(max(computing, moving) * 1e6, 3)}

@@ -187,7 +187,7 @@ class AmdCodeProductEmitter(AmdProductEmitter):
     def _team(self) -> tuple[int, int]:
         """Its lanes and columns. Only where the GPU is full anyway does it spare idle lanes."""
         lanes, columns = min(next_power_of_two(self._pieces), self.target.wave_size), 1
-        spare = self.weight.columns * lanes // (self.target.units * _BUSY_THREADS)
+        spare = self.weight.columns * lanes // (self.target.card.units * _BUSY_THREADS)
         while spare >= 2 and lanes > 4 and -self._pieces % lanes > self._pieces // 4:
             lanes, spare = lanes // 2, spare // 2
         while spare >= 2 and columns < _MOST_COLUMNS:

@@ -267,7 +267,7 @@ class AmdProductEmitter(AmdEmitter):
                 rows * typical(box.pieces) * (1 + self.lhs.is_computed), target
             )
 
-        return choose_by_work(sizes, target.units * _PLENTY_OF_RESULTS, choose, cost)
+        return choose_by_work(sizes, target.card.units * _PLENTY_OF_RESULTS, choose, cost)
 
     def _row_statistics(self, group: Workgroup, first: Scalar, count: int) -> Statistics:
         return RowStatistics(group, self._statistics, self.lhs.rows, first, count)

@@ -195,7 +195,7 @@ class Tiling:
 
 def cycles(tiling: Tiling, target: Target) -> float:
     problem, core, steps = tiling.problem, tiling.problem.core, int(tiling.steps)
-    queued = int(ceil_div(tiling.workgroups, target.units))
+    queued = int(ceil_div(tiling.workgroups, target.card.units))
     room = target.resident_workgroups(tiling.threads, tiling.registers, tiling.lds_bytes)
     resident = min(queued, room)
     core_steps = tiling.depth // core.step
@@ -234,7 +234,7 @@ def cycles(tiling: Tiling, target: Target) -> float:
 
 def pass_cycles(chunks: int, target: Target) -> float:
     """Of a launch that only moves so many."""
-    return LAUNCH_CYCLES + chunks * ACCESS_BYTES / (_L2_BYTES_PER_CYCLE * target.units)
+    return LAUNCH_CYCLES + chunks * ACCESS_BYTES / (_L2_BYTES_PER_CYCLE * target.card.units)
 
 
 @cache
@@ -265,7 +265,7 @@ def candidates(problem: ProductProblem, target: Target, may_split: bool) -> Iter
                 continue
             yield whole
             yield from _furthest_ahead(whole, target)
-            splits = min(target.units // int(whole.workgroups), int(whole.steps), MOST_PARTS)
+            splits = min(target.card.units // int(whole.workgroups), int(whole.steps), MOST_PARTS)
             if may_split and splits > 1:
                 yield replace(whole, splits=splits)
 

@@ -60,7 +60,7 @@ class AmdAttentionEmitter(AmdEmitter):
             has_bias_by_query=op.bias is not None and self._moves_with_queries(op.bias),
             members=members,
             narrowing=max(itemsize(op.key.type.element_type) // itemsize(self.element), 1),
-            units=self.target.units,
+            units=self.target.card.units,
         )
 
     def _members(self, batch: Sequence[Size]) -> int:
@@ -118,7 +118,7 @@ class AmdAttentionEmitter(AmdEmitter):
             emit = partial(self._emit, tiling)
             return Alternative(tiling.workgroups, tiling.threads, emit, runs, label)
 
-        sizes, plenty = [problem.batches, problem.queries], target.units * _PLENTY_OF_QUERIES
+        sizes, plenty = [problem.batches, problem.queries], target.card.units * _PLENTY_OF_QUERIES
         chosen = choose_by_work(sizes, plenty, choose, cost)
         join, workgroups = partial(results.join, problem), results.joining_workgroups(problem)
         joining = Alternative(workgroups, target.wave_size, join, problem.is_split, "_join")

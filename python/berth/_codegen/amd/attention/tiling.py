@@ -198,7 +198,7 @@ class AttentionTiling:
         unstaged += self.query_tiles * (not self.holds_queries and not self.stages_queries)
         moving += waves * unstaged * depth_steps * fragment_bytes / _CACHE_BYTES_PER_CYCLE
 
-        per_unit = ceil_div(int(self.workgroups), target.units)
+        per_unit = ceil_div(int(self.workgroups), target.card.units)
         resident = target.resident_workgroups(self.threads, self.registers + 24, self.lds_bytes)
         computing, moving = computing * ceil_div(per_unit * waves, SIMDS), moving * per_unit
         merging = (self.key_waves > 1) * self.query_tiles * (self.value_tiles + 2) * _MERGE_LATENCY

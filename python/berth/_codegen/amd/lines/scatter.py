@@ -30,7 +30,7 @@ class ScatterEmitter(LineEmitter[Scatter]):
 
     @cached_property
     def _side_by_side(self) -> int:
-        per_unit = ceil_div(max(typical(self.lines.pieces), 1), self.target.units)
+        per_unit = ceil_div(max(typical(self.lines.pieces), 1), self.target.card.units)
         return min(next_power_of_two(int(per_unit)), _MOST_LINES)
 
     def alternatives(self) -> list[Alternative]:
