@@ -57,11 +57,10 @@ def measure_start(model: Path, threads: int, rounds: int) -> list[np.ndarray]:
     import berth
 
     inputs = model.with_suffix(".inputs.npz")
-    shapes = {name: array.shape for name, array in np.load(inputs).items()}
     results: dict[str, list[list[float]]] = {runtime: [] for runtime in RUNTIMES}
     with tempfile.TemporaryDirectory() as folder:
         artifact = Path(folder, "model.berth")
-        berth.compile(model, shapes=shapes).save(artifact)
+        berth.compile(model).save(artifact)
         for _ in range(rounds):
             for runtime, path in zip(RUNTIMES, (artifact, model), strict=True):
                 arguments = ["--child", runtime, str(path), str(inputs), str(threads)]
