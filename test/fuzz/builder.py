@@ -128,9 +128,10 @@ class Builder(random.Random):
 
     def weight(self, shape, dtype, depth=1):
         """An input, if the shape is open. A sum of `depth` products with it stays near 1."""
+        scale = max(depth, 1) ** -0.5
         if not is_static(*shape):
-            return self.input(shape, dtype, lambda _, own: self.numbers(own, dtype, depth**-0.5))
-        return self.constant(self.numbers(shape, dtype, depth**-0.5))
+            return self.input(shape, dtype, lambda _, own: self.numbers(own, dtype, scale))
+        return self.constant(self.numbers(shape, dtype, scale))
 
     def operand(self, shape, dtype):
         """An earlier value, perhaps transposed or reshaped to fit, or else a new one."""
