@@ -139,7 +139,6 @@ class TopK(SerialKernel):
 
     def emit(self, evaluator: Evaluator, point: Sequence[Linear]) -> None:
         kept, root = self.kept, as_index(0)
-        levels = as_index(last_bit(kept))
 
         def at(slot: Scalar) -> tuple[Linear, ...]:
             return self.position(point, evaluator.variable(slot))
@@ -165,10 +164,10 @@ class TopK(SerialKernel):
                 child = select(self.is_ahead(load(left), load(right)), right, left)
                 worst = load(child)
                 rises = has_child & self.is_ahead(item, worst)
-                with when(rises):
-                    store(hole, worst)
+                store(hole, worst)  # unless it rises, the item will overwrite it
                 return [child, select(rises, child, hole)]
 
+            levels = as_index(last_bit(size)) - last_bit(start + 1)
             store(fold(0, levels, [start, start], descend)[1], item)
 
         with counted(0, kept) as count:
@@ -226,14 +225,21 @@ class TopK(SerialKernel):
         a, b = (item[0].widened() for item in (first, second))
         a, b = (a.unsigned(), b.unsigned()) if self.op.is_unsigned else (a, b)
         a, b = (b, a) if self.op.smallest else (a, b)
-        return _is_greater(a, b) | (~_is_greater(b, a) & (first[1] < second[1]))
+
+        def in_general() -> list[Scalar]:
+            return [_is_greater(a, b) | (~_is_greater(b, a) & (first[1] < second[1]))]
+
+        if a.lanes or b.lanes or not a.is_float:
+            return in_general()[0]
+        # Ties and NaNs are rare, and testing for them would hold up every level of the heap.
+        return update_if(~((a > b) | (a < b)), [a > b], in_general)[0]
 
 
-def last_bit(count: Size) -> Scalar | int:
+def last_bit(count: Scalar | Size) -> Scalar | int:
     """The number of the highest bit that is set, in a count of at least 1."""
     if isinstance(count, int):
         return count.bit_length() - 1
-    return (63 - constant(count, i(64)).apply(math.ctlz)).cast(index())
+    return (63 - as_index(count).cast(i(64)).apply(math.ctlz)).cast(index())
 
 
 def _is_greater(a: Scalar, b: Scalar) -> Scalar:

@@ -70,6 +70,8 @@ DIRECT = {
     "transposed_in_squares": case(
         "product", "y = ConvTranspose<strides=[2, 2]>(x, W)", x=(1, 4, 3, 11), W=(4, 19, 2, 2)
     ),
+    "lines_of_planes": conv("product", f"{SAME}, group=2", (2, 6, 9, 21), (22, 3, 3, 3)),
+    "deep_in_slices": conv("product", f"{SAME}, strides=[2, 2]", (1, 600, 9, 9), (64, 600, 3, 3)),
     "grouped": conv("product", f"{SAME}, group=3", (2, 12, 6, 6), (18, 4, 3, 3)),
     "filters_as_input": case("product", f"y = Conv<{SAME}>(x, w)", x=(1, 3, 8, 8), w=(10, 3, 3, 3)),
     "padded_with_a_constant": case(

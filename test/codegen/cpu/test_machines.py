@@ -1,6 +1,7 @@
 """The tiles of every machine, this one or not, must fit its registers."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from berth._codegen.cpu.machine import NEON, machine_for
 from berth._codegen.emitters import backend_for
 from berth._driver.compile import compile_variant
 from berth._importer import load_model
-from berth._sizes import Regime
+from berth._sizes import OpenAxis, Regime
 from support.cases import case, merged
 
 MACHINES = {level: machine_for(f"cpu:x86-64-{level}") for level in ("v2", "v3", "v4")}
@@ -31,8 +32,8 @@ CASES = {
 }
 
 
-def assembly(cases, machine, monkeypatch):
-    """Of each kernel."""
+def assembly(cases, machine, monkeypatch, batch=()):
+    """Of each kernel. `batch` may hold what takes the place of each input's first size."""
     objects = []
 
     def compile_and_keep(*arguments):
@@ -42,7 +43,9 @@ def assembly(cases, machine, monkeypatch):
     monkeypatch.setattr(backend_for("cpu"), "machine", machine)
     monkeypatch.setattr(backend, "compile_objects", compile_and_keep)
     model, feeds = merged(cases)
-    shapes = {name: array.shape for name, array in feeds.items()}
+    shapes = {name: (*batch, *array.shape[len(batch) :]) for name, array in feeds.items()}
+    for value in (*model.graph.input, *model.graph.output) if batch else ():
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
     compile_variant(load_model(model.SerializeToString()), "cpu", Regime(shapes), {})
     target = llvm.target_machine(machine.llvm)
     return [target.emit_assembly(binding.parse_assembly(each.optimized_ir)) for each in objects]
@@ -62,6 +65,24 @@ def tile_loops(text):
 @pytest.mark.parametrize("name", MACHINES)
 def test_tiles_stay_in_registers(name, monkeypatch):
     assert_no_spills(CASES, MACHINES[name], monkeypatch)
+
+
+STRIDED = (
+    "t = Transpose<perm=[0, 3, 1, 2]>(x)  c = Conv<strides=[2, 2]>(t, W)"
+    "  y = Transpose<perm=[0, 2, 3, 1]>(c)"
+)
+TEMPTING = {
+    "early_loads": case(None, "y = MatMul(x, W)", x=(1, 56, 56, 384), W=(384, 96)),
+    "late_addresses": case(None, STRIDED, x=(1, 56, 56, 256), W=(512, 256, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("name", TEMPTING)
+def test_llvm_moves_no_work_into_a_step(name, monkeypatch):
+    machine, batch = replace(MACHINES["v4"], tune="znver5"), [OpenAxis("batch")]
+    (text,) = assembly({name: TEMPTING[name]}, machine, monkeypatch, batch)
+    assert (loops := tile_loops(text))
+    assert not [body for body in loops if re.search(r"cmov|mm\d+.*\(%rsp", body)]
 
 
 @pytest.mark.parametrize("name", ["v3", "v4"])

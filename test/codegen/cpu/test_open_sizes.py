@@ -26,6 +26,7 @@ ROWS = {
     "sum_of_columns": case("generic", "y = ReduceSum(x, A)", x=("s", "b", 5), A=np.array([0])),
     "sum_of_two_axes": case("generic", "y = ReduceSum(x, A)", x=("b", 2, "s"), A=np.array([0, 2])),
     "normalization": case("generic", "y = LayerNormalization(x, G)", x=("b", "s", 24), G=(24,)),
+    "polynomial": case("generic", "y = Tanh(x)", x=("b", "s")),
     "gather": case("generic", "y = Gather(T, at)", T=(7,), at=integers(-7, 7, "b", "s")),
     "bytes": case("generic", "y = Cast<to=1>(x)", x=integers(0, 256, "s", dtype=np.uint8)),
     "transpose": case("generic", "y = Transpose(x)", x=("b", "s")),
@@ -47,6 +48,13 @@ PRODUCTS = {
         "product", "t = Transpose<perm=[1, 0, 2]>(x)  y = MatMul(t, W)", x=("s", "b", 8), W=(8, 16)
     ),
     "columns": case("product", "y = Gemm<transB=1>(x, z)", x=("b", 19), z=("s", 19)),
+    "stored_by_columns": case(
+        "product",
+        "p = MatMul(x, W)  t = Transpose<perm=[0, 2, 1]>(p)  y = Add(t, z)",
+        x=("b", "s", 9),
+        W=(9, 21),
+        z=("b", 21, "s"),
+    ),
     "depth": case("product", "y = MatMul(x, z)", x=(7, "s"), z=("s", 16)),
 }
 

@@ -13,6 +13,10 @@ DYNAMIC = "y = MatMul(x, z)"
 RAGGED = {
     "two_tile_heights": case("product", MATMUL, x=(22, 37), W=(37, 35)),
     "short_last_block": case("product", MATMUL, x=(221, 12), W=(12, 32)),
+    "deep_in_slices": case("product", MATMUL, x=(23, 6000), W=(6000, 67)),
+    "stored_by_columns": case(
+        "product", "p = MatMul(x, W)  y = Transpose(p)", x=(221, 12), W=(12, 67)
+    ),
     "one_row": case("product", MATMUL, x=(1, 70), W=(70, 50)),
     "activations": case("product", DYNAMIC, x=(3, 9, 20), z=(3, 20, 21)),
 }

@@ -14,11 +14,12 @@ from ..._sizes import Size, ceil_div, maximum, minimum, typical
 from ..evaluator import Evaluator
 from .base import TASK_ELEMENTS, Thread, units_per_task
 from .evaluator import masked_address
-from .lanes import UNROLL, LaneEmitter
+from .lanes import UNROLL, LaneEmitter, is_costly
 from .loops import Steps, position
 from .vectors import each_piece
 
 _RUN_VECTORS = 128  # a longer run along one dimension is split into units
+_LONG_ROW = 1024  # elements, beside which a wide tail costs little
 _ROW_PER_BORDER = 32  # masking this many elements costs about as much as one scalar
 
 
@@ -33,8 +34,10 @@ class AcrossRowsEmitter(LaneEmitter):
 
     @cached_property
     def lanes(self) -> int:
-        is_unrolled = self.site.kernel.rows.reductions and self.traffic.is_contiguous(self.across)
-        return self.width * UNROLL if is_unrolled else self.width
+        """Several vectors hide the latency of a reduction's additions, or of a polynomial."""
+        kernel, is_long = self.site.kernel, typical(self.parallel[self.across]) >= _LONG_ROW
+        waits = kernel.rows.reductions or (is_long and any(map(is_costly, kernel.results)))
+        return self.width * (UNROLL if waits and self.traffic.is_contiguous(self.across) else 1)
 
     @cached_property
     def run_vectors(self) -> Size:

@@ -11,7 +11,7 @@ from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, select
 from ..._sizes import Size, ceil_div, known, maximum, most, multiple_of, product
 from ..indexing import Variables
-from .loops import Box, Steps
+from .loops import Box, Steps, each_width, opaque
 from .tile import Tile
 
 # A row's number times a divisor stays below 2 ** _SHIFT, so a product and a shift divide exactly.
@@ -132,6 +132,11 @@ class Block:
             line.origin = {n: at + inside.get(n, Linear()) for n, at in self.origin.items()}
             yield line, inside
 
+    def each_length(self) -> Iterator[Size]:
+        """Yields that of its lines, inside a branch for each possible one."""
+        *_, (last, size) = self.blocks.box.items()
+        return each_width(self.variables, self._position[-1], self.blocks.extents[last], size)
+
     @contextmanager
     def each_tile(
         self, tile: Tile, first: Bound = 0, stop: Scalar | None = None
@@ -146,7 +151,7 @@ class Block:
                 select(number < taller, low + 1, low),
             )
             variable = self.variables.variable
-            yield TileRows(variable(number), variable(row), height, heights)
+            yield TileRows(variable(number), variable(opaque(row)), height, heights)
 
     @contextmanager
     def each_row(self, tile: TileRows | None = None) -> Iterator[tuple[Linear, Steps]]:

@@ -51,10 +51,10 @@ class DepthwiseEmitter(ProductEmitter):
     def multiply_block(
         self, thread: Thread, block: Block, panel: Linear, tiles: Sequence[Scalar]
     ) -> None:
-        first_row, walk = self.lhs(thread.evaluator, block.origin, thread.scratch)
+        first_row = self.lhs(thread.evaluator, block.origin, thread.scratch)
         with block.each_line() as (line, inside):
-            start = first_row + at_steps(Linear(walk.terms), inside)
-            self.multiply_rows(thread, line, panel, (), start, walk)
+            start = first_row + at_steps(Linear(self.lhs_walk.terms), inside)
+            self.multiply_rows(thread, line, panel, (), start)
 
     def depth_runs(self, walk: Linear) -> list[Stretch]:
         """Only the last loop is unrolled."""

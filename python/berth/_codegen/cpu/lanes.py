@@ -2,10 +2,12 @@
 
 from functools import cached_property
 
+from mlir import ir
 from mlir.dialects import linalg
 
 from ..._ir.generic import Access
-from ..._ir.types import compute_type, itemsize
+from ..._ir.kernel import payload
+from ..._ir.types import compute_type, f32, itemsize
 from ..._sizes import Size, product, typical
 from ..traffic import Traffic
 from ..walks import Walks
@@ -13,6 +15,7 @@ from .base import CpuEmitter
 from .loops import Box, Steps, position
 
 UNROLL = 4  # independent totals, which hide the latency of a reduction's additions
+_CHEAP_MATH = ("math.absf", "math.copysign", "math.fma")
 
 
 class LaneEmitter(CpuEmitter):
@@ -69,3 +72,11 @@ class LaneEmitter(CpuEmitter):
 
     def point(self, steps: Steps) -> Access:
         return position(self.site.kernel.point, steps)
+
+
+def is_costly(value: ir.Value) -> bool:
+    op = value.owner
+    if not isinstance(op, linalg.GenericOp) or value.type.element_type != f32():
+        return False
+    names = (inner.operation.name for inner in payload(op))
+    return any(name.startswith("math.") and name not in _CHEAP_MATH for name in names)

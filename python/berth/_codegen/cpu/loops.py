@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mlir import ir
+from mlir.dialects import llvm
 
 from ..._ir.control import as_index, fold, fold_while, update_if, when
 from ..._ir.generic import Access, Linear
 from ..._ir.scalar import Scalar
+from ..._ir.types import i
 from ..._sizes import Claim, Size, indicator
 from ..indexing import Variables
 
@@ -70,7 +72,7 @@ def update_provided(
     return update_if(as_index(holds).ne(0), values, update)
 
 
-def each_width(variables: Variables, part: Linear, extent: Size, width: int) -> Iterator[Size]:
+def each_width(variables: Variables, part: Linear, extent: Size, width: Size) -> Iterator[Size]:
     """Yields the size of part number `part` of `extent`, inside a branch for each possible one."""
     whole, rest = divmod(extent, width)
     if whole == 0 or rest == 0:
@@ -80,6 +82,17 @@ def each_width(variables: Variables, part: Linear, extent: Size, width: int) -> 
         yield width
     with when(variables.value(part) >= whole):
         yield rest
+
+
+def opaque(value: Scalar) -> Scalar:
+    """Hides how an index was made. LLVM would repeat a quotient's formula inside the loops."""
+    hidden = llvm.inline_asm(i(64), [value.cast(i(64)).value], "", "=r,0")
+    return Scalar(hidden).cast(value.element)
+
+
+def keep_order() -> None:
+    """No load moves across this. LLVM would start those of several steps at once, and spill."""
+    llvm.inline_asm(None, [], "", "", has_side_effects=True)
 
 
 def unrolled_fold(

@@ -124,10 +124,19 @@ class Patch:
             for at in each_vector(evaluator, size, self.lanes):
                 (row + at).store(padding)
         with when(inside):
-            if step == 1 and isinstance(size, int) and size <= self.lanes < typical(shape[along]):
-                prefetch(source + size, size)  # a few channels; the next task takes the next few
+            if step == 1 and isinstance(size, int):
+                self._prefetch_next(source, size)
             for at in positions:
                 (row + at).store(convert((source + at * step).load()))
+
+    def _prefetch_next(self, row: Place, size: int) -> None:
+        """Hardware doesn't guess where the next patch has its part of a short row."""
+        *outer, inner = self._axes
+        if size <= self.lanes < typical(self.source.shape[inner.dim]):
+            prefetch(row + size, size)  # a few channels; the next task takes the next few
+        elif outer and len(inner.access.terms) > 1:  # a window's line in a plane; the next is below
+            lines = outer[-1]
+            prefetch(row + lines.size * lines.stride * self.source.strides[lines.dim], size)
 
     def _inside_range(self, first: Scalar) -> tuple[Scalar, Scalar]:
         """Which elements of a row that starts at `first` lie in the source."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+from ..._ir.control import when
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar
 from ..._ir.types import itemsize
@@ -10,16 +11,18 @@ from ..._sizes import Size, ceil_div, known, typical
 from ..evaluator import Evaluator
 from ..indexing import address
 from .base import Thread, each_line, units_per_task
-from .blocks import Block, Blocks
+from .blocks import Block, Blocks, TileRows
 from .contraction import ContractionEmitter
 from .loops import Steps, Stretch, at_steps, row_major, runs
 from .patch import Patch
 from .place import Place
+from .planes import Planes
 from .prefetch import STREAMS, spread_prefetch, stream_prefetch
 from .scratch import Scratch
-from .tile import multiply
+from .tile import LONGEST_PLAIN_SUM, add_to, multiply
 
 _MIN_ROWS = 24  # of a block that shrinks so that its patch fits the cache
+_SLICES_PER_CACHE = 4  # one in use and one on its way leave room for the left-hand side
 _LOW = 2  # rows
 _TASK_STEPS = 1 << 11  # fewer vector multiplications than this aren't worth another thread
 
@@ -79,10 +82,33 @@ class ProductEmitter(ContractionEmitter):
         """The steps of a tile through the left-hand side."""
         return runs(self.steps, walk)
 
+    @cached_property
+    def slices(self) -> int:
+        """A deep panel is taken in parts, each of which stays in the cache while all tiles pass."""
+        is_reused = self.is_packed and typical(self.blocks.rows) > 2 * self.tile.height
+        if not is_reused or int(self.depth) > LONGEST_PLAIN_SUM:
+            return 1
+        nbytes = int(self.panel_size) * itemsize(self.port(self.contraction.rhs).element)
+        wanted = ceil_div(_SLICES_PER_CACHE * nbytes, self.machine.l2_bytes)
+        steps = self.depth_runs(self.lhs_walk)[0].extent
+        divisors = (n for n in range(1, 2 * wanted + 2) if steps % n == 0)
+        return min(divisors, key=lambda n: abs(n - wanted))
+
+    @cached_property
+    def planes(self) -> Planes | None:
+        planes = Planes(self, self.blocks)
+        return planes if planes.pays() and not self.has_patch_per_panel else None
+
+    @property
+    def _keeps_sums(self) -> bool:
+        """Those of the whole block, and not just of a tile."""
+        return self.slices > 1 or self.planes is not None
+
     @property
     def scratch_sizes(self) -> dict[str, Size]:
         return {
-            "sums": self.tile.height * self.tile.width,
+            "sums": (self.blocks.rows if self._keeps_sums else self.tile.height) * self.tile.width,
+            **(self.planes.scratch_sizes if self.planes else {}),
             **super().scratch_sizes,
             "patch": ceil_div(self.patch.size * self.patch_bytes, self.machine.float_bytes)
             if self.patch
@@ -91,8 +117,10 @@ class ProductEmitter(ContractionEmitter):
 
     @cached_property
     def unit_tiles(self) -> Size:
-        """Threads may share a block's tiles, unless each would have to stage the panel again."""
-        is_shared = self.is_packed and not self.has_patch_per_panel
+        """Threads may share a block's tiles, unless each would stage the panel again, or all sums
+        are stored at once.
+        """
+        is_shared = self.is_packed and not (self.has_patch_per_panel or self.planes)
         return 1 if is_shared else self.tile.count(self.blocks.rows)
 
     @property
@@ -123,8 +151,8 @@ class ProductEmitter(ContractionEmitter):
     def multiply_block(
         self, thread: Thread, block: Block, panel: Linear, tiles: Sequence[Scalar]
     ) -> None:
-        first_row, walk = self.lhs(thread.evaluator, block.origin, thread.scratch)
-        self.multiply_rows(thread, block, panel, tiles, first_row, walk)
+        first_row = self.lhs(thread.evaluator, block.origin, thread.scratch)
+        self.multiply_rows(thread, block, panel, tiles, first_row)
 
     def multiply_rows(
         self,
@@ -133,29 +161,37 @@ class ProductEmitter(ContractionEmitter):
         panel: Linear,
         tiles: Sequence[Scalar],
         first_row: Place,
-        walk: Linear,
     ) -> None:
         """The epilogue follows each tile, so that its cache misses overlap the next one's work."""
-        evaluator, scratch = thread
-        moves, depth = Linear(walk.terms), self.depth_runs(walk)
-        rhs = self.rhs_panel(thread, block.origin, panel)
-        sums, width = scratch["sums"], self.tile.width
-        with block.each_tile(self.tile, *tiles) as tile:
+        (evaluator, scratch), slices = thread, self.slices
+        moves, (outer, *inner) = Linear(self.lhs_walk.terms), self.depth_runs(self.lhs_walk)
+        depth = [Stretch(outer.extent // slices, outer.stride), *inner]
+        weights = self.rhs_panel(thread, block.origin, panel)
+        with evaluator.loops(slices) as (part,), block.each_tile(self.tile, *tiles) as tile:
+            lhs = first_row + part * (depth[0].extent * outer.stride)
+            rhs = weights + part * (self.panel_size // slices)
+            sums = scratch["sums"] + (tile.first * self.tile.width if self._keeps_sums else 0)
             ahead = self.weight_prefetch(rhs, tile.number) if self.is_packed else None
             for height in tile.each_height():
-                rows = [
-                    first_row + at_steps(moves, block.steps(tile.first + n)) for n in range(height)
-                ]
+                rows = [lhs + at_steps(moves, block.steps(tile.first + n)) for n in range(height)]
                 shape = self.tile.for_height(height, block.blocks.rows)
                 streams = self._streams(depth[-1].extent) if height <= _LOW else 1
                 totals = multiply(shape, rows, depth, rhs, None if streams > 1 else ahead, streams)
-                for at, total in totals.items():
-                    (sums + at).store(total)
-            for lane in self.each_lanes(evaluator, panel):
-                with block.each_row(tile) as (row, steps):
-                    self.prefetch_results(evaluator, steps)
-                    steps = {**steps, self.column: steps[self.column] + lane}
-                    self.store_total(evaluator, steps, (sums + row * width + lane).load())
+                add_to(sums, totals, part)
+            if not self.planes:
+                with when(evaluator.value(part).eq(slices - 1)):
+                    self._store_tile(evaluator, block, tile, panel, sums)
+        if self.planes:
+            self.planes.store(thread, block, panel)
+
+    def _store_tile(
+        self, evaluator: Evaluator, block: Block, tile: TileRows, panel: Linear, sums: Place
+    ) -> None:
+        for lane in self.each_lanes(evaluator, panel):
+            with block.each_row(tile) as (row, steps):
+                self.prefetch_results(evaluator, steps)
+                steps = {**steps, self.column: steps[self.column] + lane}
+                self.store_total(evaluator, steps, (sums + row * self.tile.width + lane).load())
 
     def _streams(self, steps: Size) -> int:
         """A low tile waits for its weights, which come faster from several pages at a time."""
@@ -164,18 +200,23 @@ class ProductEmitter(ContractionEmitter):
         pages = steps * self.tile.row_size * itemsize(self.port(self.contraction.rhs).element) >> 12
         return max(n for n in range(1, 2 * STREAMS + 1) if steps % n == 0 and n <= max(pages, 1))
 
-    def lhs(self, evaluator: Evaluator, origin: Steps, scratch: Scratch) -> tuple[Place, Linear]:
-        """Where the block's first row starts, and how addresses move with the loops."""
-        lhs = self.contraction.lhs
+    def lhs(self, evaluator: Evaluator, origin: Steps, scratch: Scratch) -> Place:
+        """Where the block's first row starts."""
         if not self.patch:
-            walk = address(self.port(lhs).layout, lhs.access)
-            return Place(evaluator.arguments[lhs.argument], at_steps(walk, origin)), walk
-        walk, lanes = self.patch.address, {self.column: evaluator.lane(self.tile.width)}
-        return self.patch_place(scratch) + at_steps(walk, lanes), walk
+            source = evaluator.arguments[self.contraction.lhs.argument]
+            return Place(source, at_steps(self.lhs_walk, origin))
+        lanes = {self.column: evaluator.lane(self.tile.width)}
+        return self.patch_place(scratch) + at_steps(self.lhs_walk, lanes)
+
+    @cached_property
+    def lhs_walk(self) -> Linear:
+        """How the addresses that a tile reads move with the loops."""
+        lhs = self.contraction.lhs
+        return self.patch.address if self.patch else address(self.port(lhs).layout, lhs.access)
 
     def weight_prefetch(self, panel: Place, tile: Linear) -> Callable[[Linear, int], None] | None:
-        """Weights come from DRAM, so each task fetches the panel of the next."""
-        tiles, size = self.tile.count(self.blocks.rows), int(self.panel_size)
+        """Weights come from DRAM, so each panel or slice fetches the next."""
+        tiles, size = self.tile.count(self.blocks.rows), int(self.panel_size) // self.slices
         if tiles == 1:
             return stream_prefetch(panel, self.tile.row_size)
-        return spread_prefetch(panel + size, size, tile, tiles, int(self.depth))
+        return spread_prefetch(panel + size, size, tile, tiles, int(self.depth) // self.slices)

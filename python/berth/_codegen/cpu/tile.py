@@ -10,12 +10,13 @@ from typing import Self
 
 from mlir import ir
 
+from ..._ir.control import update_if
 from ..._ir.generic import Linear
 from ..._ir.scalar import Scalar, constant, fma
 from ..._sizes import Size, ceil_div, known, multiple_of, product, typical
 from ..indexing import Variables
 from ..long_sums import sum_nest
-from .loops import Stretch, row_major, unrolled_fold
+from .loops import Stretch, keep_order, row_major, unrolled_fold
 from .machine import Machine
 from .place import Place
 from .vectors import pieces
@@ -137,6 +138,7 @@ def multiply(
         offset = sum((step * run.stride for step, run in zip(steps, loops, strict=True)), Linear())
 
         def add_step(index: Scalar, carried: list[Scalar]) -> list[Scalar]:
+            keep_order()
             k = variables.variable(index, unroll) * leap
             shifted = [row + offset + k * innermost.stride for row in rows]
             panel_row = panel + (first + k) * tile.row_size
@@ -153,3 +155,16 @@ def multiply(
     else:
         totals = sum_nest(variables, extents, initial, add_steps, _SUM_BLOCK // unroll)
     return {at: sum(totals[n + count :: count], totals[n]) for n, at in enumerate(places)}
+
+
+def add_to(sums: Place, totals: dict[Linear, Scalar], part: Linear) -> None:
+    """Stores what `multiply` gave for a part of the depth, added to the parts before it."""
+    values = [total.cast(sums.buffer.element) for total in totals.values()]
+
+    def added() -> list[Scalar]:
+        return [value + (sums + at).load() for at, value in zip(totals, values, strict=True)]
+
+    if part.terms:
+        values = update_if(sums.buffer.variables.value(part) > 0, values, added)
+    for at, value in zip(totals, values, strict=True):
+        (sums + at).store(value)

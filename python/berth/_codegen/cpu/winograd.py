@@ -9,7 +9,7 @@ from functools import cached_property, reduce
 from math import inf
 from operator import add
 
-from ..._ir.control import counted, update_if, when
+from ..._ir.control import counted, when
 from ..._ir.generic import Linear, loop
 from ..._ir.scalar import Scalar, constant
 from ..._ir.types import f32
@@ -25,7 +25,7 @@ from .patch import padded_element, source_position
 from .place import Place
 from .prefetch import spread_prefetch
 from .scratch import Scratch
-from .tile import Tile, multiply
+from .tile import Tile, add_to, multiply
 from .winograd_transforms import filter_row, transform_filter, transform_input, transform_output
 
 _TAPS, _SIDE, _POINTS = 3, 4, 6  # along each axis: of a filter, of a square, of their transforms
@@ -209,14 +209,7 @@ class WinogradEmitter(ContractionEmitter):
                     rows = [inputs + row * chunk for row in range(height)]
                     shape = self.tile.for_height(height, squares)
                     totals = multiply(shape, rows, [Stretch(chunk, 1)], filters, ahead)
-                    self._add_to(sums, totals, evaluator.value(number) > 0)
-
-    def _add_to(self, sums: Place, totals: dict[Linear, Scalar], has_sums: Scalar) -> None:
-        def added() -> list[Scalar]:
-            return [total + (sums + at).load() for at, total in totals.items()]
-
-        for at, total in zip(totals, update_if(has_sums, [*totals.values()], added), strict=True):
-            (sums + at).store(total)
+                    add_to(sums, totals, number)
 
     def _stage_filters(
         self, evaluator: Evaluator, weights: Place, y: Linear, filters: Place

@@ -3,20 +3,16 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from mlir import ir
 from mlir.dialects import linalg
 
 from ..._ir.generic import Access, Linear, identity, loop
-from ..._ir.kernel import TensorRead, combiner, payload
+from ..._ir.kernel import TensorRead, combiner
 from ..._ir.scalar import Scalar, constant
-from ..._ir.types import f32
 from ..._sizes import Size, typical
 from .base import Thread, units_per_task
-from .lanes import UNROLL, LaneEmitter
+from .lanes import UNROLL, LaneEmitter, is_costly
 from .loops import Box, Steps, position
 from .vectors import each_vector, reduce_vectors
-
-_CHEAP_MATH = ("math.absf", "math.copysign", "math.fma")
 
 
 class WithinRowsEmitter(LaneEmitter):
@@ -40,7 +36,7 @@ class WithinRowsEmitter(LaneEmitter):
             along_row = self.point(dict(enumerate(identity(len(kernel.shape)))) | {dim: loop(*box)})
             for read in reversed(kernel.reads):
                 is_term = read.access == along_row and read.reduction and read.reduction == op
-                if is_term and read.tensor in needed and _is_costly(read.tensor):
+                if is_term and read.tensor in needed and is_costly(read.tensor):
                     return read
         return None
 
@@ -97,11 +93,3 @@ class WithinRowsEmitter(LaneEmitter):
     def _best_last(self, box: Box) -> Box:
         along = self.best_loop(box)
         return dict(sorted(box.items(), key=lambda item: item[0] == along))
-
-
-def _is_costly(value: ir.Value) -> bool:
-    op = value.owner
-    if not isinstance(op, linalg.GenericOp) or value.type.element_type != f32():
-        return False
-    names = (inner.operation.name for inner in payload(op))
-    return any(name.startswith("math.") and name not in _CHEAP_MATH for name in names)
