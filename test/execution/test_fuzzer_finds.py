@@ -124,3 +124,17 @@ def test_sizes_that_broadcast_and_also_take_the_other_branch(target):
         four=4,
     )
     assert_feeds_match(model, target, *({"x": (n,), "z": (m,)} for n in (3, 6) for m in (1, n)))
+
+
+def test_an_empty_part_counts_when_the_others_are_empty_too(target):
+    model = parse_model(
+        """g (float[2, 3] x, int64[1] start, float[5, 0] none) => (float[?, ?] y) {
+            first = Abs (start)
+            rest = Slice (x, first, three, one)
+            y = Concat <axis = 0> (none, rest)
+        }""",
+        one=[1],
+        three=[3],
+    )
+    feed = {"x": (2, 3), "none": (5, 0)}
+    assert_feeds_match(model, target, *(feed | {"start": np.int64([n])} for n in (3, -7)))

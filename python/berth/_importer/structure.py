@@ -12,7 +12,7 @@ from .._ir.generic import loop
 from .._ir.padding import build_pad
 from .._ir.scalar import Scalar
 from .._ir.types import element_type, i, tensor_type
-from .._sizes import Size, equals, is_empty, known, maximum, product, same, typical
+from .._sizes import Size, equals, indicator, is_empty, known, maximum, product, same, typical
 from . import limits, size_arrays
 from .constants import as_bits, may_fold
 from .dtypes import BOOL, INT64, NATIVE_TYPES, UINT8, compute_dtype
@@ -98,7 +98,13 @@ def _joinable(part: Tensor, first: Tensor, axis: int) -> Tensor | None:
     if part.rank == first.rank and same(replaced(part.shape, axis), replaced(first.shape, axis)):
         return part
     if part.is_empty and not first.is_empty:
-        return None
+        if part.rank != first.rank:
+            return None
+        # In a run where it has those sizes after all, `first` is empty too, and its length counts.
+        pairs = zip(replaced(part.shape, axis), replaced(first.shape, axis), strict=True)
+        length = part.shape[axis] * product(indicator(equals(*pair)) for pair in pairs)
+        shape = replaced(first.shape, axis, length)
+        return None if known(equals(length, 0)) else full(shape, 0, part.dtype)
     message = f"{list(first.shape)} and {list(part.shape)} can't be joined on axis {axis}"
     require(part.rank == first.rank, message)
     lengths, shape = (
