@@ -17,6 +17,7 @@ GRAPH = (
     "fuse-kernels",
     "merge-products",
     "absorb-normalizations",
+    "chain-convolutions",
     "narrow-factors",
     "bufferize",
 )

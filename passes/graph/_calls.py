@@ -58,6 +58,27 @@ def call_in_place_of(
     return func.CallOp(types, kernel.name, list(operands), loc=fused_location(calls))
 
 
+def take_over(new: func.CallOp, old: func.CallOp) -> None:
+    """The new call's results serve the uses of the old one's, under the same names."""
+    for name in ("values", "checks"):
+        if name in old.attributes:
+            new.attributes[name] = old.attributes[name]
+    for result, replacement in zip(old.results, new.results, strict=True):
+        result.replace_all_uses_with(replacement)
+
+
+def inline(kernel: KernelFunction, arguments: Sequence[ir.Value]) -> list[ir.Value]:
+    """Copies its body to the insertion point, and gives the results."""
+    copies = dict(zip(kernel.arguments, arguments, strict=True))
+    for op in list(kernel.function.entry_block)[:-1]:
+        copy = op.operation.clone()
+        for each in (copy, *(inner for region in copy.regions for inner in region.blocks[0])):
+            for place, operand in enumerate(each.operands):
+                each.operands[place] = copies.get(operand, operand)
+        copies.update(zip(op.results, copy.results, strict=True))
+    return [copies[result] for result in kernel.results]
+
+
 def is_plain(kernel: KernelFunction) -> bool:
     """Whether it has only generics that read nothing but their inputs, and constants."""
     *body, _ = kernel.function.entry_block

@@ -24,7 +24,7 @@ from .._registry import register_pass
 from .._support import host_ops
 from ._accesses import loops_of
 from ._blocks import program_blocks, sort_and_prune
-from ._calls import Callees, call_in_place_of, is_plain, readers
+from ._calls import Callees, call_in_place_of, inline, is_plain, readers, take_over
 from ._generics import Generic
 
 _LONGEST_ROW = 2048
@@ -114,12 +114,7 @@ def _absorb(rows: func.CallOp, use: ir.OpOperand, kernel: KernelFunction) -> Non
         added = zip(rows.operands, kernel.arguments[len(operands) :], strict=True)
         operands += [views.reshape(value, shape_of(argument)) for value, argument in added]
         new = call_in_place_of(kernel, operands, [rows, call])
-    if "values" in call.attributes:
-        new.attributes["values"] = call.attributes["values"]
-    if "checks" in call.attributes:
-        new.attributes["checks"] = call.attributes["checks"]
-    for old, result in zip(call.results, new.results, strict=True):
-        old.replace_all_uses_with(result)
+    take_over(new, call)
 
 
 def _joined_kernel(
@@ -130,15 +125,8 @@ def _joined_kernel(
     kept = [value for n, value in enumerate(consumer.arguments) if n != number]
 
     def build(arguments: Sequence[ir.Value]) -> list[ir.Value]:
-        copies = dict(zip(kept, arguments, strict=False))
-        copies[consumer.arguments[number]] = _build_rows(rows, arguments[len(kept) :], leading)
-        for op in list(consumer.function.entry_block)[:-1]:
-            copy = op.operation.clone()
-            for each in (copy, *(inner for r in copy.regions for inner in r.blocks[0])):
-                for place, operand in enumerate(each.operands):
-                    each.operands[place] = copies.get(operand, operand)
-            copies.update(zip(op.results, copy.results, strict=True))
-        return [copies[result] for result in consumer.results]
+        built = _build_rows(rows, arguments[len(kept) :], leading)
+        return inline(consumer, [*arguments[:number], built, *arguments[number : len(kept)]])
 
     types = [value.type for value in kept]
     types += [

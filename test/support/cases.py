@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import pytest
 
 from berth._api import hooks
+from berth._codegen.cpu.machine import machine_for
 from berth._plan import launches
 from berth._runtime.machine import cpu_features
 
@@ -13,6 +15,8 @@ from .graphs import assert_close, normal, open_session, parse_model, run_onnxrun
 
 # The host without AMX, which would take the larger cases from the vector emitters.
 VECTORS = "cpu:x86-64-v4" if "amx_bf16" in cpu_features() else "cpu"
+X86 = pytest.mark.skipif(not machine_for("cpu").is_x86, reason="runs x86 code")
+SSE = pytest.param("cpu:x86-64-v2", marks=X86)
 
 
 @dataclass

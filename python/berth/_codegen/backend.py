@@ -177,6 +177,11 @@ class Backend(ABC):
         return 0
 
     @property
+    def cache_bytes(self) -> int:
+        """Above this, an image is better computed a patch at a time than stored. 0 means never."""
+        return 0
+
+    @property
     def stores_narrow_factors(self) -> bool:
         """Whether it gains if the factors that `precision` lets it round are stored rounded."""
         return False

@@ -17,7 +17,7 @@ from .._ir.control import as_index, counted, fold, update_if, when
 from .._ir.generic import Access, Linear
 from .._ir.kernel import Combiner, KernelFunction, combiner
 from .._ir.layout import Layout
-from .._ir.scalar import Scalar, constant, select
+from .._ir.scalar import Scalar, select
 from .._ir.types import i, index, shape_of
 from .._sizes import Size
 from .evaluator import Evaluator

@@ -6,7 +6,7 @@ from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
 from .._sizes import Shape, Size, product
-from .generic import Access, Loops, read_loops
+from .generic import Access, Loops, loop, read_loops
 from .kernel import KernelFunction, combiner, payload, yielded
 from .padding import low_padding
 from .types import f32, i, is_float, shape_of
@@ -99,6 +99,14 @@ def _factor(op: linalg.GenericOp, loops: Loops, element: ir.Value) -> Factor | N
     if isinstance(value.owner, tensor.PadOp):
         return Factor(value, value.owner.source, access, low_padding(value.owner))
     return Factor(value, value, access, (0,) * len(access))
+
+
+def is_depthwise(contraction: Contraction) -> bool:
+    if contraction.n or len(contraction.batch) != 1 or not contraction.k:
+        return False
+    moving, access = {*contraction.m, *contraction.k}, contraction.lhs.access
+    slides = any(len(moving.intersection(at.loops)) > 1 for at in access)
+    return slides and loop(contraction.batch[0]) in access
 
 
 def integer_bits(contraction: Contraction, factor: Factor) -> int | None:

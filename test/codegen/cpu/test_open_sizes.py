@@ -3,12 +3,8 @@
 import numpy as np
 import pytest
 
-from berth._codegen.cpu.machine import machine_for
-from support.cases import case
+from support.cases import SSE, X86, case
 from support.open_cases import assert_open_cases_match
-
-X86 = pytest.mark.skipif(not machine_for("cpu").is_x86, reason="runs x86 code")
-SSE = pytest.param("cpu:x86-64-v2", marks=X86)
 
 
 def integers(low, high, *shape, dtype=np.int64):

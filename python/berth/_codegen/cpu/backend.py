@@ -47,6 +47,10 @@ class CpuBackend(Backend):
         return self.machine.converts_f16
 
     @property
+    def cache_bytes(self) -> int:
+        return self.machine.l2_bytes
+
+    @property
     def stores_narrow_factors(self) -> bool:
         return BF16 in self.machine.extensions
 

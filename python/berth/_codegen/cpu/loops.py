@@ -74,7 +74,7 @@ def update_provided(
 
 def each_width(variables: Variables, part: Linear, extent: Size, width: Size) -> Iterator[Size]:
     """Yields the size of part number `part` of `extent`, inside a branch for each possible one."""
-    whole, rest = divmod(extent, width)
+    whole, rest = extent // width, extent % width
     if whole == 0 or rest == 0:
         yield rest or width
         return

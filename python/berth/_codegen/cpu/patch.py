@@ -1,6 +1,7 @@
 """Stages the part of a tensor that one block reads: widened, with its padding, in scratch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from math import gcd
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from ..._ir.generic import Access, Linear
 from ..._ir.layout import Layout
 from ..._ir.scalar import Scalar, constant, select
 from ..._ir.types import f32, i
-from ..._sizes import Shape, Size, product, typical
+from ..._sizes import Size, product, typical
 from ..evaluator import Evaluator
 from ..indexing import address
 from .loops import Box, Steps, position, row_major
@@ -43,7 +44,7 @@ def source_position(factor: Factor, steps: Steps) -> Access:
     return tuple(each + -low for each, low in zip(at, factor.low, strict=True))
 
 
-def is_inside(evaluator: Evaluator, place: Sequence[Linear], shape: Shape) -> Scalar:
+def is_inside(evaluator: Evaluator, place: Sequence[Linear], shape: Sequence[Size]) -> Scalar:
     inside = constant(1, i(1))
     for at, extent in zip(place, shape, strict=True):
         if evaluator.may_leave(at, extent):
@@ -77,6 +78,25 @@ def _axes(dim: int, at: Linear, box: Box) -> list[_Axis]:
     return [_Axis.of(dim, [term], box) for term in sorted(terms, key=lambda term: -abs(term[1]))]
 
 
+class Line(NamedTuple):
+    """Pixels of a patch. Those from `start` to `stop` lie in the source; the others are padding."""
+
+    first: Access
+    corner: Place
+    along: _Axis
+    channels: _Axis
+    start: Scalar
+    stop: Scalar
+
+    def position(self, pixel: Linear, channel: Linear) -> Access:
+        """In the source."""
+        moves = {self.along.dim: pixel * self.along.stride, self.channels.dim: channel}
+        return tuple(at + moves.get(dim, 0) for dim, at in enumerate(self.first))
+
+    def place(self, pixel: Linear) -> Place:
+        return self.corner + pixel * self.channels.size
+
+
 class Patch:
     """The elements that the loops of `box` read, and few others.
 
@@ -98,12 +118,27 @@ class Patch:
         self, evaluator: Evaluator, origin: Steps, patch: Place, convert: _Convert = lambda x: x
     ) -> None:
         """Copies the patch of the block whose loops start at `origin`."""
-        first = list(source_position(self.factor, origin))
         with evaluator.loops(*self._sizes[:-1]) as outer:
-            steps = [*outer, Linear()]
-            for axis, step in zip(self._axes, steps, strict=True):
-                first[axis.dim] += (step + -axis.access.constant) * axis.stride
-            self._stage_row(evaluator, tuple(first), patch + row_major(steps, self._sizes), convert)
+            self._stage_row(evaluator, *self._start(origin, outer, patch), convert)
+
+    @contextmanager
+    def each_line(self, evaluator: Evaluator, origin: Steps, patch: Place) -> Iterator[Line]:
+        """For code that fills the patch itself. The innermost axis has the channels of a pixel."""
+        (*_, along, channels), shape = self._axes, self.source.shape
+        with evaluator.loops(*self._sizes[:-2]) as outer:
+            first, place = self._start(origin, outer, patch)
+            others = [dim for dim in range(len(shape)) if dim not in (along.dim, channels.dim)]
+            inside = is_inside(evaluator, [first[d] for d in others], [shape[d] for d in others])
+            start, stop = self._inside_range(along, evaluator.value(first[along.dim]))
+            yield Line(first, place, along, channels, start, select(inside, stop, start))
+
+    def _start(self, origin: Steps, outer: Sequence[Linear], patch: Place) -> tuple[Access, Place]:
+        """In the source and in the patch, with the outer axes at these steps and the rest at 0."""
+        first = list(source_position(self.factor, origin))
+        steps = [*outer, *[Linear()] * (len(self._axes) - len(outer))]
+        for axis, step in zip(self._axes, steps, strict=True):
+            first[axis.dim] += (step + -axis.access.constant) * axis.stride
+        return tuple(first), patch + row_major(steps, self._sizes)
 
     def _stage_row(
         self, evaluator: Evaluator, first: Access, row: Place, convert: _Convert
@@ -114,7 +149,7 @@ class Patch:
         others = [dim for dim in range(len(shape)) if dim != along]
         inside = is_inside(evaluator, [first[d] for d in others], tuple(shape[d] for d in others))
         if evaluator.may_leave(first[along], shape[along] - (size - 1) * stride):
-            start, stop = self._inside_range(evaluator.value(first[along]))
+            start, stop = self._inside_range(self._axes[-1], evaluator.value(first[along]))
             is_whole = inside & (stop - start).eq(size)
             positions = each_in_range(evaluator, start, stop, self.lanes)
         else:
@@ -138,9 +173,9 @@ class Patch:
             lines = outer[-1]
             prefetch(row + lines.size * lines.stride * self.source.strides[lines.dim], size)
 
-    def _inside_range(self, first: Scalar) -> tuple[Scalar, Scalar]:
-        """Which elements of a row that starts at `first` lie in the source."""
-        along, stride, size, _ = self._axes[-1]
+    def _inside_range(self, axis: _Axis, first: Scalar) -> tuple[Scalar, Scalar]:
+        """Which steps along an axis that starts at `first` lie in the source."""
+        along, stride, size, _ = axis
 
         def reaching(edge: Size) -> Scalar:
             return (((-first + edge).maximum(0) + (stride - 1)) / stride).minimum(size)

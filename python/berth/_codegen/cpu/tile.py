@@ -37,10 +37,10 @@ class Tile:
     element: ir.Type  # of the sums
 
     @classmethod
-    def of(cls, machine: Machine, vectors: int) -> Self:
+    def of(cls, machine: Machine, vectors: int, max_height: int = _MAX_HEIGHT) -> Self:
         """The tallest that leaves registers for a row of the panel, a broadcast and a product."""
         spare = machine.registers - vectors - (1 if machine.has_fma else 2)
-        height = min(spare // vectors, _MAX_HEIGHT)
+        height = min(spare // vectors, max_height)
         # SSE's instructions overwrite an operand, and unrolled, the copies for that would spill.
         max_unroll = min(ceil_div(_LOOP_FMAS, height * vectors), 4) if machine.has_fma else 1
         return cls(height, vectors, machine.lanes, max_unroll, machine.float_type)

@@ -5,8 +5,8 @@ from dataclasses import replace
 from mlir import ir
 
 from ..._ir import ops
-from ..._ir.contraction import Contraction, find_contraction, integer_bits
-from ..._ir.generic import loop
+from ..._ir.chain import find_chain
+from ..._ir.contraction import Contraction, find_contraction, integer_bits, is_depthwise
 from ..._ir.quantized import find_quantized_product
 from ..._ir.types import compute_type, itemsize, shape_of
 from ..._sizes import indicator, known
@@ -17,6 +17,7 @@ from .amx_attention import MatrixAttentionEmitter
 from .amx_few_rows import with_few_rows
 from .amx_product import MatrixEmitter
 from .bfloat_attention import BfloatAttentionEmitter
+from .chain import ChainEmitter
 from .choice import either
 from .code_product import CodeProductEmitter
 from .depthwise import DepthwiseEmitter
@@ -40,12 +41,15 @@ def tuned_emitter(site: Site, machine: Machine) -> Emitter | None:
     if found := find_quantized_product(site.kernel):
         codes = CodeProductEmitter(site, machine, found)
         return codes if codes.applies() else None
+    if chain := find_chain(site.kernel):
+        both = ChainEmitter(site, machine, chain)
+        return both if both.applies() else None
     contraction = find_contraction(site.kernel)
     if not contraction or not _sums_in_compute_type(contraction):
         return None
     machine = replace(machine, float_bytes=itemsize(contraction.op.result.type.element_type))
     contraction = _weights_on_the_right(site, contraction)
-    if _is_depthwise(contraction):
+    if is_depthwise(contraction):
         kinds = (
             kind(site, machine, contraction) for kind in (DepthwisePixelsEmitter, DepthwiseEmitter)
         )
@@ -121,14 +125,6 @@ def _sums_in_compute_type(contraction: Contraction) -> bool:
     total = contraction.op.result.type.element_type
     floats = (factor for factor in (contraction.lhs, contraction.rhs) if not factor.is_byte)
     return all(compute_type(factor.tensor.type.element_type) == total for factor in floats)
-
-
-def _is_depthwise(contraction: Contraction) -> bool:
-    if contraction.n or len(contraction.batch) != 1 or not contraction.k:
-        return False
-    moving, access = {*contraction.m, *contraction.k}, contraction.lhs.access
-    slides = any(len(moving.intersection(at.loops)) > 1 for at in access)
-    return slides and loop(contraction.batch[0]) in access
 
 
 def _weights_on_the_right(site: Site, contraction: Contraction) -> Contraction:
