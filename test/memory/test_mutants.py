@@ -1,10 +1,12 @@
 """A slice of the mutation tests, and a second opinion on the proof at random sizes."""
 
+from contextlib import suppress
 from itertools import islice
 
 import pytest
 
 from berth import dialect, passes
+from berth._errors import ValuesNeeded
 from berth._ir.sizes import read_dims
 from berth._sizes import Axis
 from fuzz.mutants import judge_mutant, mutants
@@ -23,12 +25,20 @@ def test_a_mutant_is_refused_or_runs_right():
         assert not verdict.is_fault, f"{name} {seed}: {verdict.detail}\n{case}"
 
 
+def open_module(first):
+    """Of the first random graph that has an open size, and in which no flag chooses a shape."""
+    for number in range(first, first + 100):
+        case = random_case(number, steps=7, has_late_dims=False)
+        if any("n0" in axes for axes in case.inputs.values()):
+            with suppress(ValuesNeeded):
+                return dialect.from_onnx(case.model())
+    raise AssertionError("no graph has an open size")
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_a_proved_plan_passes_the_exact_replay_at_random_sizes(seed):
-    cases = (random_case(100 * seed + n, steps=7, has_late_dims=False) for n in range(100))
-    case = next(case for case in cases if any("n0" in axes for axes in case.inputs.values()))
     with dialect.context():
-        module = dialect.from_onnx(case.model())
+        module = open_module(100 * seed)
         passes.run_passes(module, passes.PIPELINE[: passes.PIPELINE.index("verify-memory") + 1])
         dims = read_dims(module.operation)
         names = [name for name, each in dims.dimensions.items() if isinstance(each.source, Axis)]
