@@ -138,3 +138,18 @@ def test_an_empty_part_counts_when_the_others_are_empty_too(target):
     )
     feed = {"x": (2, 3), "none": (5, 0)}
     assert_feeds_match(model, target, *(feed | {"start": np.int64([n])} for n in (3, -7)))
+
+
+def test_another_thread_has_scratch_after_a_late_arena(target):
+    model = parse_model(
+        """g (float[19, 9, 61] x, bool[61] keep) => (float[19, 9, 9] y) {
+            places = NonZero (keep)
+            at = Squeeze (places, zero)
+            kept = Gather <axis = 2> (x, at)
+            turned = Transpose <perm = [0, 2, 1]> (kept)
+            y = MatMul (kept, turned)
+        }""",
+        zero=[0],
+    )
+    feed = {"x": (19, 9, 61), "keep": np.arange(61) % 2 == 0}
+    assert_feeds_match(model, target, *[feed] * 5)

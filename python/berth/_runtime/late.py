@@ -2,9 +2,10 @@
 
 import ctypes
 from collections.abc import Callable
+from operator import itemgetter
 from typing import TypeVar
 
-from .._plan import evaluated
+from .._plan import Region, Space, evaluated
 from .._sizes import Dims, Late
 from .plan import Sizes
 
@@ -62,6 +63,14 @@ class LateRun:
             nbytes, scratch = map(self.sizes.slot, self.flat.blocks[number])
             self.blocks[number].wanted = max(nbytes + scratch * self._further_threads, 1)
         self.provide(copy)
+
+    def further_scratch(self, stage: int) -> Region:
+        """That of the threads after the first, which follows the stage's arena."""
+        sizes = (
+            [*map(self.sizes.slot, self.flat.blocks[n])] for n in self.flat.blocks_of_stage[stage]
+        )
+        nbytes, scratch = max(sizes, key=itemgetter(1))
+        return Region(Space.ARENA, stage, nbytes, scratch * self._further_threads)
 
     def evaluated(self, part: _Part) -> _Part:
         """A part of the plan, with the sizes that it has now. This is slow."""

@@ -57,6 +57,9 @@ class MemoryCheck:
 
     def _run_guarded(self, launch: Launch, bindings: Bindings, run: Callable[[], object]) -> None:
         written = list(_written(launch))
+        excused = list(written)
+        if bindings.late and launch.scratch and launch.scratch.index:
+            excused.append(_as_scratch(bindings.late.further_scratch(launch.scratch.index)))
         windows = [
             (
                 bindings.address(operand.region) - GUARD_BYTES,
@@ -68,7 +71,7 @@ class MemoryCheck:
         run()
         for operand, (start, nbytes), old in zip(written, windows, before, strict=True):
             changed = (download(self._device, start, nbytes) != old).view(np.uint8)
-            for allowed in written:
+            for allowed in excused:
                 _excuse(changed, bindings.address(allowed.region) - start, allowed)
             if changed.any():
                 raise _stray_write(launch, operand, int(changed.argmax()) - GUARD_BYTES)
@@ -79,7 +82,11 @@ def _written(launch: Launch) -> Iterator[KernelOperand]:
         if operand.written and operand.region.space is not Space.STATUS and 0 not in operand.shape:
             yield operand
     if launch.scratch:
-        yield KernelOperand(launch.scratch, True, "int8", (launch.scratch.nbytes,), (1,), "scratch")
+        yield _as_scratch(launch.scratch)
+
+
+def _as_scratch(region: Region) -> KernelOperand:
+    return KernelOperand(region, True, "int8", (region.nbytes,), (1,), "scratch")
 
 
 def _excuse(changed: np.ndarray, offset: int, operand: KernelOperand) -> None:
