@@ -8,6 +8,7 @@ as indices that fit 32 bits, joins the module's guards.
 """
 
 from dataclasses import replace
+from io import BytesIO
 from math import gcd
 
 from mlir import ir
@@ -15,6 +16,8 @@ from mlir import ir
 from berth._codegen.backend import Backend, Port, Site
 from berth._codegen.device_module import CODE, describe_kernel
 from berth._codegen.emitters import Emitters
+from berth._codegen.forking import forked_map
+from berth._errors import CompilerError
 from berth._ir import ops
 from berth._ir.layout import Layout
 from berth._ir.locations import node_names
@@ -38,6 +41,7 @@ from berth._sizes import (
 from .._registry import register_pass
 from .._support import host_ops
 
+_SITES_PER_PROCESS = 8  # for fewer, starting one costs more than it saves
 _TOO_LARGE = "these sizes would overflow its indices; compile with larger typical sizes"
 
 
@@ -98,13 +102,28 @@ def split_host_device(module: ir.Operation) -> None:
     emitters = Emitters(module, may_pack=False)
     backend = emitters.backend
     names: dict[Site, str] = {}
-    needs: dict[Claim, str] = {}  # each with a node that has it
+    nodes: dict[Site, str] = {}  # one that each serves
     for launch in host_ops(module, ops.LaunchOp):
         site = _aligned(emitters.site(launch), launch, backend.alignment)
-        if site not in names:
-            names[site] = f"k{len(names)}_{site.kernel.name}"
-            with ir.InsertionPoint(module.regions[0].blocks[0]), ir.Location.name(names[site]):
-                conditions = _emit(site, backend, names[site])
-            needs |= dict.fromkeys(conditions, next(iter(node_names(launch.location)), ""))
-        launch.attributes[CODE] = ir.FlatSymbolRefAttr.get(names[site])
+        name = names.setdefault(site, f"k{len(names)}_{site.kernel.name}")
+        nodes.setdefault(site, next(iter(node_names(launch.location)), ""))
+        launch.attributes[CODE] = ir.FlatSymbolRefAttr.get(name)
+
+    def emit_apart(site: Site) -> tuple[bytes, list[Claim]]:
+        """As bytecode, since another process may be doing this."""
+        holder, bytecode = ir.Module.create(), BytesIO()
+        with ir.InsertionPoint(holder.body), ir.Location.name(names[site]):
+            conditions = _emit(site, backend, names[site])
+        holder.operation.write_bytecode(bytecode)
+        return bytecode.getvalue(), conditions
+
+    try:
+        emitted = forked_map(emit_apart, [*names], len(names) // _SITES_PER_PROCESS)
+    except ChildProcessError:
+        raise CompilerError("a process crashed while it generated kernels") from None
+    needs: dict[Claim, str] = {}  # each with a node that has it
+    for node, (bytecode, conditions) in zip(nodes.values(), emitted, strict=True):
+        holder = ir.Module.parse(bytecode)
+        holder.body.operations[0].operation.clone(ir.InsertionPoint(module.regions[0].blocks[0]))
+        needs |= dict.fromkeys(conditions, node)
     _add_guards(module, needs)

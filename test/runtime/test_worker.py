@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import berth
-from berth._codegen import llvm
+from berth._codegen import forking, llvm
 from berth._codegen.linker import link
 from berth._compiler import client, process
 from berth._compiler.messages import Describe
@@ -156,7 +156,7 @@ def test_llvm_takes_no_more_processes_than_the_quota_nor_any_semaphore(monkeypat
         monkeypatch.setattr(llvm, "_compile_object", lambda text, target: (text[0], os.getpid()))
         target = llvm.LlvmTarget("x86_64-unknown-linux-gnu", "x86-64")
         for cores in (1, 2):
-            monkeypatch.setattr(llvm, "usable_cores", lambda cores=cores: cores)
+            monkeypatch.setattr(forking, "usable_cores", lambda cores=cores: cores)
             done = llvm.compile_objects([name * 10**5 for name in "abcde"], target)
             assert [name for name, _ in done] == list("abcde")
             assert len({pid for _, pid in done}) == cores

@@ -9,14 +9,23 @@ from contextlib import ExitStack
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
+from .._runtime.machine import usable_cores
+
+_MOST_PROCESSES = 16
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
 def forked_map(
-    function: Callable[[_Item], _Result], items: Sequence[_Item], processes: int
+    function: Callable[[_Item], _Result], items: Sequence[_Item], worthwhile: int
 ) -> list[_Result]:
-    """Starts the items in order. Raises what `function` does, or ChildProcessError for a crash."""
+    """Starts the items in order, in as many processes as there are cores and the work is worth.
+
+    Raises what `function` does, or ChildProcessError for a crash.
+    """
+    if (processes := min(usable_cores(), len(items), worthwhile, _MOST_PROCESSES)) < 2:
+        return list(map(function, items))
     waiting, results = list(reversed(range(len(items)))), {}
     running: dict[Any, int] = {}  # the number of each connection's item
     with ExitStack() as cleanup:

@@ -9,12 +9,10 @@ from mlir import ir
 from mlir.dialects import llvm
 
 from .._errors import CompilerError
-from .._runtime.machine import usable_cores
 from .forking import forked_map
 
 # For less LLVM IR than this, starting a process costs more than it saves.
 _CHARACTERS_PER_PROCESS = 30_000
-_MOST_PROCESSES = 16
 
 
 @dataclass(frozen=True)
@@ -51,15 +49,12 @@ def compile_objects(modules: Sequence[str], target: LlvmTarget) -> list[MachineO
     """Optimises and compiles each module, on as many cores as the work is worth."""
     compile_one = partial(_compile_object, target=target)
     worthwhile = sum(map(len, modules)) // _CHARACTERS_PER_PROCESS
-    processes = min(usable_cores(), len(modules), worthwhile, _MOST_PROCESSES)
-    if processes < 2:
-        return list(map(compile_one, modules))
     target_machine(target)
     # llvmlite lets one thread into LLVM at a time, so the workers are processes.
     longest_first = sorted(modules, key=len, reverse=True)
     try:
         done = dict(
-            zip(longest_first, forked_map(compile_one, longest_first, processes), strict=True)
+            zip(longest_first, forked_map(compile_one, longest_first, worthwhile), strict=True)
         )
     except ChildProcessError:
         raise CompilerError(f"LLVM crashed while it compiled for {target.cpu}") from None

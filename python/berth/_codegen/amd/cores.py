@@ -8,7 +8,7 @@ as an `int` as well, so that tests can count bank conflicts.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import ClassVar
 
 from mlir import ir
@@ -57,6 +57,11 @@ class Core(ABC):
     @abstractmethod
     def multiply(self, a: Sequence[Scalar], b: Sequence[Scalar], total: Scalar) -> Scalar:
         """`total` is one vector, with the lane's chunks one after the other."""
+
+    @cached_property
+    def chunk_counts(self) -> tuple[int, int]:
+        """How many parts of `a` and of `b` a lane needs."""
+        return len(self.a_chunks(0)), len(self.b_chunks(0))
 
     def zeros(self, element: ir.Type) -> Scalar:
         return constant(0, element, TILE * TILE // self.wave_size)

@@ -152,14 +152,20 @@ class Tiling:
 
     def fragment_chunks(self, side: int) -> int:
         """How many chunks of a factor a lane multiplies in one step of the core."""
-        core = self.problem.core
-        return self.tiles[side] * len((core.a_chunks, core.b_chunks)[side](0))
+        return self.tiles[side] * self.problem.core.chunk_counts[side]
 
     def loaded_chunks(self, side: int) -> int:
         """By each thread in a step."""
-        if self.problem.sides[side].is_packed:
-            return self.fragment_chunks(side) * self.depth // self.problem.core.step
-        return self.block(side).nbytes // (ACCESS_BYTES * self.threads)
+        return self._loaded_chunks[side]
+
+    @cached_property
+    def _loaded_chunks(self) -> list[int]:
+        return [
+            self.fragment_chunks(number) * self.depth // self.problem.core.step
+            if side.is_packed
+            else self.block(number).nbytes // (ACCESS_BYTES * self.threads)
+            for number, side in enumerate(self.problem.sides)
+        ]
 
     def row_run(self, side: int) -> int:
         """How many neighbouring rows a thread loads at once, and transposes in its registers."""
