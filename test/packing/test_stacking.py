@@ -32,3 +32,17 @@ def test_the_order_suits_small_and_large_sizes_alike():
     for tokens in (1, 5, 40, 128, 1000, 16384):
         buffers = layers(tokens)
         assert stacking.height([size for *_, size in buffers]) <= 1.05 * most_live(buffers)
+
+
+def test_nested_lifetimes_are_at_the_bound_at_every_size():
+    times = [(0, 9), (1, 8), *((step, step + 1) for step in (*range(9), 2, 5))]
+    for seed in range(50):
+        chooser = random.Random(seed)
+        growths = [(chooser.randrange(9000), chooser.choice([0, 1, 300])) for _ in times]
+        probes = [
+            [(*time, a + b * tokens) for time, (a, b) in zip(times, growths, strict=True)]
+            for tokens in (128, 1, 16)
+        ]
+        stacking = stack(probes, effort=0)
+        for buffers in probes:
+            assert stacking.height([size for *_, size in buffers]) <= 1.01 * most_live(buffers)

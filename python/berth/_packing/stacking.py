@@ -1,7 +1,7 @@
 """A packing kept as an order, which gives offsets for any sizes of the same buffers."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -54,15 +54,12 @@ class Stacking:
 def stack(probes: Sequence[Sequence[Request]], effort: float) -> Stacking:
     """An order that is near the lower bound at each probe: the same lifetimes with other sizes.
 
-    It packs at one probe after another, and keeps the order whose worst ratio is the least.
+    It keeps the candidate whose worst ratio is the least.
     """
     sizes = [[size for _, _, size in buffers] for buffers in probes]
     bounds = [max(most_live(list(buffers)), 1) for buffers in probes]
     best: tuple[float, Stacking] | None = None
-    for buffers in probes:
-        # A buffer that is empty here still needs a place of its own for the other sizes.
-        occupied = [(start, end, size or 1) for start, end, size in buffers]
-        stacking = Stacking.of(buffers, solve(occupied, effort))
+    for stacking in _candidates(probes, effort):
         worst = max(stacking.height(s) / bound for s, bound in zip(sizes, bounds, strict=True))
         if best is None or worst < best[0]:
             best = worst, stacking
@@ -70,3 +67,12 @@ def stack(probes: Sequence[Sequence[Request]], effort: float) -> Stacking:
             break
     assert best
     return best[1]
+
+
+def _candidates(probes: Sequence[Sequence[Request]], effort: float) -> Iterator[Stacking]:
+    for buffers in probes:
+        # A buffer that is empty here still needs a place of its own for the other sizes.
+        occupied = [(start, end, size or 1) for start, end, size in buffers]
+        yield Stacking.of(buffers, solve(occupied, effort))
+    # Where lifetimes nest, the longest at the bottom is perfect at all sizes.
+    yield Stacking.of(probes[0], [start - end for start, end, _ in probes[0]])
