@@ -34,15 +34,17 @@ def test_the_order_suits_small_and_large_sizes_alike():
         assert stacking.height([size for *_, size in buffers]) <= 1.05 * most_live(buffers)
 
 
-def test_nested_lifetimes_are_at_the_bound_at_every_size():
-    times = [(0, 9), (1, 8), *((step, step + 1) for step in (*range(9), 2, 5))]
-    for seed in range(50):
-        chooser = random.Random(seed)
-        growths = [(chooser.randrange(9000), chooser.choice([0, 1, 300])) for _ in times]
-        probes = [
-            [(*time, a + b * tokens) for time, (a, b) in zip(times, growths, strict=True)]
-            for tokens in (128, 1, 16)
+def test_a_residual_lies_below_the_scratch_of_its_layers():
+    def layers(batch, length):
+        tokens, is_step = batch * length, length < 3
+        attention = [
+            (4, 5, 7680 * tokens * is_step),
+            (4, 5, 384 if is_step else 16512 + 768 * length),
         ]
-        stacking = stack(probes, effort=0)
-        for buffers in probes:
-            assert stacking.height([size for *_, size in buffers]) <= 1.01 * most_live(buffers)
+        products = [(3, 4, 1600), (8, 9, 64 + 256 * min(tokens, 108))]
+        return [(1, 6, tokens), (2, 10, 3072 * tokens), *attention, *products]
+
+    probes = [(1, 128), (32, 512), (1, 1), (1, 16), (8, 16)]
+    stacking = stack([layers(*at) for at in probes], effort=0.1)
+    for buffers in (layers(*at) for at in [*probes, (8, 7), (2, 2)]):
+        assert stacking.height([size for *_, size in buffers]) <= 1.01 * most_live(buffers)
