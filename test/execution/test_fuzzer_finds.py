@@ -153,3 +153,11 @@ def test_another_thread_has_scratch_after_a_late_arena(target):
     )
     feed = {"x": (19, 9, 61), "keep": np.arange(61) % 2 == 0}
     assert_feeds_match(model, target, *[feed] * 5)
+
+
+def test_pads_from_the_data_crop_more_than_there_is(target):
+    model = parse_model("g (float[3] x, int64[2] pads) => (float[?] y) { y = Pad (x, pads) }")
+    with open_session(berth.compile(model, target=target), target) as session:
+        for low, high in ((1, 2), (-1, 2), (-4, 2), (5, -6), (-1, -2)):
+            (y,) = session.run(None, {"x": np.float32([1, 2, 3]), "pads": np.int64([low, high])})
+            assert y.tolist() == [n + 1 if 0 <= n < 3 else 0 for n in range(-low, 3 + high)]

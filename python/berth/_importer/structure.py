@@ -12,7 +12,19 @@ from .._ir.generic import loop
 from .._ir.padding import build_pad
 from .._ir.scalar import Scalar
 from .._ir.types import element_type, i, tensor_type
-from .._sizes import Size, equals, indicator, is_empty, known, maximum, product, same, typical
+from .._sizes import (
+    Size,
+    equals,
+    indicator,
+    is_empty,
+    is_late,
+    known,
+    maximum,
+    minimum,
+    product,
+    same,
+    typical,
+)
 from . import limits, size_arrays
 from .constants import as_bits, may_fold
 from .dtypes import BOOL, INT64, NATIVE_TYPES, UINT8, compute_dtype
@@ -58,9 +70,17 @@ def crop(
     spans = {}
     for dim, size in enumerate(x.shape):
         start, cut = before[dim] - low[dim], after[dim] - high[dim]
-        if not same((start, cut), (0, 0)):
-            length = size - start - cut
-            spans[dim] = Span(start, length if assume(length >= 0) else 0)
+        if same((start, cut), (0, 0)):
+            continue
+        length, total = size - start - cut, low[dim] + size + high[dim]
+        if is_late(length) and not known(length >= 0):
+            # The data may crop more than there is, and so some of the other side's padding.
+            start, length = minimum(start, size), maximum(length, 0)
+            before[dim] = minimum(before[dim], total)
+            after[dim] = total - length - before[dim]
+        elif not assume(length >= 0):
+            length = 0
+        spans[dim] = Span(start, length)
     return x.slice(spans), before, after
 
 
