@@ -227,7 +227,7 @@ def main() -> None:
     parser.add_argument("--models", type=Path, required=True, help="the folder of models.py")
     parser.add_argument("--target", default="cpu", help="Berth's, such as cpu:x86-64-v4")
     parser.add_argument("--threads", type=int, action="append", help="by default 2")
-    parser.add_argument("--rounds", type=int, default=8, help="turns per engine")
+    parser.add_argument("--rounds", type=int, default=6, help="turns per engine")
     arguments = parser.parse_args()
     for threads in arguments.threads or (2,):
         names = arguments.names or list(NAMES)
