@@ -177,6 +177,13 @@ def test_a_shape_operand_is_not_made_up(berth_command, tmp_path):
     )
 
 
+def test_made_up_sizes_that_do_not_fit_ask_for_inputs(berth_command, tmp_path):
+    graph = "g (float[1009] x, int64[2] to) => (float[?, ?] y) { y = Reshape(x, to) }"
+    onnx.save(parse_model(graph), tmp_path / "m.onnx")
+    outcome = berth_command("run", tmp_path / "m.onnx")
+    assert outcome.status == 1 and "give --inputs" in outcome.err
+
+
 def test_inspect(berth_command, artifact_path):
     report = json.loads(berth_command("inspect", artifact_path, "--json").out)
     assert report == berth.load(artifact_path).report()

@@ -68,8 +68,9 @@ def make_feed(
         return {spec.name: _array(spec, fixed.get(spec.name), integers, random) for spec in specs}
 
     arrays = feed(_INTEGER_RANGES[0])
-    if not any(launch.checks for launch in launches(hooks.variant_for(session, arrays).commands)):
-        return arrays
+    variant = hooks.variant_for(session, arrays)
+    if not variant.late_arenas and not any(each.checks for each in launches(variant.commands)):
+        return arrays  # no value is an index or a size
     for integers in _INTEGER_RANGES:
         try:
             session.run(None, arrays := feed(integers))
