@@ -29,6 +29,7 @@ from berth._sizes import (
     Polynomial,
     Size,
     active_dims,
+    known,
     maximum,
     named,
 )
@@ -50,10 +51,15 @@ def tie_state(module: ir.Operation) -> None:
             axes = [Axis(concat.operands[0].arg_number, concat.dim.value) for _, concat in growths]
             dims, held, reserved = _with_state_dims(old, axes)
             with dims.active():
+                lengths = [shape_of(concat.result)[concat.dim.value] for _, concat in growths]
                 _tie(function, growths, held, reserved)
                 sizes = (shape_of(function.arguments[each.input])[each.axis] for each in axes)
                 for fed in dict.fromkeys(sizes):
                     dims.add_guard(Guard(fed, message=_TOO_FEW_ROWS, is_required=True))
+                # These follow from those, but the prover may not see how.
+                for added in dict.fromkeys(length - held for length in lengths):
+                    if not known(added >= 0):
+                        dims.add_guard(Guard(added, message=_TOO_FEW_ROWS, is_required=True))
             write_dims(module, dims)
 
 

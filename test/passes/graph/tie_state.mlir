@@ -44,3 +44,21 @@ module attributes {berth.dims = [{name = "past", input = 0, axis = 0}]} {
     return %0 : !present
   }
 }
+
+// -----
+
+!past = tensor<?xf32, #berth.shape<["past"]>>
+!new = tensor<?xf32, #berth.shape<["n*n - 3*n + 2"]>>
+!present = tensor<?xf32, #berth.shape<["n*n - 3*n + past + 2"]>>
+
+// CHECK: size = "n*n - held - 3*n + past + 2"
+// CHECK-LABEL: func.func @a_guard_says_what_the_prover_cannot_see
+module attributes {berth.dims = [
+  {name = "past", input = 0, axis = 0}, {name = "n", input = 1, axis = 0}]} {
+  func.func @a_guard_says_what_the_prover_cannot_see(
+      %past: !past, %n: tensor<?xf32, #berth.shape<["n"]>>) -> !present {
+    %new = berth.splat 1.0 : f32 -> !new
+    %0 = tensor.concat dim(0) %past, %new : (!past, !new) -> !present
+    return %0 : !present
+  }
+}
