@@ -132,3 +132,16 @@ def test_a_chain_far_longer_than_the_recursion_limit_is_followed():
         (fill,) = (op for op in main_ops(module) if isinstance(op, dialect.FillOp))
         assert (fill.value.value, fill.result.type) == (999, columns)
         assert list(launch.destinations) == [fill.result]
+
+
+def test_a_flag_that_chooses_a_shape_gets_a_variant_for_each_value():
+    model = parse_model(
+        """g (float[3] x, bool twice) => (float[?] y) {
+            y = If (twice) <
+                then_branch = yes () => (float[6] both) { both = Concat <axis = 0> (x, x) },
+                else_branch = no () => (float[3] negated) { negated = Neg (x) }>
+        }"""
+    )
+    with berth.Session(dialect.compile(model)) as session:
+        feeds = ({"x": np.ones(3, np.float32), "twice": np.array(flag)} for flag in (False, True))
+        assert [session.run(None, feed)[0].sum() for feed in feeds] == [-3, 6]

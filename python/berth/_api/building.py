@@ -28,7 +28,9 @@ def compile_program(
 
 
 def _bundle(compiler: ModelCompiler, shapes: Shapes | None, dims: DimChoices | None) -> Bundle:
-    built = build_all(compiler, resolve_regimes(compiler.inputs, shapes, dims))
+    built = build_all(
+        compiler.build, compiler.inputs, resolve_regimes(compiler.inputs, shapes, dims)
+    )
     return Bundle(
         compiler.target,
         compiler.inputs,

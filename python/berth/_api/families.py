@@ -1,7 +1,7 @@
 """Builds all the variants that a program needs to serve every size."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from dataclasses import replace
@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._compiler.model_compiler import Built, ModelCompiler
+from .._compiler.model_compiler import Built
 from .._errors import InputError, ShapeError, ValuesNeeded
-from .._plan import launches
+from .._plan import DeclaredTensor, launches
 from .._runtime.machine import usable_cores
 from .._runtime.plan import Plan
 from .._sizes import Regime
 from .dimensions import has_open_axes
 
 # The values of inputs that are one bool each and decide a shape, such as `use_cache_branch`.
-_Flags = dict[str, np.ndarray]
+Flags = dict[str, np.ndarray]
 _MOST_FLAGS = 4  # each doubles the variants
 _MOST_OTHERS = 7  # of one variant
 _MOST_VARIANTS, _MOST_LAUNCHES = 16, 100  # of a family that still looks for gaps
@@ -28,10 +28,10 @@ _MOST_VARIANTS, _MOST_LAUNCHES = 16, 100  # of a family that still looks for gap
 
 class _Member(NamedTuple):
     regime: Regime
-    flags: _Flags
+    flags: Flags
     built: Built
 
-    def covers(self, other: Regime, flags: _Flags) -> bool:
+    def covers(self, other: Regime, flags: Flags) -> bool:
         """Whether it is as general, and serves the other's example or shows that nothing can."""
         if not other.example or flags != self.flags or other.is_general > self.regime.is_general:
             return False
@@ -43,26 +43,38 @@ class _Member(NamedTuple):
         return not isinstance(answer, str)
 
 
-def build_all(compiler: ModelCompiler, regimes: Sequence[Regime]) -> list[Built]:
-    """Each regime, followed by the others that cover what its guards leave out."""
-    return [built for regime in regimes for built in _build_family(compiler, regime)]
+def build_all(
+    build: Callable[..., Built],
+    inputs: Sequence[DeclaredTensor],
+    regimes: Sequence[Regime],
+    *,
+    is_parallel: bool = True,
+) -> list[Built]:
+    """Each regime, followed by the others that cover what its guards leave out.
+
+    `build` is like `ModelCompiler.build`. Unless `is_parallel`, only this thread calls it.
+    """
+    family = partial(_Family, build, inputs, is_parallel)
+    return [built for regime in regimes for built in _build_family(family, regime)]
 
 
-def _build_family(compiler: ModelCompiler, regime: Regime) -> list[Built]:
+def _build_family(family: Callable[[], "_Family"], regime: Regime) -> list[Built]:
     try:
-        return _Family(compiler).build(regime)
+        return family().build(regime)
     except ShapeError:
         if has_open_axes(regime):
             with suppress(ShapeError):  # perhaps axes that share a name can never be equal
-                return _Family(compiler).build(replace(regime, is_general=True))
+                return family().build(replace(regime, is_general=True))
         raise
 
 
 class _Family:
     """Builds a regime's others beside it, as soon as the importer has named them."""
 
-    def __init__(self, compiler: ModelCompiler) -> None:
-        self._compiler = compiler
+    def __init__(
+        self, build: Callable[..., Built], inputs: Sequence[DeclaredTensor], is_parallel: bool
+    ) -> None:
+        self._build_one, self._inputs, self._is_parallel = build, inputs, is_parallel
         self._cores = threading.Semaphore(usable_cores())
         self._cancelled = threading.Event()
         self._others: dict[str, Future[list[_Member]]] = {}
@@ -90,15 +102,13 @@ class _Family:
                 if not any(member.covers(regime, flags) for member in family):
                     _add(family, *self._start(flags, [regime]))
 
-    def _for_all_flags(
-        self, regime: Regime, flags: _Flags, is_usual: bool = False
-    ) -> list[_Member]:
+    def _for_all_flags(self, regime: Regime, flags: Flags, is_usual: bool = False) -> list[_Member]:
         try:
             start = partial(self._start, flags) if is_usual else None
-            built = self._compiler.build(regime, flags, on_others=start, cancelled=self._cancelled)
+            built = self._build_one(regime, flags, on_others=start, cancelled=self._cancelled)
             return [_Member(regime, flags, built)]
         except ValuesNeeded as needed:
-            bools = {tensor.name for tensor in self._compiler.inputs if tensor.dtype == "bool"}
+            bools = {tensor.name for tensor in self._inputs if tensor.dtype == "bool"}
             shapes = {
                 name: tuple(regime.shapes[name]) for name in needed.names if name not in flags
             }
@@ -117,17 +127,20 @@ class _Family:
             raise refusals[0]
         return found
 
-    def _start(self, flags: _Flags, regimes: Sequence[Regime]) -> list[Future[list[_Member]]]:
+    def _start(self, flags: Flags, regimes: Sequence[Regime]) -> list[Future[list[_Member]]]:
         futures = []
         for regime in regimes[:_MOST_OTHERS]:
             if (key := repr((regime, flags))) not in self._others:
                 self._others[key] = Future()
                 arguments = regime, flags, self._others[key]
-                threading.Thread(target=self._build, args=arguments, daemon=True).start()
+                if self._is_parallel:
+                    threading.Thread(target=self._build, args=arguments, daemon=True).start()
+                else:
+                    self._build(*arguments)
             futures.append(self._others[key])
         return futures
 
-    def _build(self, regime: Regime, flags: _Flags, future: Future[list[_Member]]) -> None:
+    def _build(self, regime: Regime, flags: Flags, future: Future[list[_Member]]) -> None:
         with self._cores:
             try:
                 if self._cancelled.is_set():

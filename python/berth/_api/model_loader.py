@@ -56,7 +56,7 @@ class ModelLoader(Loader):
             for regime in regimes:
                 self._prepare_if_possible(self._compiler, _unpinned(regime))
         else:
-            for built in build_all(self._compiler, regimes):
+            for built in build_all(self._compiler.build, self._compiler.inputs, regimes):
                 self._add_prepared(built.variant, built.code, built.weights)
 
         is_typical = bool(self.prepared) and not any(

@@ -2,17 +2,16 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mlir import ir
 
+from .._compiler.model_compiler import Built
 from .._compiler.source import ModelSource
 from .._driver.compile import (
     AnyModel,
-    Compiled,
     choose_passes,
     compile_variant,
     import_variant,
@@ -20,7 +19,7 @@ from .._driver.compile import (
 )
 from .._driver.diagnostics import Source
 from .._driver.mlir_model import MlirModel
-from .._errors import InputError, ShapeError
+from .._errors import InputError
 from .._runtime.blob import Blob, aligned_copy, checksum
 from .._runtime.bundle import Bundle
 from .._runtime.program import Program
@@ -30,6 +29,7 @@ from .._weights import PackedWeight, WeightStore
 from ..passes._pipeline import GRAPH, OPTIONAL
 from ..passes._steps import parse_steps
 from .dimensions import DimChoices, Shapes, resolve_regimes
+from .families import Flags, build_all
 
 # The weights of the modules that have been imported, for as long as those may live.
 _STORES: weakref.WeakKeyDictionary[ir.Context, WeightStore] = weakref.WeakKeyDictionary()
@@ -63,30 +63,31 @@ class ScriptedModel:
     ) -> Program:
         passes = _checked(pipeline, choose_passes(self.model))
 
-        def build(regime: Regime, folder: str) -> Compiled:
-            return compile_variant(
+        blobs: dict[str, Blob] = {}
+        done: list[Built] = []
+
+        def build(regime: Regime, flags: Flags, **_: object) -> Built:
+            compiled = compile_variant(
                 self.model,
                 self._target,
                 regime,
-                {},
+                flags,
                 passes=passes,
                 precision=precision,
-                dump_ir=dump_ir and dump_ir / folder,
+                dump_ir=dump_ir and dump_ir / (f"variant{len(done)}" if done else ""),
                 progress=progress,
             )
+            blobs.update({w.key: _pack(w) for w in compiled.weights if w.key not in blobs})
+            own = {weight.key: blobs[weight.key] for weight in compiled.weights}
+            done.append(Built(compiled.variant, compiled.code, own, compiled.others))
+            return done[-1]
 
-        built = []
-        for regime in self._regimes:
-            built.append(build(regime, ""))
-            for number, other in enumerate(built[-1].others, 1):
-                with suppress(ShapeError):  # the model rejects all those sizes
-                    built.append(build(other, f"variant{number}"))
+        built = build_all(build, self.model.inputs, self._regimes, is_parallel=False)
         variants = tuple((each.variant, each.code) for each in built)
-        packed = {weight.key: weight for each in built for weight in each.weights}
-        blobs = {key: _pack(weight) for key, weight in packed.items()}
+        weights = {key: blob for each in built for key, blob in each.weights.items()}
         model = self.model
         return Program(
-            Bundle(self._target, model.inputs, model.outputs, variants, blobs, model.metadata)
+            Bundle(self._target, model.inputs, model.outputs, variants, weights, model.metadata)
         )
 
 
