@@ -132,6 +132,12 @@ def test_only_what_an_op_cannot_take_is_pinned():
         assert variant.output_shapes([(9, 2, 2)]) is None
 
 
+def test_an_index_that_no_size_can_hold_is_refused():
+    model = open_model("y = Gather(x, At)", {"x": "n"}, At=[-(2**63)])
+    with pytest.raises(berth.InputError, match="Gather_0"):
+        import_variants(model)
+
+
 def test_a_constant_that_a_size_decides_is_pinned():
     nodes = f"{SIZE} f = Cast <to = 1> (n) r = Sqrt(f) m = Cast <to = 7> (r) y = Unsqueeze(x, m)"
     (variant,) = import_variants(open_model(nodes, {"x": "n"}, **WEIGHTS), example={"x": (3,)})

@@ -254,10 +254,12 @@ class Solver:
         wanted = Guard(condition.size, condition.is_equality)
         if not self.dims.stage_of(condition.size):
             early = [guard for guard in guards if not self.dims.stage_of(guard.size)]
-            return ExampleSearch(self.dims, forms, self._spared).passing(wanted, early, least)
-        values = self.dims.values()
-        passed = [guard for guard in guards if guard.holds(values)]
-        return ExampleSearch(self.dims, forms, (), Late).passing(wanted, passed, least)
+            found = ExampleSearch(self.dims, forms, self._spared).passing(wanted, early, least)
+        else:
+            values = self.dims.values()
+            passed = [guard for guard in guards if guard.holds(values)]
+            found = ExampleSearch(self.dims, forms, (), Late).passing(wanted, passed, least)
+        return found if found is None or all(abs(n) < 2**63 for n in found.values()) else None
 
     def _solution(self, difference: Polynomial) -> tuple[Atom, Size] | None:
         if (found := self._unsolved(difference)) or not (quotient := divisibility(difference)):
