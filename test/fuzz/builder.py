@@ -142,10 +142,10 @@ class Builder(random.Random):
             if value.shape == shape:
                 return value
             if sorted(map(str, value.shape)) == sorted(map(str, shape)):
-                unused = dict(enumerate(value.shape))
-                order = [
-                    next(d for d in [*unused] if unused[d] == n and unused.pop(d)) for n in shape
-                ]
+                order = []
+                for size in shape:
+                    axes = (d for d, n in enumerate(value.shape) if n == size and d not in order)
+                    order.append(next(axes))
                 return self.node("Transpose", value, perm=order)
             return self.node("Reshape", value, self.sizes(shape), allowzero=1)
         return self.input(shape, dtype) if self.chance(0.4) else self.weight(shape, dtype)

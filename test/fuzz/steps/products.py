@@ -21,7 +21,8 @@ def matmul(g, x):
         other = g.weight([depth, columns], x.dtype, max(*values_of(depth), 1))
     else:
         other = g.operand([*broadcastable(g, x.shape[:-2]), depth, columns], x.dtype)
-    if x.rank == 2 and g.chance(0.4):
+    # The reference's Gemm goes through floats, which can't hold a uint64 that has wrapped around.
+    if x.rank == 2 and g.chance(0.4) and x.dtype != np.uint64:
         return g.node("Gemm", other, x, g.operand([x.shape[0]], x.dtype), transA=1, transB=1)
     return g.node("MatMul", x, other)
 
