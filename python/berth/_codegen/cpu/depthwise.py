@@ -56,9 +56,9 @@ class DepthwiseEmitter(ProductEmitter):
             start = first_row + at_steps(Linear(self.lhs_walk.terms), inside)
             self.multiply_rows(thread, line, panel, (), start)
 
-    def depth_runs(self, walk: Linear) -> list[Stretch]:
+    def depth_runs(self) -> list[Stretch]:
         """Only the last loop is unrolled."""
-        return [Stretch(extent, walk.coefficient(number)) for number, extent in self.steps.items()]
+        return [Stretch(extent, self.lhs_walk.coefficient(n)) for n, extent in self.steps.items()]
 
     def weight_prefetch(self, panel: Place, tile: Linear) -> None:
         return None

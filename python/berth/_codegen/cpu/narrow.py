@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from ml_dtypes import bfloat16
 
-from ..._ir.generic import Linear, loop
+from ..._ir.generic import loop
 from ..._ir.layout import Packing
 from ..._ir.types import i, itemsize
 from ..._sizes import Shape, Size
@@ -85,8 +85,8 @@ class NarrowEmitter(ProductEmitter):
     def patch_place(self, scratch: Scratch) -> Place:
         return scratch.as_type("patch", i(self.dot.factor.width))
 
-    def depth_runs(self, walk: Linear) -> list[Stretch]:
-        *outer, innermost = super().depth_runs(walk)
+    def depth_runs(self) -> list[Stretch]:
+        *outer, innermost = super().depth_runs()
         return [*outer, Stretch(innermost.extent // self.dot.group, self.dot.group)]
 
 

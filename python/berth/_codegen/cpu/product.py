@@ -78,9 +78,9 @@ class ProductEmitter(ContractionEmitter):
     def patch_place(self, scratch: Scratch) -> Place:
         return scratch["patch"]
 
-    def depth_runs(self, walk: Linear) -> list[Stretch]:
+    def depth_runs(self) -> list[Stretch]:
         """The steps of a tile through the left-hand side."""
-        return runs(self.steps, walk)
+        return runs(self.steps, self.lhs_walk)
 
     @cached_property
     def slices(self) -> int:
@@ -90,7 +90,7 @@ class ProductEmitter(ContractionEmitter):
             return 1
         nbytes = int(self.panel_size) * itemsize(self.port(self.contraction.rhs).element)
         wanted = ceil_div(_SLICES_PER_CACHE * nbytes, self.machine.l2_bytes)
-        steps = self.depth_runs(self.lhs_walk)[0].extent
+        steps = self.depth_runs()[0].extent
         divisors = (n for n in range(1, 2 * wanted + 2) if steps % n == 0)
         return min(divisors, key=lambda n: abs(n - wanted))
 
@@ -164,7 +164,7 @@ class ProductEmitter(ContractionEmitter):
     ) -> None:
         """The epilogue follows each tile, so that its cache misses overlap the next one's work."""
         (evaluator, scratch), slices = thread, self.slices
-        moves, (outer, *inner) = Linear(self.lhs_walk.terms), self.depth_runs(self.lhs_walk)
+        moves, (outer, *inner) = Linear(self.lhs_walk.terms), self.depth_runs()
         depth = [Stretch(outer.extent // slices, outer.stride), *inner]
         weights = self.rhs_panel(thread, block.origin, panel)
         with evaluator.loops(slices) as (part,), block.each_tile(self.tile, *tiles) as tile:
